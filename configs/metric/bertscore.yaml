@@ -1,0 +1,22 @@
+# The standard: bert-score's defaults, so that scores compare with those in papers.
+# Every argument is listed, so that none needs a `+` on the command line. null is its default.
+_target_: torchbertscore.BERTScore
+model: null # the model for lang: roberta-large for English
+lang: en
+num_layers: null
+known_as: null
+revision: null
+idf: false
+rescale_with_baseline: false
+baseline_path: null
+long_text: truncate
+max_length: null
+device: null
+encoder_dtype: auto
+batch_tokens: null
+cache_bytes: null
+offload: null
+progress: null
+trust_remote_code: false
+prefix: val/bertscore_
+measure: null

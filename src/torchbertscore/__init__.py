@@ -1,0 +1,65 @@
+"""BERTScore as a stateful torchmetrics metric, exact on any batching and any number of ranks.
+
+The public names are those in ``__all__`` here and in ``calibrate``, ``lightning`` and the
+``compat`` modules. Every other module is private.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from torchbertscore.version import __version__
+
+if TYPE_CHECKING:
+    from torchbertscore.alignment import Alignment, TokenMatch
+    from torchbertscore.comparison import Comparison, compare
+    from torchbertscore.idf import IdfTable
+    from torchbertscore.inputs import collate
+    from torchbertscore.metric.metric import BERTScore
+    from torchbertscore.notices import BERTScoreWarning
+    from torchbertscore.scorer import Scorer, bert_score
+    from torchbertscore.scores import PairwiseScores, Scores
+    from torchbertscore.settings import Settings
+
+__all__ = [
+    "Alignment",
+    "BERTScore",
+    "BERTScoreWarning",
+    "Comparison",
+    "IdfTable",
+    "PairwiseScores",
+    "Scorer",
+    "Scores",
+    "Settings",
+    "TokenMatch",
+    "__version__",
+    "bert_score",
+    "collate",
+    "compare",
+]
+
+# Names load on first use, so that `torchbertscore --help` does not wait for torch.
+_HOMES = {
+    "Alignment": "alignment",
+    "BERTScore": "metric.metric",
+    "BERTScoreWarning": "notices",
+    "Comparison": "comparison",
+    "IdfTable": "idf",
+    "PairwiseScores": "scores",
+    "Scorer": "scorer",
+    "Scores": "scores",
+    "Settings": "settings",
+    "TokenMatch": "alignment",
+    "bert_score": "scorer",
+    "collate": "inputs",
+    "compare": "comparison",
+}
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        if name not in _HOMES:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+
+    def __dir__() -> list[str]:
+        return list(__all__)

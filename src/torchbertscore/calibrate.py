@@ -1,0 +1,167 @@
+"""Fitting an encoder outside the catalog: its best layer, its baseline, and idf weights."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from torchbertscore.baselines import write_baselines
+from torchbertscore.distributed import Ranks
+from torchbertscore.files import PathLike
+from torchbertscore.heatmap import pyplot
+from torchbertscore.idf import IdfTable
+from torchbertscore.inputs import Examples, check_examples, check_texts
+from torchbertscore.layers import CutsScorer, score_layers
+from torchbertscore.notices import warn
+from torchbertscore.settings import check_count
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+
+__all__ = ["Baseline", "LayerCorrelations", "baseline", "idf", "layer"]
+
+_FEW_PAIRS = 100
+
+
+@dataclass(frozen=True)
+class LayerCorrelations:
+    """The result of `layer`.
+
+    Attributes:
+        model: The model's name.
+        correlations: Pearson's r of F1 with the human scores, for layers 0 (the embeddings) up.
+    """
+
+    model: str
+    correlations: tuple[float, ...]
+
+    @property
+    def best(self) -> int:
+        """The layer with the highest correlation: pass it as `num_layers`."""
+        return int(np.nanargmax(self.correlations))
+
+    def plot(self, ax: "Axes | None" = None) -> "Figure":
+        """Draw correlation by layer."""
+        axes: Any = ax or pyplot().subplots(figsize=(6.4, 3.6), layout="constrained")[1]
+        best = self.correlations[self.best]
+        axes.plot(self.correlations, marker="o", markersize=4, color="#2563eb")
+        axes.plot(self.best, best, "o", color="#ea580c", label=f"layer {self.best}: r = {best:.4f}")
+        axes.set(xlabel="layer", ylabel="Pearson r with human scores")
+        axes.set_title(self.model, parse_math=False)
+        axes.xaxis.get_major_locator().set_params(integer=True)
+        axes.grid(alpha=0.3)
+        axes.legend()
+        figure: Figure = axes.figure
+        return figure
+
+    def __str__(self) -> str:
+        rows = [
+            f"{number:5}  {r:9.7f}" + ("  best" if number == self.best else "")
+            for number, r in enumerate(self.correlations)
+        ]
+        return "\n".join(["layer  Pearson r", *rows])
+
+
+@dataclass(frozen=True, eq=False)
+class Baseline:
+    """The result of `baseline`.
+
+    Attributes:
+        values: `[layers + 1, 3]`: the mean precision, recall and F1 of unrelated texts.
+        pairs: How many pairs the means are over.
+    """
+
+    values: NDArray[np.float64]
+    pairs: int
+
+    def save(self, path: PathLike) -> None:
+        """Write the CSV file that `baseline_path` and bert-score read."""
+        write_baselines(path, self.values)
+
+
+def layer(
+    model: Any, preds: Any, target: Any, human: Any, *, groups: Any = None, **settings: Any
+) -> LayerCorrelations:
+    """Find the layer whose F1 best agrees with human scores, from one pass over all layers.
+
+    Args:
+        model: A hub name or a folder.
+        preds: The texts that people scored.
+        target: Their references.
+        human: A number for each prediction, higher for better.
+        groups: A label for each example, such as its language pair. The correlation is taken
+            within each group and averaged, as WMT does.
+        **settings: See `Settings`.
+    """
+    examples = check_examples(preds, target, groups=groups)
+    judged = _check_human(human, len(examples))
+    labels = examples.groups or [None] * len(examples)
+    parts = {k: np.flatnonzero([label == k for label in labels]) for k in dict.fromkeys(labels)}
+    for label, rows in (parts or {None: np.zeros(0, int)}).items():
+        if len(rows) < 3 or np.ptp(judged[rows]) == 0:
+            where = "the data" if label is None else f"group {label!r}"
+            raise ValueError(f"{where} needs 3 or more examples whose human scores differ")
+    scorer = CutsScorer(model, **settings)
+    f1 = score_layers(scorer, examples, Ranks())[:, :, 2]
+    with np.errstate(invalid="ignore"):
+        within = [np.corrcoef(judged[rows], f1[rows].T)[0, 1:] for rows in parts.values()]
+    correlations = np.mean(within, axis=0)
+    if np.isnan(correlations).all():
+        raise ValueError("the examples of a group all have the same F1, so it has no correlation")
+    return LayerCorrelations(str(scorer.settings.model), tuple(correlations.tolist()))
+
+
+def baseline(
+    model: Any, corpus: Any, *, pairs: int = 10_000, seed: int = 0, **settings: Any
+) -> Baseline:
+    """Compute every layer's baseline, from seeded random pairs of a corpus's distinct texts.
+
+    Args:
+        model: A hub name or a folder.
+        corpus: Texts like those that will be scored. Each is used at most once.
+        pairs: The most pairs to draw.
+        seed: Picks the pairs, whatever the order of the corpus.
+        **settings: See `Settings`.
+    """
+    if settings.get("rescale_with_baseline"):
+        raise ValueError("a baseline is made of raw scores; drop rescale_with_baseline")
+    texts = sorted({text.strip() for text in check_texts(corpus, "corpus")} - {""})
+    count = min(check_count("pairs", pairs, least=1), len(texts) // 2)
+    if count == 0:
+        raise ValueError(f"corpus has {len(texts)} distinct texts; a baseline needs at least 2")
+    if count < _FEW_PAIRS:
+        warn(f"a baseline from {count} pairs is rough; use {2 * _FEW_PAIRS} texts or more")
+    drawn = [texts[row] for row in np.random.default_rng(seed).permutation(len(texts))]
+    examples = Examples(drawn[:count], [(text,) for text in drawn[count : 2 * count]])
+    return Baseline(score_layers(CutsScorer(model, **settings), examples, Ranks()).mean(0), count)
+
+
+def idf(model: Any, corpus: Any, **settings: Any) -> IdfTable:
+    """Count in how many texts of a corpus each token occurs. It loads no weights.
+
+    Args:
+        model: A hub name or a folder, whose tokenizer the table is tied to.
+        corpus: The texts, usually the references of the training set.
+        **settings: See `Settings`.
+    """
+    texts = check_texts(corpus, "corpus")
+    if not texts:
+        raise ValueError("corpus is empty")
+    scorer = CutsScorer(model, **settings)
+    frequencies = scorer._pipeline.count(texts, Ranks())
+    definition = scorer._definition
+    return IdfTable(*frequencies, definition.source.vocabulary.fingerprint, definition.name)
+
+
+def _check_human(human: Any, count: int) -> NDArray[np.float64]:
+    try:
+        values = np.array([float(value) for value in human])
+    except (TypeError, ValueError) as error:
+        raise TypeError(f"human must hold a number for each example: {error}") from None
+    if len(values) != count:
+        raise ValueError(f"human has {len(values)} scores and preds has {count}")
+    for index in np.flatnonzero(~np.isfinite(values)):
+        raise ValueError(f"human[{index}] is {values[index]}; expected a finite number")
+    return values

@@ -1,0 +1,56 @@
+"""What is known about encoders by name: language defaults, tuned layers and baselines."""
+
+import json
+from dataclasses import dataclass
+from functools import cache
+from importlib.resources import files
+from typing import Any
+
+
+@dataclass(frozen=True)
+class Entry:
+    name: str  # as bert-score spells it, which the hub accepts too
+    full_name: str  # with its organisation
+    layer: int
+
+
+def data_file(name: str) -> str:
+    return (files("torchbertscore") / "data" / name).read_text(encoding="utf-8")
+
+
+@cache
+def _data(name: str) -> Any:
+    return json.loads(data_file(f"{name}.json"))
+
+
+@cache
+def entries() -> tuple[Entry, ...]:
+    return tuple(
+        Entry(name, "/".join(filter(None, (row.get("organisation"), name))), row["layer"])
+        for name, row in _data("models")["models"].items()
+    )
+
+
+def find(name: str) -> Entry | None:
+    """The entry for a hub name, given with or without its organisation."""
+    for entry in entries():
+        full_name = entry.full_name.lower()
+        if name.lower() in (full_name, full_name.partition("/")[2]):
+            return entry
+    return None
+
+
+def model_for(lang: str) -> str:
+    languages: dict[str, str] = _data("models")["languages"]
+    return languages.get(lang, languages["*"])
+
+
+def baselines(name: str) -> dict[str, list[list[float]]]:
+    """For each language, the precision, recall and F1 of unrelated sentences at each layer."""
+    found: dict[str, list[list[float]]] = _data("baselines")["baselines"].get(name, {})
+    return found
+
+
+def default_layer(depth: int) -> int:
+    """For a model outside the catalog: three quarters of the way up, rounded half up."""
+    return (3 * depth + 2) // 4

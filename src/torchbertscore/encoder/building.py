@@ -1,0 +1,148 @@
+"""Putting an encoder together, checking it, and sharing it within the process."""
+
+import logging
+import threading
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
+from weakref import WeakValueDictionary
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from torchbertscore import catalog
+from torchbertscore.encoder.deberta import PackedDeberta
+from torchbertscore.encoder.isolation import undisturbed_loading
+from torchbertscore.encoder.loading import load_model
+from torchbertscore.encoder.packing import PackedModel
+from torchbertscore.encoder.precision import BOUNDS, has_kernel, lower_precision
+from torchbertscore.encoder.running import Encoder
+from torchbertscore.encoder.source import Source
+from torchbertscore.notices import warn
+from torchbertscore.tokens import Ids, Tokenizer
+
+# The last layer alone; every layer as the model gives it; or each with the final norm applied.
+Output = Literal["last", "hidden", "normed"]
+
+_log = logging.getLogger("torchbertscore")
+
+
+@dataclass(frozen=True)
+class Recipe:
+    source: Source
+    num_layers: int
+    output: Output
+    dtype: str
+    device: torch.device
+
+
+_encoders: WeakValueDictionary[Recipe, Encoder] = WeakValueDictionary()
+_lock = threading.Lock()
+
+
+def shared_encoder(recipe: Recipe) -> Encoder:
+    """One encoder for all who ask for the same, freed when the last lets go."""
+    with _lock:
+        encoder = _encoders.get(recipe)
+        if encoder is None:
+            with undisturbed_loading():
+                encoder = _encoders[recipe] = _build(recipe)
+        return encoder
+
+
+def _build(recipe: Recipe) -> Encoder:
+    encoder = _packed(recipe) or _padded(recipe)
+    source, dtype = recipe.source, recipe.dtype
+    if dtype != "float32":
+        native = has_kernel(dtype, recipe.device)
+        if not native:
+            warn(
+                f"this {recipe.device.type} has no {dtype} kernel, so it is emulated, which is "
+                "slower than float32; encoder_dtype='fastest' picks by the hardware"
+            )
+        if dtype not in source.family.measured:
+            warn(
+                f"{dtype} is not known to keep F1 within {BOUNDS[dtype]:g} for "
+                f"{source.config.model_type} models; compare it with float32 on your data"
+            )
+        lower_precision(
+            encoder.model, dtype, native, encoder.packed, lambda: _calibrate(encoder, source)
+        )
+    encoder.device = recipe.device
+    return encoder
+
+
+def _calibrate(encoder: Encoder, source: Source) -> None:
+    lines = catalog.data_file("calibration.txt").splitlines()
+    encoder.embed([t.ids for t in Tokenizer(source.vocabulary, source.max_length)(lines)], 2048)
+
+
+def _encoder(model: Any, stock: Any, recipe: Recipe, packed: bool) -> Encoder:
+    family = recipe.source.family
+    has_norm = recipe.output == "normed" and family.final_norm
+    return Encoder(
+        model,
+        packed,
+        padding=0.1 if family.pads else 0.0,
+        layers=1 if recipe.output == "last" else recipe.num_layers + 1,
+        causal=family.causal,
+        final_norm=getattr(stock, str(family.final_norm)) if has_norm else None,
+    )
+
+
+def _packed(recipe: Recipe) -> Encoder | None:
+    """The packed encoder, if the family has one and it agrees with texts run alone."""
+    import transformers
+
+    source, family = recipe.source, recipe.source.family
+    is_deberta = family.packing == "deberta"
+    if not (is_deberta or (family.packing and hasattr(transformers, "AttentionInterface"))):
+        return None
+    # DeBERTa's own forward needs a layer, so its check does too.
+    stock = load_model(source, max(1, recipe.num_layers) if is_deberta else recipe.num_layers)
+    probes = _probes(source)
+    expected = _alone(_encoder(stock, stock, recipe, packed=False), probes)
+    try:
+        model: Any
+        model = PackedDeberta(stock, source.max_length) if is_deberta else PackedModel(stock, family)
+        encoder = _encoder(model, stock, recipe, packed=True)
+        if _agrees(encoder, probes, expected):
+            if is_deberta:
+                del model.layers[recipe.num_layers :]
+            return encoder
+    except Exception:  # whatever this version of transformers makes of being packed
+        _log.debug("packing raised an error", exc_info=True)
+    _log.info("%s does not pack on this transformers; padding it", source.config.model_type)
+    return None
+
+
+def _padded(recipe: Recipe) -> Encoder:
+    model = load_model(recipe.source, recipe.num_layers)
+    encoder = _encoder(model, model, recipe, packed=False)
+    probes = _probes(recipe.source)
+    expected = _alone(encoder, probes)
+    allowed, encoder.padding = encoder.padding, 1.0
+    encoder.padding = allowed if _agrees(encoder, probes, expected) else 0.0
+    return encoder
+
+
+def _probes(source: Source) -> list[Ids]:
+    """Two texts. The first outreaches a sliding window, where there is one."""
+    vocabulary = source.vocabulary
+    words = vocabulary.splitter.ids(["the ferry left the harbour at nine, and nobody was late"])[0]
+    longest = min(getattr(source.config, "local_attention", 0) // 2 + 12, source.max_length)
+    wrapped = np.array([*vocabulary.prefix, *words, *vocabulary.suffix], dtype=np.int64)
+    return [np.resize(wrapped, longest), np.resize(wrapped[::-1], max(1, longest // 2))]
+
+
+def _alone(encoder: Encoder, probes: Sequence[Ids]) -> list[Tensor]:
+    return [encoder.embed([probe], len(probe))[0].rows for probe in probes]
+
+
+def _agrees(encoder: Encoder, probes: Sequence[Ids], expected: Sequence[Tensor]) -> bool:
+    found = [span.rows for span in encoder.embed(probes, 2**20)]
+    return all(
+        ours.shape == theirs.shape and float((ours - theirs).norm(dim=-1).max()) < 1e-4
+        for ours, theirs in zip(found, expected, strict=True)
+    )

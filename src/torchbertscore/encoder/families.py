@@ -1,0 +1,67 @@
+"""What differs between families of encoders, a row each, keyed by `config.model_type`."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+_HALF = frozenset({"float16", "bfloat16"})
+_ALL = _HALF | {"int8"}
+
+
+@dataclass(frozen=True)
+class Family:
+    # How texts are laid end to end. None means token-sorted, padded batches.
+    packing: Literal["positions", "table", "t5", "deberta"] | None = None
+    # Whether padding leaves a text's embeddings alone. If not, a batch holds one length.
+    pads: bool = True
+    # Positions count from after the padding id, and skip it.
+    roberta_positions: bool = False
+    # Whether the text gets a space in front. None goes by the tokenizer's class.
+    prefix_space: bool | None = None
+    # How the slow tokenizer uses its sentencepiece model, if it has one.
+    sentencepiece: Literal["plain", "t5", "albert"] | None = None
+    # The attribute of the norm after the last layer.
+    final_norm: str | None = None
+    causal: bool = False
+    # The dtypes whose F1 was measured within their bound, on real weights of this family.
+    measured: frozenset[str] = frozenset()
+    refusal: str | None = None
+
+
+_T5 = Family("t5", sentencepiece="t5", final_norm="final_layer_norm")
+
+FAMILIES = {
+    "albert": Family("positions", sentencepiece="albert"),
+    "bart": Family("table", prefix_space=False),
+    "bert": Family("positions"),
+    "big_bird": Family(sentencepiece="plain"),
+    "blenderbot": Family("table", prefix_space=False, final_norm="layer_norm"),
+    "blenderbot-small": Family(),
+    "convbert": Family(pads=False),
+    "deberta": Family("deberta", prefix_space=False),
+    "deberta-v2": Family("deberta", sentencepiece="plain"),
+    "distilbert": Family("positions"),
+    "electra": Family("positions"),
+    "gpt2": Family("positions", prefix_space=True, final_norm="ln_f", causal=True),
+    "led": Family(prefix_space=False),
+    "llama": Family(final_norm="norm", causal=True),
+    "longformer": Family(roberta_positions=True, prefix_space=False),
+    "mbart": Family("table", sentencepiece="plain", final_norm="layer_norm"),
+    "modernbert": Family("positions", prefix_space=False, final_norm="final_norm"),
+    "mpnet": Family(roberta_positions=True),
+    "mt5": _T5,
+    "pegasus": Family("table", sentencepiece="plain", final_norm="layer_norm"),
+    "prophetnet": Family(),
+    "qwen2": Family(final_norm="norm", causal=True),
+    "roberta": Family("positions", roberta_positions=True, prefix_space=True),
+    "squeezebert": Family(),
+    "t5": _T5,
+    "xlm": Family(),
+    "xlm-prophetnet": Family(refusal="transformers 5 dropped XLM-ProphetNet"),
+    "xlm-roberta": Family("positions", roberta_positions=True, sentencepiece="plain"),
+    "xlnet": Family(sentencepiece="albert"),
+}
+
+
+def family_of(model_type: str) -> Family:
+    """An unlisted family runs padded, once a check at load shows that padding does no harm."""
+    return FAMILIES.get(model_type, Family())

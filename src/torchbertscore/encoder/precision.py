@@ -1,0 +1,125 @@
+"""Choosing a dtype, and swapping an encoder's linear layers for that dtype's."""
+
+from collections.abc import Callable
+from functools import cache
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from torchbertscore.encoder.families import Family
+from torchbertscore.encoder.int8 import Int8Linear, Moments, integer_product
+from torchbertscore.encoder.isolation import isolated
+
+# The largest error of a raw F1 against float32.
+BOUNDS = {"float16": 1e-4, "bfloat16": 2e-3, "int8": 4e-3}
+
+# Narrower layers spend more on converting their inputs than the kernel saves.
+_NARROWEST = 768
+
+_CPU_FLAGS = {
+    "float16": ("amx_fp16", "avx512_fp16"),
+    "bfloat16": ("amx_bf16", "avx512_bf16"),
+    "int8": ("amx_int8", "avx512_vnni"),
+}
+
+
+def choose_dtype(wanted: str, device: torch.device, family: Family, width: int) -> str:
+    """The dtype that a setting stands for on this device."""
+    if wanted == "int8" and device.type != "cpu":
+        raise ValueError(
+            f"encoder_dtype='int8' runs on CPUs only, and the device is {device}; use 'fastest'"
+        )
+    if wanted not in ("auto", "fastest"):
+        return wanted
+    choices: tuple[str, ...] = ()
+    if device.type == "cuda":
+        choices = ("float16",) if wanted == "auto" else ("float16", "bfloat16")
+    elif device.type == "cpu" and wanted == "fastest" and width >= _NARROWEST:
+        # AMX multiplies bfloat16 so fast that preparing integers no longer pays.
+        choices = ("bfloat16", "int8") if cpu_has("amx_bf16") else ("int8", "bfloat16")
+    return next((d for d in choices if d in family.measured and has_kernel(d, device)), "float32")
+
+
+def cpu_has(flag: str) -> bool:
+    capabilities: Any = getattr(torch.cpu, "get_capabilities", dict)()
+    return bool(capabilities.get(flag))
+
+
+def has_kernel(dtype: str, device: torch.device) -> bool:
+    """Whether the hardware multiplies this dtype, and gets the right answer."""
+    if device.type == "cuda":
+        return torch.cuda.get_device_capability(device)[0] >= (8 if dtype == "bfloat16" else 7)
+    if device.type != "cpu":
+        return True
+    has_hardware = torch.backends.mkldnn.is_available() and any(map(cpu_has, _CPU_FLAGS[dtype]))
+    return has_hardware and kernel_is_right(dtype)
+
+
+@cache
+def kernel_is_right(dtype: str) -> bool:
+    with isolated(torch.device("cpu")):
+        # Values at the ends of the range, where kernels that add in 16 bits saturate.
+        x, weight = torch.arange(2 * 32 * 256).sin().mul(200).clamp(-127, 127).round().view(2, 32, -1)
+        try:
+            if dtype == "int8":
+                product = integer_product(x.to(torch.int8), weight.to(torch.int8), native=True)
+                return torch.equal(product, x @ weight.T)
+            product = HalfLinear(weight / 128, None, getattr(torch, dtype), True, False)(x / 128)
+            return torch.allclose(product, x @ weight.T / 128**2, rtol=0.01, atol=0.05)
+        except RuntimeError:
+            return False
+
+
+class HalfLinear(nn.Module):
+    """A linear layer in float16 or bfloat16. Without the kernel it rounds just the same."""
+
+    weight: Tensor
+    bias: Tensor | None
+
+    def __init__(
+        self, weight: Tensor, bias: Tensor | None, dtype: torch.dtype, native: bool, stays: bool
+    ) -> None:
+        super().__init__()
+        self._native = native
+        self._stays = stays  # in half precision, until the float32 residual stream is added
+        self.register_buffer("weight", weight.to(dtype).contiguous())
+        self.register_buffer("bias", None if bias is None else bias.to(dtype))
+
+    def forward(self, x: Tensor) -> Tensor:
+        x = x.to(self.weight.dtype)
+        if self._native:
+            result = F.linear(x, self.weight, self.bias)
+        else:
+            bias = None if self.bias is None else self.bias.float()
+            result = F.linear(x.float(), self.weight.float(), bias).to(x.dtype)
+        return result if self._stays else result.float()
+
+
+def lower_precision(
+    model: nn.Module, dtype: str, native: bool, packed: bool, calibrate: Callable[[], object]
+) -> None:
+    """Swap the layers' linear maps. Embeddings, norms and the residual stream stay float32.
+
+    `calibrate` runs the model on a fixed text, from which int8 takes its constants.
+    """
+    linears: dict[str, Any] = {
+        name: module
+        for name, module in model.named_modules()
+        if (isinstance(module, nn.Linear) or type(module).__name__ == "Conv1D")
+        and not any(part in name for part in ("embed", "pooler"))
+    }
+    moments = {name: Moments() for name in linears}
+    if dtype == "int8":
+        hooks = [linears[name].register_forward_pre_hook(moments[name]) for name in linears]
+        calibrate()
+        for hook in hooks:
+            hook.remove()
+    for name, old in linears.items():
+        weight = old.weight.data if isinstance(old, nn.Linear) else old.weight.data.T
+        bias = None if old.bias is None else old.bias.data
+        if dtype != "int8":
+            model.set_submodule(name, HalfLinear(weight, bias, getattr(torch, dtype), native, packed))
+        elif moments[name].count:
+            model.set_submodule(name, Int8Linear(weight, bias, moments[name], native))

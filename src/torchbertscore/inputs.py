@@ -1,0 +1,208 @@
+"""Turning what users pass into checked text."""
+
+from collections.abc import Iterable, Mapping, Sequence, Set
+from dataclasses import dataclass
+from typing import Any, Self
+
+from torch.utils.data import default_collate
+
+from torchbertscore.notices import warn
+
+MAX_CHARACTERS = 1_000_000
+
+Label = int | str
+
+_TRANSPOSED = (
+    "torch's default_collate transposes lists of references: pass "
+    "collate_fn=torchbertscore.collate to the DataLoader, or use list(zip(*target))"
+)
+
+
+@dataclass(frozen=True)
+class Examples:
+    predictions: list[str]
+    references: list[tuple[str, ...]]
+    ids: list[Label] | None = None
+    groups: list[Label | None] | None = None
+
+    def __len__(self) -> int:
+        return len(self.predictions)
+
+    def select(self, rows: Sequence[int]) -> Self:
+        columns = vars(self).items()
+        return type(self)(**{k: v and [v[row] for row in rows] for k, v in columns})
+
+    def by_id(self) -> Self:
+        """One example for each id, the first given, in id order. Without ids, all of them."""
+        if self.ids is None:
+            return self
+        first: dict[Label, int] = {}
+        for row, label in enumerate(self.ids):
+            if self.references[first.setdefault(label, row)] != self.references[row]:
+                raise ValueError(
+                    f"id {label!r} came with different references: "
+                    f"{self.references[first[label]]!r:.80} and {self.references[row]!r:.80}; "
+                    "an id must name one example across all batches and ranks"
+                )
+        return self.select([first[label] for label in sorted(first, key=label_order)])
+
+
+def label_order(label: Label) -> tuple[bool, Label]:
+    return isinstance(label, str), label
+
+
+def check_examples(
+    preds: Any, target: Any, ids: Any = None, groups: Any = None, decode_with: Any = None
+) -> Examples:
+    """Check a batch, and raise before anything is kept."""
+    predictions = check_texts(preds, "preds", decode_with)
+    rows = _rows(target, "target", decode_with)
+    if isinstance(preds, str) and len(rows) > 1 and all(isinstance(row, str) for row in rows):
+        rows = [rows]  # one prediction and its references
+    references = [_references(row, index, decode_with) for index, row in enumerate(rows)]
+
+    count = len(predictions)
+    transposed = count > 0 and rows and all(len(group) == count for group in references)
+    if len(references) != count:
+        hint = transposed and not any(isinstance(row, str) for row in rows)
+        raise ValueError(
+            f"preds has {count} examples and target has {len(references)}; expected one entry of "
+            "target for each prediction"
+            + (f". target looks transposed. {_TRANSPOSED}" if hint else "")
+        )
+    if transposed and count > 1 and type(target) is list and type(target[0]) is tuple:
+        # The shape cannot tell, but a list of tuples is what default_collate makes.
+        warn(
+            f"target is a square list of tuples, so it may be transposed. {_TRANSPOSED}. "
+            "If target[i] holds the references of preds[i], pass lists to silence this"
+        )
+    if isinstance(groups, str):
+        groups = [groups] * count
+    return Examples(
+        predictions, references, _labels(ids, "ids", count), _labels(groups, "groups", count)
+    )
+
+
+def check_texts(value: Any, name: str, decode_with: Any = None) -> list[str]:
+    rows = _rows(value, name, decode_with)
+    return [_text(row, f"{name}[{index}]", decode_with) for index, row in enumerate(rows)]
+
+
+def check_decoder(decode_with: Any) -> None:
+    if not (decode_with is None or hasattr(decode_with, "decode") or callable(decode_with)):
+        raise TypeError(
+            f"decode_with is {decode_with!r:.60}; expected a tokenizer, or a function from a list "
+            "of token ids to text"
+        )
+
+
+def _plain(value: Any) -> Any:
+    """Python lists and scalars for arrays, tensors, Series and other sequences."""
+    if isinstance(value, str | list | bytes | Mapping | Set):
+        return value
+    if hasattr(value, "columns") and hasattr(value, "to_numpy"):  # iterating gives its header
+        value = value.to_numpy()
+    for method in ("tolist", "to_pylist"):
+        if hasattr(value, method):
+            return getattr(value, method)()
+    return list(value) if isinstance(value, Iterable) else value
+
+
+def _is_ids(value: Any) -> bool:
+    return isinstance(value, list) and bool(value) and all(type(_plain(v)) is int for v in value)
+
+
+def _rows(value: Any, name: str, decode_with: Any) -> list[Any]:
+    rows = _plain(value)
+    if isinstance(rows, str) or (decode_with is not None and _is_ids(rows)):
+        return [rows]
+    if not isinstance(rows, list):
+        raise TypeError(f"{name} is {_describe(rows)}; expected a string or an ordered sequence")
+    return rows
+
+
+def _text(value: Any, where: str, decode_with: Any, expected: str = "a string") -> str:
+    if not isinstance(value, str):
+        value = _plain(value)
+        if _is_ids(value) or (value == [] and decode_with is not None):
+            value = _decode(value, where, decode_with)
+        if not isinstance(value, str):
+            raise TypeError(f"{where} is {_describe(value)}; expected {expected}")
+    if len(value) > MAX_CHARACTERS:
+        raise ValueError(f"{where} has {len(value):,} characters; the limit is {MAX_CHARACTERS:,}")
+    return str.__str__(value)  # a plain str, also for NumPy's and for enums
+
+
+def _decode(ids: list[Any], where: str, decode_with: Any) -> Any:
+    if decode_with is None:
+        raise TypeError(
+            f"{where} holds token ids; pass text, or give the metric decode_with=your_tokenizer"
+        )
+    kept = [int(token) for token in ids if token >= 0]  # -100 marks ignored labels
+    if hasattr(decode_with, "decode"):
+        return decode_with.decode(kept, skip_special_tokens=True)
+    return decode_with(kept)
+
+
+def _references(row: Any, index: int, decode_with: Any) -> tuple[str, ...]:
+    row, where = _plain(row), f"target[{index}]"
+    if not isinstance(row, list) or _is_ids(row):
+        return (_text(row, where, decode_with, "a string or a list of strings"),)
+    if not row:
+        raise ValueError(f"{where} is an empty list; each prediction needs a reference")
+    texts = [_text(item, f"{where}[{k}]", decode_with) for k, item in enumerate(row)]
+    # In a block of token ids, a row of nothing but padding is no reference.
+    real = (text for text, item in zip(texts, row, strict=True) if text or isinstance(item, str))
+    return tuple(real) or ("",)
+
+
+def _labels(value: Any, name: str, count: int) -> list[Any] | None:
+    if value is None:
+        return None
+    plain = _plain(value)
+    labels = [_plain(v) for v in _rows([plain] if type(plain) is int else plain, name, None)]
+    if len(labels) != count:
+        raise ValueError(f"{name} has {len(labels)} entries and preds has {count}")
+    for index, label in enumerate(labels):
+        if not (isinstance(label, int | str) or (label is None and name == "groups")):
+            raise TypeError(f"{name}[{index}] is {_describe(label)}; expected an int or a string")
+    return labels
+
+
+def _describe(value: Any) -> str:
+    if value is None:
+        return "None"
+    if isinstance(value, float) and value != value:
+        return "NaN"
+    return f"{value!r:.60} ({type(value).__name__})"
+
+
+def collate(batch: Sequence[Any]) -> Any:
+    """A `collate_fn` that keeps each sample's list of references as it is.
+
+    It treats everything else as torch's `default_collate` does.
+
+    >>> collate([{"references": ["a", "b"]}, {"references": ["c"]}])
+    {'references': [['a', 'b'], ['c']]}
+    """
+    return _collate(batch, is_sample=True)
+
+
+def _collate(values: Sequence[Any], is_sample: bool = False) -> Any:
+    first = values[0]
+    if isinstance(first, Mapping):
+        return {key: _collate([value[key] for value in values]) for key in first}
+    is_record = isinstance(first, tuple) and (is_sample or hasattr(first, "_fields"))
+    if not is_record and all(map(_is_text, values)):
+        return [value if isinstance(value, str) else list(value) for value in values]
+    if isinstance(first, tuple | list):
+        fields = [_collate(field) for field in zip(*values, strict=True)]
+        return type(first)(*fields) if hasattr(first, "_fields") else fields
+    return default_collate(list(values))
+
+
+def _is_text(value: Any) -> bool:
+    if isinstance(value, str):
+        return True
+    is_sequence = isinstance(value, Sequence) or getattr(value, "ndim", 0) == 1
+    return is_sequence and all(isinstance(item, str) for item in value)

@@ -1,0 +1,37 @@
+"""Scalar views of a metric, which `self.log` can take."""
+
+from typing import Any
+
+from torch import Tensor
+from torchmetrics import Metric
+
+from torchbertscore.metric.base import ViewMetric
+
+
+class MeasureView(ViewMetric):
+    """One measure of the parent, over all its examples or those of one dataloader."""
+
+    def __init__(self, parent: Metric, measure: str, loader: int | None = None) -> None:
+        super().__init__(parent)
+        self._measure = measure
+        self._loader = loader
+
+    def update(self, *args: Any, **kwargs: Any) -> None:
+        raise TypeError(
+            f".{self._measure} is a view for logging and cannot be updated. Update the BERTScore "
+            f"itself, or use BERTScore(measure={self._measure!r}) where a scalar metric is needed"
+        )
+
+    def forward(self, *args: Any, **kwargs: Any) -> None:
+        self.update()
+
+    def compute(self) -> Tensor:
+        mean: Tensor = self._parent._mean(self._parent._gather(self._loader), self._measure)
+        return mean
+
+    def reset(self) -> None:
+        self._parent.reset()
+
+    def _last_step(self) -> Tensor | None:
+        step: Tensor | None = self._parent._step_means.get(self._measure)
+        return step

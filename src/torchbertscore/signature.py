@@ -1,0 +1,36 @@
+"""Signatures: `name:value|name:value`, naming everything that can change a score."""
+
+import hashlib
+import json
+from collections.abc import Mapping
+
+# These move a score by rounding at most, so scores that differ only in them can be compared.
+_INCIDENTAL = frozenset({"commit", "dtype", "transformers", "torchbertscore"})
+
+
+def make_signature(fields: Mapping[str, object]) -> str:
+    return "|".join(
+        f"{name}:{str(value).replace('|', '_')}"
+        for name, value in fields.items()
+        if value is not None
+    )
+
+
+def definition(signature: str) -> dict[str, str]:
+    """The fields that define the score."""
+    fields = (field.partition(":") for field in signature.split("|"))
+    return {name: value for name, _, value in fields if name not in _INCIDENTAL}
+
+
+def differences(first: str, second: str) -> list[str]:
+    a, b = definition(first), definition(second)
+    return [
+        f"{name} is {a.get(name, 'unset')} against {b.get(name, 'unset')}"
+        for name in a | b
+        if a.get(name) != b.get(name)
+    ]
+
+
+def digest(value: object) -> str:
+    """A short, stable name for anything that JSON can hold."""
+    return hashlib.sha256(json.dumps(value).encode()).hexdigest()[:16]
