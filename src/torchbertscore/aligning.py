@@ -56,7 +56,9 @@ class Aligner:
         matrix = None
         if all(text in spans for text in pair):
             pred, ref = (spans[text].rows[:, -1].to(engine.encoder.device) for text in pair)
-            matches = (best_matches(*both, engine.batch_tokens) for both in ((pred, ref), (ref, pred)))
+            matches = (
+                best_matches(*both, engine.batch_tokens) for both in ((pred, ref), (ref, pred))
+            )
             found = [(best.cpu().numpy().clip(-1, 1), at.cpu().numpy()) for best, at in matches]
             if max(len(pred), len(ref)) <= MAX_PLOTTED_TOKENS:
                 matrix = self._rescale((pred @ ref.T).cpu().numpy().clip(-1, 1), 2)

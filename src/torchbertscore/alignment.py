@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from torchbertscore.heatmap import draw_heatmap
+from torchbertscore.figures import draw_heatmap
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -8,8 +8,8 @@ from numpy.typing import NDArray
 
 from torchbertscore.baselines import write_baselines
 from torchbertscore.distributed import Ranks
+from torchbertscore.figures import pyplot
 from torchbertscore.files import PathLike
-from torchbertscore.heatmap import pyplot
 from torchbertscore.idf import IdfTable
 from torchbertscore.inputs import Examples, check_examples, check_texts
 from torchbertscore.layers import CutsScorer, score_layers

@@ -84,7 +84,9 @@ class Pipeline:
         numbers: dict[Pair, int] = {}
         places = [
             numbers.setdefault((prediction, reference), len(numbers))
-            for prediction, references in zip(examples.predictions, examples.references, strict=True)
+            for prediction, references in zip(
+                examples.predictions, examples.references, strict=True
+            )
             for reference in references
         ]
         scores = self._score_pairs(list(numbers), weighting, cache_share, progress)

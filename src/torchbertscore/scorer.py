@@ -162,7 +162,9 @@ class Scorer:
         definition = self._definition
         baseline = None if definition.baseline is None else definition.baseline[-1]
         floor = definition.colour_floor()
-        return Aligner(self._pipeline, definition.tokenizer, weighting, baseline, floor).align(pairs)
+        return Aligner(self._pipeline, definition.tokenizer, weighting, baseline, floor).align(
+            pairs
+        )
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_pipelines": {}}  # no encoder and no cache in a pickle

@@ -46,7 +46,11 @@ class PairScores:
 
 
 def score_pairs(
-    engine: Engine, pairs: Sequence[Pair], weighting: Weighting, cache_share: float, advance: Advance
+    engine: Engine,
+    pairs: Sequence[Pair],
+    weighting: Weighting,
+    cache_share: float,
+    advance: Advance,
 ) -> PairScores:
     """Score distinct pairs. Nothing waits for the device until all of them are under way."""
     with engine.running(), ThreadPoolExecutor(1, "torchbertscore") as pool:

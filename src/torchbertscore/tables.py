@@ -17,6 +17,10 @@ _HEADER_SEARCH_ROWS = 30
 Column = Sequence[str]  # the names that one column may have, the preferred first
 
 
+class MissingColumnError(ValueError):
+    pass
+
+
 @dataclass(frozen=True)
 class Row:
     where: str  # "file, line 3"
@@ -66,9 +70,10 @@ def _find(header: Sequence[str], column: Column, where: str) -> int | None:
     return None
 
 
-def _missing(where: str, column: Column, header: Sequence[str]) -> ValueError:
+def _missing(where: str, column: Column, header: Sequence[str]) -> MissingColumnError:
     found = ", ".join(repr(name[:40]) for name in header[:12]) or "nothing"
-    return ValueError(f"{where} has no column {' or '.join(map(repr, column))}; found {found}")
+    wanted = " or ".join(map(repr, column[:2]))
+    return MissingColumnError(f"{where} has no column {wanted}; found {found}")
 
 
 def _json_objects(text: str, name: str) -> Iterator[tuple[str, dict[str, Any]]]:

@@ -107,7 +107,9 @@ def by_varlen(q: Tensor, k: Tensor, v: Tensor, pack: Pack, rule: Rule) -> Tensor
     reach = -1 if rule.reach is None else rule.reach
     ends, longest = pack.boundaries, pack.lengths[0]
     window = (reach, 0 if rule.causal else reach)
-    result = varlen_attn(q, k, v, ends, ends, longest, longest, scale=rule.scale, window_size=window)
+    result = varlen_attn(
+        q, k, v, ends, ends, longest, longest, scale=rule.scale, window_size=window
+    )
     assert isinstance(result, Tensor)
     return result
 

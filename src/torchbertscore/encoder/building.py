@@ -105,7 +105,9 @@ def _packed(recipe: Recipe) -> Encoder | None:
     expected = _alone(_encoder(stock, stock, recipe, packed=False), probes)
     try:
         model: Any
-        model = PackedDeberta(stock, source.max_length) if is_deberta else PackedModel(stock, family)
+        model = (
+            PackedDeberta(stock, source.max_length) if is_deberta else PackedModel(stock, family)
+        )
         encoder = _encoder(model, stock, recipe, packed=True)
         if _agrees(encoder, probes, expected):
             if is_deberta:

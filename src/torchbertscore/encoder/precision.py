@@ -61,7 +61,9 @@ def has_kernel(dtype: str, device: torch.device) -> bool:
 def kernel_is_right(dtype: str) -> bool:
     with isolated(torch.device("cpu")):
         # Values at the ends of the range, where kernels that add in 16 bits saturate.
-        x, weight = torch.arange(2 * 32 * 256).sin().mul(200).clamp(-127, 127).round().view(2, 32, -1)
+        x, weight = (
+            torch.arange(2 * 32 * 256).sin().mul(200).clamp(-127, 127).round().view(2, 32, -1)
+        )
         try:
             if dtype == "int8":
                 product = integer_product(x.to(torch.int8), weight.to(torch.int8), native=True)
@@ -120,6 +122,8 @@ def lower_precision(
         weight = old.weight.data if isinstance(old, nn.Linear) else old.weight.data.T
         bias = None if old.bias is None else old.bias.data
         if dtype != "int8":
-            model.set_submodule(name, HalfLinear(weight, bias, getattr(torch, dtype), native, packed))
+            model.set_submodule(
+                name, HalfLinear(weight, bias, getattr(torch, dtype), native, packed)
+            )
         elif moments[name].count:
             model.set_submodule(name, Int8Linear(weight, bias, moments[name], native))

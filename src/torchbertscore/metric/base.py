@@ -92,7 +92,9 @@ class TextMetric(PlainMetric):
     def _apply(self, fn: Callable[..., Any], exclude_state: Sequence[str] = "") -> torch.nn.Module:
         return super()._apply(fn, exclude_state=("batches", "instance"))
 
-    def _load_from_state_dict(self, state_dict: Any, prefix: str, *args: Any, **kwargs: Any) -> None:
+    def _load_from_state_dict(
+        self, state_dict: Any, prefix: str, *args: Any, **kwargs: Any
+    ) -> None:
         if (batches := state_dict.pop(prefix + "batches", None)) is not None:
             self.batches = _checked(batches)
             self._update_count = len(self.batches)
@@ -104,7 +106,9 @@ class TextMetric(PlainMetric):
 
     def merge_state(self, incoming_state: dict[str, Any] | Metric) -> None:
         """Add the examples of another metric, or of its `metric_state`, after this one's."""
-        state = incoming_state.metric_state if isinstance(incoming_state, Metric) else incoming_state
+        state = (
+            incoming_state.metric_state if isinstance(incoming_state, Metric) else incoming_state
+        )
         if not isinstance(state, dict) or "batches" not in state:
             raise ValueError("incoming_state is neither a BERTScore nor the metric_state of one")
         batches = _checked(state["batches"])

@@ -19,6 +19,7 @@ class Result:
     scores: Scores
     local_state: str  # the digest of what this rank contributed
     notes: dict[str, str]  # warnings by topic
+    answers: set[Loader]  # the dataloaders whose result this is, with None for all together
 
 
 # Results that some metric still holds. Three scalar metrics of a collection, or three views of
@@ -49,13 +50,13 @@ def gather_and_score(
     for rank, (signature, _, _) in enumerate(greetings):
         if unlike := differences(signature, greetings[0][0]):
             raise ValueError(f"rank {rank} and rank 0 have different settings: {'; '.join(unlike)}")
-    key = digest([only, [greeting[:2] for greeting in greetings]])
-    if all(key in keys for _, _, keys in greetings):
-        return held[key]
+    states = [greeting[:2] for greeting in greetings]
+    if all(digest([only, state, states]) in keys for _, state, keys in greetings):
+        return held[digest([only, local_state, states])]
 
     collected = ranks.gather(lambda: collect(batches, shardings))
-    loaders = sorted({loader for rank in collected for loader in rank}, key=_loader_order)
-    loaders = [loader for loader in loaders if only is None or loader == only]
+    present = sorted({loader for rank in collected for loader in rank}, key=_loader_order)
+    loaders = [loader for loader in present if only is None or loader == only]
     scores = scorer._score(merge(collected, loaders), ranks, cache_share)
 
     notes = {}
@@ -71,9 +72,11 @@ def gather_and_score(
             f"this score pools the examples of {names}. To keep them apart, use a metric for each, "
             "or add BERTScoreCallback and log with self.log_dict(metric) or metric.f1"
         )
-    result = Result(scores, local_state, notes)
+    # Where one dataloader gave everything, its result is also that of the whole.
+    answers = {None, *loaders} if len(present) == len(loaders) == 1 else {only}
+    result = Result(scores, local_state, notes, answers)
     if reuse:
-        _results[key] = result
+        _results.update({digest([loader, local_state, states]): result for loader in answers})
     return result
 
 

@@ -158,9 +158,10 @@ class BERTScore(TextMetric):
         Args:
             dataloader_idx: Score only what came from this Lightning dataloader.
         """
-        result = self._results.get(dataloader_idx)
-        if result and result.local_state == state_digest(self.batches, self._shardings):
-            return result.scores
+        state = state_digest(self.batches, self._shardings)
+        for result in self._results.values():
+            if result.local_state == state and dataloader_idx in result.answers:
+                return result.scores
         return self._gather(dataloader_idx)
 
     def reset(self) -> None:

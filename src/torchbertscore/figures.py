@@ -1,11 +1,13 @@
-"""Drawing a matrix of token similarities. matplotlib is imported only when one is drawn."""
+"""Figures, and the heat map of a pair. matplotlib is imported only when one is drawn."""
 
 from collections.abc import Sequence, Set
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from torchbertscore.files import PathLike, write_whole
 from torchbertscore.notices import warn
 
 if TYPE_CHECKING:
@@ -22,6 +24,11 @@ def pyplot() -> Any:
     except ImportError as error:
         raise ImportError("plots need matplotlib, which the `plot` extra installs") from error
     return plt
+
+
+def save_figure(figure: "Figure", path: PathLike) -> None:
+    with write_whole(path, encoding=None) as file:
+        figure.savefig(file, format=Path(path).suffix[1:].lower() or "png", dpi=120)
 
 
 def draw_heatmap(

@@ -1,0 +1,126 @@
+"""The commands and their flags. Nothing here imports torch."""
+
+import argparse
+from typing import Any
+
+from torchbertscore.choices import ENCODER_DTYPES, LONG_TEXT, MEASURES
+from torchbertscore.version import __version__
+
+
+def build_parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        "torchbertscore", description="BERTScore: score, compare, explain and calibrate."
+    )
+    parser.add_argument("--version", action="version", version=f"%(prog)s {__version__}")
+    commands = parser.add_subparsers(dest="command", required=True)
+
+    score = _command(commands, "score", "score predictions against references")
+    _texts(score, several=False)
+    _flag(score, "-s", "--seg_level", action="store_true", help="also print each example's scores")
+    _flag(score, "-o", "--output", help="write each example's scores to a .jsonl, .csv or .tsv")
+    _results(score)
+    _settings(score)
+
+    compare = _command(commands, "compare", "compare systems, with intervals and p-values")
+    compare.add_argument("saved", nargs="*", metavar="SCORES", help="files from `score -o X.jsonl`")
+    _texts(compare, several=True)
+    _flag(compare, "--measure", choices=MEASURES, default="f1", help="default: f1")
+    _flag(compare, "--confidence", type=float, default=0.95, help="default: 0.95")
+    _results(compare)
+    _settings(compare)
+
+    show = _command(commands, "show", "draw the token matches of one pair")
+    _flag(show, "-c", "--cand", required=True, help="the predicted sentence")
+    _flag(show, "-r", "--ref", required=True, help="the reference sentence")
+    _flag(show, "-f", "--file", default="visualize.png", help="a .png, .svg, .pdf or .html file")
+    _settings(show)
+
+    calibrate = _command(commands, "calibrate", "fit an encoder: its layer, baseline or idf table")
+    _calibration(calibrate.add_subparsers(dest="what", required=True))
+    return parser
+
+
+def _command(commands: Any, name: str, summary: str) -> argparse.ArgumentParser:
+    parser: argparse.ArgumentParser = commands.add_parser(
+        name, help=summary, description=summary.capitalize() + "."
+    )
+    return parser
+
+
+def _flag(parser: Any, *names: str, **options: Any) -> None:
+    """Long flags take underscores, as bert-score's do, and dashes."""
+    dashed = [name.replace("_", "-") for name in names if "_" in name]
+    parser.add_argument(*names, *dashed, **options)
+
+
+def _encoding(parser: Any) -> None:
+    _flag(parser, "--encoding", help="of the input files (default: UTF-8, or UTF-16 by its mark)")
+
+
+def _texts(parser: argparse.ArgumentParser, several: bool) -> None:
+    group = parser.add_argument_group("input, as lines (-c and -r) or as a table (--data)")
+    many: dict[str, Any] = {"nargs": "+", "action": "extend"}
+    if several:
+        _flag(group, "-c", "--cand", **many, help="a file of predictions for each system")
+        _flag(group, "--pred_column", **many, help="a column for each system")
+    else:
+        _flag(group, "-c", "--cand", help="a file of predictions, - for stdin, or one sentence")
+        _flag(group, "--pred_column", help="default: prediction")
+    _flag(group, "-r", "--ref", **many, help="files of references, or sentences")
+    _flag(group, "--data", help="a JSONL, CSV or TSV file, or - for stdin")
+    _flag(group, "--ref_column", **many, help="default: reference or references")
+    _flag(group, "--id_column", help="a column that names each example")
+    _flag(group, "--group_column", help="a column to break the scores down by")
+    _encoding(group)
+
+
+def _results(parser: argparse.ArgumentParser) -> None:
+    _flag(parser, "--json", action="store_true", help="print JSON")
+    _flag(parser, "--report", metavar="FILE", help="write a self-contained HTML page")
+
+
+def _settings(parser: argparse.ArgumentParser, model_required: bool = False) -> None:
+    group = parser.add_argument_group("settings")
+    _flag(group, "-m", "--model", required=model_required, help="a hub name or a folder")
+    _flag(group, "--revision", help="the hub revision")
+    if not model_required:
+        _flag(group, "--lang", help="picks the model and the baseline (default: en)")
+        _flag(group, "-l", "--num_layers", type=int, help="default: the tuned layer")
+        _flag(group, "--known_as", help="the catalog name that a folder is a copy of")
+        _flag(group, "--idf", action="store_true", help="weigh tokens by rarity in the references")
+        _flag(group, "--idf_table", help="weigh tokens by a table from `calibrate idf`")
+        _flag(group, "--rescale_with_baseline", action="store_true", help="unrelated text scores 0")
+        _flag(group, "--baseline_path", help="a baseline file, in place of the catalog's")
+        _flag(group, "--cache_bytes", type=int, help="the reference cache's budget")
+        for ignored in (("-b", "--batch_size"), ("--nthreads",)):
+            _flag(group, *ignored, type=int, help="bert-score's flag; has no effect")
+        _flag(group, "--use_fast_tokenizer", action="store_true", help="likewise")
+    _flag(group, "--long_text", choices=LONG_TEXT, help="default: truncate")
+    _flag(group, "--max_length", type=int, help="default: the model's limit")
+    _flag(group, "--device", help="default: cuda, else mps, else cpu")
+    _flag(group, "--encoder_dtype", choices=ENCODER_DTYPES, help="default: auto")
+    _flag(group, "--batch_tokens", type=int, help="the tokens in one pack")
+    _flag(group, "--trust_remote_code", action="store_true", help="let the model run its own code")
+    _flag(group, "--progress", action=argparse.BooleanOptionalAction, help="default: on a terminal")
+    _flag(group, "-v", "--verbose", action="store_true", help="show progress and the signature")
+
+
+def _calibration(commands: Any) -> None:
+    layer = _command(commands, "layer", "find the layer that best agrees with human scores")
+    _flag(layer, "--data", required=True, help="a JSONL, CSV or TSV file, or - for stdin")
+    _flag(layer, "--pred_column", help="default: prediction")
+    _flag(layer, "--ref_column", nargs="+", help="default: reference or references")
+    _flag(layer, "--human_column", default="human", help="default: human")
+    _flag(layer, "--group_column", help="correlate within each group (default: pair, if present)")
+    _flag(layer, "--plot", default="layers.png", help="where to draw (default: layers.png)")
+    baseline = _command(commands, "baseline", "compute every layer's baseline from a corpus")
+    idf = _command(commands, "idf", "save the idf table of a corpus")
+    for parser in (baseline, idf):
+        _flag(parser, "--corpus", required=True, help="a text a line, or a table with --column")
+        _flag(parser, "--column", help="the column of a JSONL, CSV or TSV corpus")
+        _flag(parser, "-o", "--output", required=True, help="the file to write")
+    _flag(baseline, "--pairs", type=int, default=10_000, help="the most pairs (default: 10000)")
+    _flag(baseline, "--seed", type=int, default=0, help="default: 0")
+    for parser in (layer, baseline, idf):
+        _encoding(parser)
+        _settings(parser, model_required=True)

@@ -1,0 +1,34 @@
+"""The entry point: parse, run one command, and turn errors into messages."""
+
+import os
+import sys
+import warnings
+from collections.abc import Sequence
+from importlib import import_module
+from typing import Any
+
+from torchbertscore.cli.arguments import build_parser
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    args = build_parser().parse_args(argv)
+    with warnings.catch_warnings():
+        warnings.showwarning = _show_warning
+        try:
+            # Imported only now, so that --help and usage errors never wait for torch.
+            import_module(f"torchbertscore.cli.{args.command}").run(args)
+            sys.stdout.flush()
+        except BrokenPipeError:  # the reader, such as `head`, has seen enough
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            return 141
+        except KeyboardInterrupt:
+            return 130
+        except (ValueError, TypeError, OSError, ImportError, RuntimeError, MemoryError) as error:
+            print(f"torchbertscore: error: {error}", file=sys.stderr)
+            return 1
+    return 0
+
+
+def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
+    if os.environ.get("RANK", "0") == "0":
+        print(f"torchbertscore: warning: {message}", file=sys.stderr)

@@ -1,0 +1,69 @@
+"""`torchbertscore score`."""
+
+import json
+from argparse import Namespace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from torchbertscore.choices import MEASURES
+from torchbertscore.cli.reading import read_texts
+from torchbertscore.cli.scoring import check_outputs, is_first_rank, score_systems, scorer_from
+
+if TYPE_CHECKING:
+    from torchbertscore.scores import Scores
+
+
+def run(args: Namespace) -> None:
+    suffix = Path(args.output or "").suffix.lower()
+    if args.output and suffix not in (".jsonl", ".csv", ".tsv"):
+        raise ValueError(f"--output is {args.output}; expected a .jsonl, .csv or .tsv file")
+    check_outputs(args, args.output, args.report)
+    texts = read_texts(args)
+    if len(texts.systems) > 1:
+        raise ValueError(
+            f"the data holds several systems ({', '.join(texts.systems)}); name one as "
+            "--pred_column COLUMN.SYSTEM, or use `torchbertscore compare`"
+        )
+
+    from torchbertscore.hashcode import hashcode
+    from torchbertscore.report.page import write_report
+    from torchbertscore.report.spreadsheet import write_spreadsheet
+
+    scorer = scorer_from(args, cache_bytes=None if args.report else 0)
+    systems = score_systems(scorer, texts)
+    (scores,) = systems.values()
+    if not is_first_rank():
+        return
+    if suffix == ".jsonl":
+        scores.save(args.output)
+    elif args.output:
+        write_spreadsheet(args.output, scores, "\t" if suffix == ".tsv" else ",")
+    if args.report:
+        write_report(args.report, systems, scorer)
+    settings = scorer.settings
+    code = hashcode(settings.model, settings.num_layers, settings, fast_tokenizer=False)
+    segments = zip(*(getattr(scores, measure).tolist() for measure in MEASURES), strict=True)
+    if args.json:
+        result = describe(scores) | {"signature": scores.signature, "hash": code}
+        if args.seg_level:
+            result["segments"] = [dict(zip(MEASURES, row, strict=True)) for row in segments]
+        print(json.dumps(result))
+        return
+    print(code, _means(scores))
+    for label, part in scores.by_group().items():
+        print(f"{label} ({len(part)})", _means(part))
+    for row in segments if args.seg_level else ():
+        print("\t".join(f"{value:.6f}" for value in row))
+
+
+def _means(scores: "Scores") -> str:
+    labelled = zip(("P", "R", "F1"), MEASURES, strict=True)
+    return " ".join(f"{label}: {scores.mean(measure):.6f}" for label, measure in labelled)
+
+
+def describe(scores: "Scores", with_groups: bool = True) -> dict[str, Any]:
+    found: dict[str, Any] = {measure: scores.mean(measure) for measure in MEASURES}
+    found |= {"examples": len(scores), "empty": scores.empty, "truncated": scores.truncated}
+    if with_groups and scores.groups:
+        found["groups"] = {k: describe(part, False) for k, part in scores.by_group().items()}
+    return found

@@ -1,0 +1,1 @@
+"""Drop-ins for bert-score, Hugging Face evaluate and torchmetrics. See docs/migrating.md."""

@@ -1,0 +1,251 @@
+"""A drop-in for torchmetrics 1.9: `from torchbertscore.compat.torchmetrics import BERTScore`."""
+
+import tempfile
+import urllib.request
+from collections.abc import Mapping
+from dataclasses import dataclass, fields, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from torchbertscore import catalog
+from torchbertscore.baselines import find_baselines, rescale
+from torchbertscore.cache import ReferenceCache
+from torchbertscore.choices import MEASURES
+from torchbertscore.compat.own_model import OwnEncoder, device_of, given_rows, own_tokenizer
+from torchbertscore.distributed import Ranks
+from torchbertscore.encoder.isolation import undisturbed_loading
+from torchbertscore.encoder.loading import load_model
+from torchbertscore.encoder.source import depth_of, open_source
+from torchbertscore.engine import Engine, default_batch_tokens
+from torchbertscore.inputs import Examples, check_examples
+from torchbertscore.layers import HiddenStatesScorer
+from torchbertscore.metric.base import TextMetric
+from torchbertscore.metric.state import collect, encode_batch, merge
+from torchbertscore.notices import Once, warn
+from torchbertscore.pipeline import Pipeline, warn_of
+from torchbertscore.scorer import Scorer, keep_loaded
+from torchbertscore.scores import host_tensor
+from torchbertscore.tokens import Tokenizes
+from torchbertscore.weighting import weighting_for
+
+__all__ = ["BERTScore", "bert_score"]
+
+_DEFAULT_MODEL = "roberta-large"
+
+
+@dataclass
+class _Job:
+    """torchmetrics' arguments, translated for a `Scorer`, or for a pipeline on a user's model."""
+
+    model_name_or_path: Any
+    num_layers: int | None
+    all_layers: bool
+    model: Any
+    user_tokenizer: Any
+    user_forward_fn: Any
+    verbose: bool
+    idf: bool
+    device: Any
+    max_length: int
+    return_hash: bool
+    lang: str
+    rescale_with_baseline: bool
+    baseline_path: Any
+    baseline_url: str | None
+    truncation: bool
+    cache_bytes: int | None = None
+
+    @classmethod
+    def of(cls, arguments: Mapping[str, Any], cache_bytes: int | None = None) -> "_Job":
+        job = cls(*(arguments[field.name] for field in fields(cls)[:-1]), cache_bytes)
+        if not isinstance(job.idf, bool):
+            raise ValueError(f"idf is {job.idf!r:.60}; expected True or False")
+        if job.all_layers and job.user_forward_fn:
+            raise ValueError("all_layers=True does not work with user_forward_fn")
+        if job.model is None:
+            job.scorer  # noqa: B018 (fails now, not at the first compute)
+        job.baseline  # noqa: B018
+        return job
+
+    @property
+    def name(self) -> str:
+        return str(self.model_name_or_path or _DEFAULT_MODEL)
+
+    @cached_property
+    def scorer(self) -> Scorer:
+        source = open_source(self.name, None, trust_remote_code=False)
+        return (HiddenStatesScorer if self.all_layers else Scorer)(
+            self.name,
+            num_layers=source.depth if self.num_layers is None else self.num_layers,
+            idf=self.idf,
+            device=self.device,
+            max_length=min(self.max_length, source.max_length),
+            long_text="truncate" if self.truncation else "error",
+            progress=bool(self.verbose),
+            cache_bytes=self.cache_bytes,
+            offload=True,
+        )
+
+    @property
+    def depth(self) -> int:
+        if self.model is None:
+            return self.scorer._definition.source.depth
+        if not hasattr(self.model, "config"):
+            raise ValueError("this model has no config to tell its layers by; pass num_layers")
+        return depth_of(self.model.config)
+
+    @cached_property
+    def baseline(self) -> NDArray[np.float64] | None:
+        if not self.rescale_with_baseline:
+            return None
+        top = self.depth if self.all_layers or self.num_layers is None else self.num_layers
+        layers = range(0 if self.all_layers else top, top + 1)
+        entry = catalog.find(self.name)
+        with tempfile.TemporaryDirectory() as folder:
+            path = self.baseline_path
+            if path is None and self.baseline_url:
+                path = Path(folder, "baseline.csv")
+                with urllib.request.urlopen(self.baseline_url, timeout=60) as response:
+                    path.write_bytes(response.read())
+            return find_baselines(entry.name if entry else self.name, self.lang, path, layers)
+
+    def run(
+        self, examples: Examples, ranks: Ranks, home: torch.device, given: Tokenizes | None = None
+    ) -> dict[str, Any]:
+        if not examples:
+            warn("there are no predictions and references to score")
+        if given or self.model is not None or self.user_tokenizer or self.user_forward_fn:
+            pipeline = self._own_pipeline(given, home)
+            raw = pipeline.run(examples, ranks)
+            warn_of(raw.flags, pipeline.engine.tokenizer.max_length, Once())
+        else:
+            self.scorer._home = home
+            raw = self.scorer._raw(examples, ranks)
+        values = host_tensor(rescale(raw.values, self.baseline).T)  # [3, layers, examples]
+        result: dict[str, Any] = {
+            measure: side.squeeze() for measure, side in zip(MEASURES, values, strict=True)
+        }
+        if self.return_hash:
+            weights = "idf" if self.idf else "no-idf"
+            result["hash"] = f"{self.model_name_or_path}_L{self.num_layers}_{weights}"
+        return result
+
+    def _own_pipeline(self, given: Tokenizes | None, home: torch.device) -> Pipeline:
+        model = self.model
+        if model is None:
+            with undisturbed_loading():
+                model = load_model(self.scorer._definition.source, self.depth)
+        tokenizer = given
+        if tokenizer is None and self.user_tokenizer is not None:
+            tokenizer = own_tokenizer(self.user_tokenizer, model, self.max_length, self.truncation)
+        elif tokenizer is None:
+            tokenizer = replace(self, num_layers=0).scorer._definition.tokenizer
+        device = torch.device(self.device or (home if self.model is None else device_of(model)))
+        layers = self.depth + 1 if self.all_layers else 1
+        encoder = OwnEncoder(
+            model, self.user_forward_fn, tokenizer, self.num_layers, layers, device
+        )
+        cache = ReferenceCache(0, on_host=False)  # the user's model may be in training
+        engine = Engine(tokenizer, lambda: encoder, cache, default_batch_tokens(device), False)
+        weighting = None if self.idf else weighting_for(tokenizer, None)
+        return Pipeline(engine, lambda: engine, layers, weighting, bool(self.verbose))
+
+
+class BERTScore(TextMetric):
+    """torchmetrics' `BERTScore`: `compute` gives the precision, recall and F1 of each sentence.
+
+    As there, the default is the model's last layer, and a text over `max_length` is an error
+    unless `truncation=True`. `batch_size` and `num_threads` are accepted and change no score.
+    """
+
+    def __init__(
+        self,
+        model_name_or_path: Any = None,
+        num_layers: int | None = None,
+        all_layers: bool = False,
+        model: torch.nn.Module | None = None,
+        user_tokenizer: Any = None,
+        user_forward_fn: Any = None,
+        verbose: bool = False,
+        idf: bool = False,
+        device: Any = None,
+        max_length: int = 512,
+        batch_size: int = 64,
+        num_threads: int = 0,
+        return_hash: bool = False,
+        lang: str = "en",
+        rescale_with_baseline: bool = False,
+        baseline_path: Any = None,
+        baseline_url: str | None = None,
+        truncation: bool = False,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**kwargs)
+        self._job = _Job.of(locals())
+
+    def update(self, preds: Any, target: Any) -> None:
+        """Check a batch and store its text."""
+        examples = check_examples(preds, target)
+        self._append([encode_batch(examples, None)] if examples else [])
+
+    def forward(self, preds: Any, target: Any) -> dict[str, Any]:
+        """Store a batch, and return its own scores."""
+        stored = len(self.batches)
+        self.update(preds, target)
+        return self._run(self.batches[stored:], self._ranks(self.dist_sync_on_step))
+
+    def compute(self) -> dict[str, Any]:
+        """The scores of all ranks' sentences, by rank and then in the order given."""
+        return self._run(self.batches, self._compute_ranks())
+
+    def plot(self, val: Any = None, ax: Any = None) -> Any:
+        """Plot the given results, or the means of this metric's."""
+        if val is None:
+            val = {name: side.mean() for name, side in self.compute().items() if name != "hash"}
+        return super().plot(val, ax)
+
+    def _run(self, batches: list[torch.Tensor], ranks: Ranks) -> dict[str, Any]:
+        examples = merge(ranks.gather(lambda: collect(batches, {})), [None])
+        return self._job.run(examples, ranks, self.device)
+
+
+def bert_score(
+    preds: Any,
+    target: Any,
+    model_name_or_path: Any = None,
+    num_layers: int | None = None,
+    all_layers: bool = False,
+    model: torch.nn.Module | None = None,
+    user_tokenizer: Any = None,
+    user_forward_fn: Any = None,
+    verbose: bool = False,
+    idf: bool = False,
+    device: Any = None,
+    max_length: int = 512,
+    batch_size: int = 64,
+    num_threads: int = 0,
+    return_hash: bool = False,
+    lang: str = "en",
+    rescale_with_baseline: bool = False,
+    baseline_path: Any = None,
+    baseline_url: str | None = None,
+    truncation: bool = False,
+) -> dict[str, Any]:
+    """torchmetrics' `bert_score`. Both sides may be dicts of `input_ids` and `attention_mask`."""
+    job, given = _Job.of(locals(), cache_bytes=0), None
+    if isinstance(preds, Mapping) and isinstance(target, Mapping):
+        sides = {"preds": preds, "target": target}
+        given = given_rows(sides)
+        preds, target = (
+            [f"{name} {row}" for row in range(len(side["input_ids"]))]
+            for name, side in sides.items()
+        )
+    result = job.run(check_examples(preds, target), Ranks(), torch.device("cpu"), given)
+    if model is None:
+        keep_loaded(job.scorer)
+    return result

@@ -1,0 +1,1 @@
+"""Results for people: rankings, spreadsheets and the HTML page."""
