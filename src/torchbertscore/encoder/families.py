@@ -3,8 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
-_HALF = frozenset({"float16", "bfloat16"})
-_ALL = _HALF | {"int8"}
+_ALL = frozenset({"float16", "bfloat16", "int8"})
 
 
 @dataclass(frozen=True)
@@ -32,14 +31,14 @@ _T5 = Family("t5", sentencepiece="t5", final_norm="final_layer_norm")
 FAMILIES = {
     "albert": Family("positions", sentencepiece="albert"),
     "bart": Family("table", prefix_space=False),
-    "bert": Family("positions"),
+    "bert": Family("positions", measured=_ALL),
     "big_bird": Family(sentencepiece="plain"),
     "blenderbot": Family("table", prefix_space=False, final_norm="layer_norm"),
     "blenderbot-small": Family(),
     "convbert": Family(pads=False),
     "deberta": Family("deberta", prefix_space=False),
     "deberta-v2": Family("deberta", sentencepiece="plain"),
-    "distilbert": Family("positions"),
+    "distilbert": Family("positions", measured=_ALL),
     "electra": Family("positions"),
     "gpt2": Family("positions", prefix_space=True, final_norm="ln_f", causal=True),
     "led": Family(prefix_space=False),
@@ -52,7 +51,7 @@ FAMILIES = {
     "pegasus": Family("table", sentencepiece="plain", final_norm="layer_norm"),
     "prophetnet": Family(),
     "qwen2": Family(final_norm="norm", causal=True),
-    "roberta": Family("positions", roberta_positions=True, prefix_space=True),
+    "roberta": Family("positions", roberta_positions=True, prefix_space=True, measured=_ALL),
     "squeezebert": Family(),
     "t5": _T5,
     "xlm": Family(),

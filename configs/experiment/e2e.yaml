@@ -1,0 +1,13 @@
+# @package _global_
+# The README's curve: the E2E restaurant data, on two CPU ranks. Pass the two files' paths.
+defaults:
+  - override /data: files
+  - override /trainer: ddp_cpu
+
+data:
+  validation:
+    target: references
+
+trainer:
+  max_epochs: 3
+  limit_train_batches: 20

@@ -1,0 +1,16 @@
+defaults:
+  - model: t5_small
+  - data: weather
+  - metric: bertscore_fast
+  - trainer: default
+  - logger: wandb
+  - experiment: null
+  - _self_
+
+seed: 0
+resume: null # a checkpoint to go on from, such as outputs/.../checkpoints/last.ckpt
+
+hydra:
+  job:
+    env_set:
+      WANDB_ERROR_REPORTING: "false"

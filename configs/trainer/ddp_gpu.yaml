@@ -1,0 +1,8 @@
+defaults:
+  - default
+  - _self_
+
+accelerator: gpu
+devices: auto
+strategy: ddp
+precision: bf16-mixed

@@ -1,0 +1,60 @@
+"""A page for trying pairs: python examples/playground.py [--model NAME] [--port N]"""
+
+import argparse
+import os
+from functools import cache
+from typing import Any
+
+os.environ["GRADIO_ANALYTICS_ENABLED"] = "False"
+
+import gradio as gr
+from matplotlib.figure import Figure
+
+from torchbertscore import Scorer
+
+MAX_CHARACTERS = 2000
+EXAMPLES = [
+    ["A cat was sitting on the mat.", "The cat sat on the mat."],
+    ["The flight leaves at 9 from Oslo.", "The flight does not leave until 11."],
+]
+
+
+def build(model: str, lang: str) -> gr.Blocks:
+    @cache
+    def scorer(rescale: bool) -> Scorer:
+        return Scorer(model, lang=lang, rescale_with_baseline=rescale)
+
+    def explain(prediction: str, reference: str, rescale: bool) -> tuple[str, Any]:
+        try:
+            alignment = scorer(rescale).align(prediction, reference)
+        except ValueError as error:
+            raise gr.Error(str(error)) from None
+        if alignment.similarities is None:
+            return alignment.to_html(), None
+        axes = Figure(figsize=(9, 4.5), layout="constrained").subplots()
+        return alignment.to_html(), alignment.plot(axes)
+
+    heading = f"# BERTScore playground\n`{scorer(False).signature}`"
+    with gr.Blocks(title="BERTScore playground", analytics_enabled=False) as page:
+        gr.Markdown(heading)
+        with gr.Row():
+            texts = [
+                gr.Textbox(text, label=label, lines=2, max_length=MAX_CHARACTERS)
+                for text, label in zip(EXAMPLES[0], ("Prediction", "Reference"), strict=True)
+            ]
+        rescale = gr.Checkbox(label="Rescale with the baseline")
+        button = gr.Button("Score", variant="primary")
+        outputs = [gr.HTML(elem_id="alignment"), gr.Plot(show_label=False, format="png")]
+        gr.Examples(EXAMPLES, texts)
+        gr.on([page.load, button.click, rescale.change], explain, [*texts, rescale], outputs)
+    return page
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--model", default="distilbert-base-uncased")
+    parser.add_argument("--lang", default="en")
+    parser.add_argument("--port", type=int)
+    args = parser.parse_args()
+    theme = gr.themes.Default(font=["system-ui", "sans-serif"], font_mono=["monospace"])
+    build(args.model, args.lang).launch(server_name="127.0.0.1", server_port=args.port, theme=theme)

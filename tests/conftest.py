@@ -1,0 +1,47 @@
+import os
+
+os.environ.update(
+    WANDB_MODE="offline",
+    WANDB_ERROR_REPORTING="false",
+    WANDB_SILENT="true",
+    GRADIO_ANALYTICS_ENABLED="False",
+    HF_HUB_DISABLE_TELEMETRY="1",
+    MPLBACKEND="Agg",
+    MASTER_ADDR="127.0.0.1",
+)
+if os.path.exists("/sys/class/net/lo"):
+    os.environ["GLOO_SOCKET_IFNAME"] = "lo"
+if "PYTEST_XDIST_WORKER" in os.environ:
+    os.environ["OMP_NUM_THREADS"] = "1"
+
+import pytest
+import torch
+
+from tests.support import SMALL
+from torchbertscore import Scorer
+
+
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if item.get_closest_marker("cuda") and not torch.cuda.is_available():
+            item.add_marker(pytest.mark.skip(reason="no CUDA device"))
+
+
+@pytest.fixture(scope="session")
+def scorer():
+    return Scorer(SMALL, cache_bytes=0)
+
+
+@pytest.fixture
+def embedded(monkeypatch):
+    """The ids of every text that reaches an encoder from now on."""
+    from torchbertscore.engine import Engine
+
+    seen, embed = [], Engine._embed
+
+    def record(self, texts):
+        seen.extend(tuple(text.ids) for text in texts)
+        return embed(self, texts)
+
+    monkeypatch.setattr(Engine, "_embed", record)
+    return seen

@@ -1,0 +1,180 @@
+import csv
+import json
+
+import lightning as L
+import pytest
+import pytorch_lightning as pl
+import torch
+from lightning.pytorch.callbacks import EarlyStopping, ModelCheckpoint
+from lightning.pytorch.loggers import CSVLogger, TensorBoardLogger, WandbLogger
+from torchmetrics import MetricCollection
+
+from tests.loops import QUIET, Module, Steps, expected, loader
+from tests.support import MEASURES, SMALL, assert_close, curve, read_wandb
+from torchbertscore import BERTScore, BERTScoreWarning, compare
+from torchbertscore.lightning import BERTScoreCallback
+
+
+def fit(module, *callbacks, epochs=3, validation=None, resume=None, **options):
+    saves = any(isinstance(callback, ModelCheckpoint) for callback in callbacks)
+    options = QUIET | {"enable_checkpointing": saves} | options
+    trainer = L.Trainer(max_epochs=epochs, callbacks=list(callbacks), **options)
+    trainer.fit(module, loader(8), validation or loader(10), ckpt_path=resume)
+    return trainer
+
+
+def logged(logger, key):
+    with open(f"{logger.log_dir}/metrics.csv") as file:
+        return [float(row[key]) for row in csv.DictReader(file) if row.get(key)]
+
+
+@pytest.mark.parametrize(
+    ("how", "key", "with_callback"),
+    [("dict", "bertscore_f1", False), ("view", "f", False), (None, "bertscore_f1", True)],
+)
+def test_checkpoints_and_early_stopping_follow_f1(scorer, tmp_path, how, key, with_callback):
+    best, logger = ModelCheckpoint(tmp_path, monitor=key, mode="max"), CSVLogger(tmp_path)
+    callbacks = [EarlyStopping(key, mode="max", patience=1), best]
+    fit(
+        Module(log=how), *callbacks, *[BERTScoreCallback()] * with_callback, epochs=9, logger=logger
+    )
+    assert_close(logged(logger, key), [expected(scorer, 10, epoch).mean() for epoch in range(3)])
+    assert "epoch=1" in best.best_model_path
+    assert all(name.startswith("net.") for name in torch.load(best.best_model_path)["state_dict"])
+
+
+def test_a_collection_logs(scorer):
+    collection = MetricCollection({m: BERTScore(SMALL, measure=m) for m in MEASURES}, prefix="val/")
+    metrics = fit(Module(collection, "dict"), BERTScoreCallback(), epochs=1).callback_metrics
+    for measure in MEASURES:
+        assert_close(metrics[f"val/{measure}"], expected(scorer, 10).mean(measure))
+    assert "bertscore_f1_low" in metrics
+
+
+def test_forward_logs_on_each_step(scorer, tmp_path):
+    class Stepwise(Module):
+        def training_step(self, batch, batch_idx):
+            self.bertscore(batch["pred"], batch["refs"])
+            self.log("f", self.bertscore.f1, on_step=True, on_epoch=True)
+            return super().training_step(batch, batch_idx)
+
+    logger = CSVLogger(tmp_path)
+    fit(Stepwise(), epochs=1, logger=logger, log_every_n_steps=1, limit_val_batches=0)
+    f1 = expected(scorer, 8).f1
+    assert_close(logged(logger, "f_step"), f1.view(2, 4).mean(1))
+    assert_close(logged(logger, "f_epoch"), [f1.mean()])
+
+
+@pytest.mark.parametrize("precision", ["32-true", "bf16-mixed", "bf16-true"])
+def test_training_is_bit_identical_and_scores_exact_in_any_precision(scorer, precision):
+    class Unscored(Module):
+        def validation_step(self, batch, batch_idx):
+            pass
+
+    weights = []
+    for kind, callbacks in ((Unscored, []), (Module, [BERTScoreCallback()])):
+        torch.manual_seed(0)
+        module = kind(log="dict")
+        L.Trainer(**QUIET, precision=precision).validate(module, loader(10), verbose=False)
+        trainer = fit(module, *callbacks, precision=precision)
+        weights.append(list(module.parameters()))
+    assert all(map(torch.equal, *weights))
+    assert_close(trainer.callback_metrics["bertscore_f1"], expected(scorer, 10, 2).mean())
+
+
+@pytest.mark.parametrize("how", [None, "dict"])
+def test_the_callback_keeps_dataloaders_apart(scorer, how):
+    validation = [loader(10), loader(5, seed=1)]
+    trainer = fit(Module(log=how), BERTScoreCallback(), epochs=1, validation=validation)
+    for index, count in enumerate((10, 5)):
+        found = trainer.callback_metrics[f"bertscore_f1/dataloader_idx_{index}"]
+        assert_close(found, expected(scorer, count, seed=index).mean())
+
+
+def test_without_the_callback_mixing_is_not_silent():
+    with pytest.warns(
+        BERTScoreWarning, match="pools the examples of dataloader 0 and dataloader 1"
+    ):
+        L.Trainer(**QUIET).validate(Module(log="dict"), [loader(4), loader(4)], verbose=False)
+
+
+def test_runs_without_data_are_skipped_and_nothing_is_logged_twice(scorer, tmp_path, recwarn):
+    class Sometimes(Module):
+        def validation_step(self, batch, batch_idx):
+            if self.current_epoch % 2 == 0:
+                super().validation_step(batch, batch_idx)
+
+        def on_validation_epoch_end(self):
+            if self.current_epoch % 2 == 0:
+                self.log_dict(self.bertscore.compute(), prog_bar=True)
+
+    logger = CSVLogger(tmp_path)
+    fit(Sometimes(), BERTScoreCallback(), logger=logger)
+    assert_close(logged(logger, "bertscore_f1"), [expected(scorer, 10, e).mean() for e in (0, 2)])
+    assert len(logged(logger, "bertscore_f1_low")) == 2
+    assert not [warning for warning in recwarn if warning.category is BERTScoreWarning]
+
+
+def test_the_best_epoch_survives_a_resume_and_a_shuffle(scorer, tmp_path):
+    saver = ModelCheckpoint(tmp_path)
+    fit(Module(), BERTScoreCallback(), saver, epochs=2)
+    state = torch.load(saver.best_model_path, weights_only=True)["callbacks"]["BERTScoreCallback"]
+    assert set(state["best"]["bertscore_f1"]) == {"epoch", "digest", "f1"}
+    shuffled = loader(10, shuffle=True)
+    trainer = fit(Module(), BERTScoreCallback(), validation=shuffled, resume=saver.best_model_path)
+    test = compare(expected(scorer, 10, 2), expected(scorer, 10, 1))
+    assert_close(trainer.callback_metrics["bertscore_f1_vs_best"], test.difference)
+    assert_close(trainer.callback_metrics["bertscore_f1_vs_best_p"], test.p_value)
+
+
+def test_test_returns_the_means_under_either_import(scorer):
+    class Legacy(Steps, pl.LightningModule):
+        pass
+
+    for package, module in ((L, Module()), (pl, Legacy())):
+        trainer = package.Trainer(**QUIET, callbacks=[BERTScoreCallback()])
+        (result,) = trainer.test(module, loader(10), verbose=False)
+        assert_close(result["bertscore_f1/b"], expected(scorer, 10).f1[1::2].mean())
+        assert not module.bertscore.update_called
+
+
+def test_a_failing_logger_never_ends_training(tmp_path):
+    class Broken(CSVLogger):
+        def log_metrics(self, metrics, step=None):
+            raise ConnectionError("gone")
+
+    working = CSVLogger(tmp_path, name="working")
+    with pytest.warns(BERTScoreWarning, match="could not log to Broken"):
+        fit(Module(), BERTScoreCallback(), logger=[Broken(tmp_path), working])
+    assert len(logged(working, "bertscore_f1")) == 3
+
+
+def test_tensorboard_gets_scalars_a_histogram_and_text(tmp_path):
+    from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+    logger = TensorBoardLogger(tmp_path)
+    fit(Module(), BERTScoreCallback(), epochs=1, logger=logger)
+    tags = EventAccumulator(logger.log_dir).Reload().Tags()
+    assert "bertscore_f1_high" in tags["scalars"]
+    assert tags["histograms"] == ["bertscore_f1_histogram"]
+    assert "bertscore_worst/text_summary" in tags["tensors"]
+
+
+def test_wandb_holds_the_curves_and_tables_at_the_scalars_step(scorer, tmp_path):
+    logger = WandbLogger(save_dir=tmp_path, offline=True)
+    fit(Module(log="dict"), BERTScoreCallback(worst=3, followed=2), logger=logger)
+    logger.experiment.finish()
+    run = read_wandb(tmp_path)
+    steps, values = zip(*curve(run["history"], "bertscore_f1"), strict=True)
+    assert_close(values, [expected(scorer, 10, epoch).mean() for epoch in range(3)])
+    for key in ("f1_low", "f1/a", "empty", "truncated", "f1_histogram.bins", "worst.path"):
+        assert tuple(step for step, _ in curve(run["history"], f"bertscore_{key}")) == steps
+
+    def tables(name):
+        paths = curve(run["history"], f"bertscore_{name}.path")
+        return [json.loads((run["files"] / path).read_text())["data"] for _, path in paths]
+
+    assert [row[3] for row in tables("worst")[0]] == expected(scorer, 10).worst(3).predictions
+    assert [len(table) for table in tables("followed")] == [2, 2, 2]
+    assert run["config"]["bertscore_signature"] == scorer.signature
+    assert any(metric.name == "bertscore_f1" and metric.summary.max for metric in run["metrics"])

@@ -1,0 +1,66 @@
+"""A small LightningModule whose predictions get better, then worse."""
+
+import lightning as L
+import torch
+from torch.utils.data import DataLoader
+
+from tests.support import SMALL, corpus
+from torchbertscore import BERTScore, collate
+
+QUIET = {
+    "accelerator": "cpu",
+    "enable_progress_bar": False,
+    "enable_model_summary": False,
+    "enable_checkpointing": False,
+    "logger": False,
+}
+
+
+def rows(count, seed=0):
+    pairs = enumerate(zip(*corpus(count, seed), strict=True))
+    return [{"pred": p, "refs": r, "group": "ab"[i % 2], "x": float(i)} for i, (p, r) in pairs]
+
+
+def loader(count, seed=0, batch_size=4, **options):
+    return DataLoader(rows(count, seed), batch_size, collate_fn=collate, **options)
+
+
+def predict(pred, refs, epoch):
+    return {1: refs[0], 2: f"{refs[0]} {pred}"}.get(epoch, pred)
+
+
+def expected(scorer, count, epoch=0, seed=0):
+    preds, refs = corpus(count, seed)
+    return scorer.score([predict(p, r, epoch) for p, r in zip(preds, refs, strict=True)], refs)
+
+
+class Steps:
+    def __init__(self, metric=None, log=None):
+        super().__init__()
+        self.net = torch.nn.Sequential(
+            torch.nn.Linear(1, 8), torch.nn.Dropout(), torch.nn.Linear(8, 1)
+        )
+        self.bertscore = BERTScore(SMALL) if metric is None else metric
+        self.how = log
+
+    def training_step(self, batch, batch_idx):
+        return self.net(batch["x"][:, None].to(self.dtype)).square().mean()
+
+    def validation_step(self, batch, batch_idx, dataloader_idx=0):
+        pairs = zip(batch["pred"], batch["refs"], strict=True)
+        preds = [predict(pred, refs, self.current_epoch) for pred, refs in pairs]
+        self.bertscore.update(preds, batch["refs"], groups=batch["group"])
+        if self.how == "dict":
+            self.log_dict(self.bertscore)
+        elif self.how == "view":
+            self.log("f", self.bertscore.f1)
+
+    def test_step(self, batch, batch_idx, dataloader_idx=0):
+        self.validation_step(batch, batch_idx, dataloader_idx)
+
+    def configure_optimizers(self):
+        return torch.optim.SGD(self.parameters(), lr=1e-3)
+
+
+class Module(Steps, L.LightningModule):
+    pass

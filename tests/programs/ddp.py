@@ -1,0 +1,101 @@
+"""python ddp.py STRATEGY DEVICES. Each rank checks every run against the one-process result."""
+
+import sys
+import warnings
+
+import lightning as L
+import pytest
+import torch
+from torch.utils.data import SequentialSampler
+
+from tests.loops import QUIET, Module, expected, loader
+from tests.support import SMALL, assert_close
+from torchbertscore import BERTScore, BERTScoreWarning, Scorer
+from torchbertscore.lightning import BERTScoreCallback
+
+COUNTS = (13, 1)  # neither divides by 2 or 3, and the second has fewer examples than ranks
+
+
+class Checked(Module):
+    def __init__(self):
+        super().__init__(BERTScore(SMALL, idf=True), "dict")
+        self.on_train = BERTScore(SMALL)
+
+    def training_step(self, batch, batch_idx):
+        self.on_train.update(batch["pred"], batch["refs"])
+        return super().training_step(batch, batch_idx)
+
+    def on_train_epoch_end(self):
+        assert_close(self.on_train.compute()["bertscore_f1"], expected(Scorer(SMALL), 7).mean())
+        self.on_train.reset()
+
+    def on_validation_end(self):
+        if not self.trainer.sanity_checking:
+            for index, count in enumerate(COUNTS):
+                alone = expected(Scorer(SMALL, idf=True), count, self.current_epoch, index)
+                logged = self.trainer.callback_metrics[f"bertscore_f1/dataloader_idx_{index}"]
+                assert_close(logged, alone.mean())
+
+    def on_validation_epoch_end(self):
+        if not self.trainer.sanity_checking:
+            alone = expected(Scorer(SMALL, idf=True), COUNTS[0], self.current_epoch)
+            assert_close(self.bertscore.scores(0), alone)
+
+    on_test_end, on_test_epoch_end = on_validation_end, on_validation_epoch_end
+
+
+class Unscored(Module):
+    def validation_step(self, batch, batch_idx, dataloader_idx=0):
+        pass
+
+
+class Counting(Module):
+    def on_validation_epoch_end(self):
+        self.count = len(self.bertscore.scores())
+
+
+class Doubling(Counting):
+    def validation_step(self, batch, batch_idx):
+        self.bertscore.update(batch["pred"] * 2, batch["refs"] * 2)
+
+
+def main(strategy, devices):
+    warnings.filterwarnings("ignore", "texts in")
+
+    def trainer(**options):
+        options = {"callbacks": [BERTScoreCallback()], "max_epochs": 2} | options
+        return L.Trainer(**QUIET, strategy=strategy, devices=devices, **options)
+
+    def loaders():
+        return [loader(count, seed) for seed, count in enumerate(COUNTS)]
+
+    L.seed_everything(0)
+    scored = Checked()
+    trainer().fit(scored, loader(7), loaders())
+    if strategy == "ddp_spawn":
+        return
+    L.seed_everything(0)
+    plain = Unscored()
+    trainer(callbacks=[]).fit(plain, loader(7), loaders())
+    assert list(scored.state_dict()) == list(plain.state_dict())
+    assert all(map(torch.equal, scored.parameters(), plain.parameters()))
+
+    trainer().validate(scored, loaders(), verbose=False)
+    trainer().test(scored, loaders(), verbose=False)
+
+    class Own(SequentialSampler):
+        pass
+
+    for data, options, count in [
+        (loader(13, sampler=Own(range(13))), {}, 13),
+        (loader(13, batch_size=2), {"limit_val_batches": 1}, 2 * devices),
+    ]:
+        trainer(**options).validate(module := Counting(), data, verbose=False)
+        assert module.count == count
+    with pytest.warns(BERTScoreWarning, match="padding cannot be dropped"):
+        trainer().validate(Doubling(), loader(13), verbose=False)
+
+
+if __name__ == "__main__":
+    main(sys.argv[1], int(sys.argv[2]))
+    print("passed\n", end="")

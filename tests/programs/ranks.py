@@ -1,0 +1,147 @@
+"""Run under torchrun. Each rank checks the metric against its own one-process result."""
+
+import random
+import warnings
+
+import pytest
+import torch
+import torch.distributed as dist
+
+from tests.support import SMALL, assert_close, corpus
+from torchbertscore import BERTScore, Scorer
+from torchbertscore.engine import Engine
+
+dist.init_process_group("gloo")
+RANK, SIZE = dist.get_rank(), dist.get_world_size()
+PREDS, REFS = corpus(30)
+
+
+def fill(metric, cuts, **extras):
+    for row in range(cuts[RANK], cuts[RANK + 1]):
+        metric.update([PREDS[row]], [REFS[row]], **extras)
+    return metric
+
+
+def alone(count, **settings):
+    return Scorer(SMALL, **settings).score(PREDS[:count], REFS[:count])
+
+
+EVEN = [30 * rank // SIZE for rank in range(SIZE + 1)]
+
+
+def any_split_gives_the_one_process_result():
+    rng = random.Random(0)
+    splits = [EVEN, [0] * SIZE + [30], [0] + [1] * SIZE]  # an empty rank; one example in all
+    splits += [[0, *sorted(rng.choices(range(31), k=SIZE - 1)), 30] for _ in range(3)]
+    for cuts in splits:
+        for idf in (False, True):
+            with torch.inference_mode(), warnings.catch_warnings(action="ignore"):
+                scores = fill(BERTScore(SMALL, idf=idf), cuts).scores()
+                assert_close(scores, alone(cuts[-1], idf=idf))
+
+
+def each_rank_embeds_its_own_share_and_the_same_every_epoch():
+    seen, embed = [], Engine._embed
+    Engine._embed = lambda self, texts: seen.extend(texts) or embed(self, texts)
+    metric = fill(BERTScore(SMALL), EVEN)
+    metric.compute()
+    counts = [len(seen)]
+    metric.reset()
+    if RANK == 0:
+        metric.update([f"new {pred}" for pred in PREDS[::-1]], REFS[::-1])
+    metric.compute()
+    counts = torch.tensor([counts[0], len(seen) - counts[0]])
+    Engine._embed = embed
+    assert counts[0] < 1.4 * 90 / SIZE
+    dist.all_reduce(counts)
+    assert counts[0] <= 90 and counts[1] == 30
+
+
+def ids_count_once_and_the_first_rank_wins():
+    metric = BERTScore(SMALL)
+    metric.update([f"from {RANK}", "a"], ["r", "a"], ids=[100, SIZE - RANK], groups=f"g{RANK}")
+    scores = metric.scores()
+    assert scores.ids == [*range(1, SIZE + 1), 100] and scores.predictions[-1] == "from 0"
+    assert len(scores.by_group()) == SIZE
+
+
+def new_data_on_one_rank_leaves_nobody_waiting():
+    metric = fill(BERTScore(SMALL), EVEN)
+    metric.compute()
+    if RANK == 0:
+        assert len(metric.scores()) == 30  # local and free
+        metric.update("a", "b")
+    metric.compute()
+    assert len(metric.scores()) == 31
+
+
+def an_error_on_one_rank_is_raised_on_all():
+    metric, embed = fill(BERTScore(SMALL), EVEN), Engine._embed
+    if RANK == SIZE - 1:
+        Engine._embed = lambda self, texts: 1 / 0
+    with pytest.raises(ZeroDivisionError, match="division by zero"):
+        metric.compute()
+    Engine._embed = embed
+    assert_close(metric.scores(), alone(30))
+    with pytest.raises(ValueError, match="different settings"):
+        fill(BERTScore(SMALL, num_layers=min(RANK, 1)), EVEN).compute()
+
+
+def the_sync_arguments_work():
+    local = fill(BERTScore(SMALL, sync_on_compute=False), EVEN)
+    assert len(local.scores()) == EVEN[RANK + 1] - EVEN[RANK]
+    with local.sync_context():
+        assert_close(local.scores(), alone(30))
+
+    def gather(tensor, group):
+        parts = [torch.empty_like(tensor) for _ in range(SIZE)]
+        dist.all_gather(parts, tensor, group=group)
+        return parts
+
+    assert_close(fill(BERTScore(SMALL, dist_sync_fn=gather), EVEN).scores(), alone(30))
+    groups = [dist.new_group([0]), dist.new_group(range(1, SIZE))]
+    grouped = fill(BERTScore(SMALL, process_group=groups[RANK > 0]).clone(), EVEN)
+    assert len(grouped.scores()) == (30 - EVEN[1] if RANK else EVEN[1])
+    stepwise = BERTScore(SMALL, dist_sync_on_step=True, measure="f1")
+    assert_close(stepwise([PREDS[RANK]], [REFS[RANK]]), alone(SIZE).mean())
+
+
+def the_torchmetrics_drop_in_gathers():
+    from torchbertscore.compat.torchmetrics import BERTScore as DropIn
+
+    assert_close(fill(DropIn(SMALL, 1, idf=True), EVEN).compute()["f1"], alone(30, idf=True).f1)
+
+
+def fully_shard_leaves_the_encoder_alone():
+    from torch.distributed.device_mesh import init_device_mesh
+    from torch.distributed.fsdp import fully_shard
+
+    class Model(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.linear, self.bertscore = torch.nn.Linear(6, 6), BERTScore(SMALL)
+
+        def forward(self, x):
+            fill(self.bertscore, EVEN).compute()
+            return self.linear(x).sum()
+
+    model = fully_shard(Model(), mesh=init_device_mesh("cpu", (SIZE,)))
+    model(torch.ones(6)).backward()
+    assert list(model.state_dict()) == ["linear.weight", "linear.bias"]
+    assert_close(model.bertscore.scores(), alone(30))
+
+
+for check in (
+    any_split_gives_the_one_process_result,
+    each_rank_embeds_its_own_share_and_the_same_every_epoch,
+    ids_count_once_and_the_first_rank_wins,
+    new_data_on_one_rank_leaves_nobody_waiting,
+    an_error_on_one_rank_is_raised_on_all,
+    the_sync_arguments_work,
+    the_torchmetrics_drop_in_gathers,
+    fully_shard_leaves_the_encoder_alone,
+):
+    check()
+    dist.barrier()
+print(f"rank {RANK} of {SIZE} passed\n", end="")
+dist.destroy_process_group()
