@@ -1,0 +1,160 @@
+import csv
+import io
+import json
+import re
+from pathlib import Path
+
+import pytest
+
+from tests.support import SMALL, assert_close, run, sentences, stacked, torchrun
+from torchbertscore import IdfTable, Scorer, Scores
+from torchbertscore.cli.main import main
+
+PREDS = [*sentences(3, 0), "", "a\tgreen\u2028train", ""]
+REFS, OTHERS = sentences(6, 1), sentences(6, 2)
+
+
+@pytest.fixture(autouse=True)
+def files(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for name, lines in (("c.txt", PREDS), ("r.txt", REFS), ("o.txt", OTHERS)):
+        Path(name).write_text("\n".join(lines) + "\n", "utf-8")
+
+
+@pytest.fixture
+def cli(capsys):
+    def call(line, *more, status=0):
+        assert main([*line.split(), *more, "-m", SMALL]) == status
+        out, err = capsys.readouterr()
+        return err if status else out
+
+    return call
+
+
+def segments(out):
+    return list(zip(*(map(float, line.split("\t")) for line in out.splitlines()[1:]), strict=True))
+
+
+def test_bert_scores_flags_give_its_format(cli):
+    out = cli(
+        "score -c c.txt -r r.txt o.txt -s --idf -l 2 -b 8 --nthreads 1 --use_fast_tokenizer -v"
+    )
+    expected = Scorer(SMALL, num_layers=2, idf=True).score(
+        PREDS, list(zip(REFS, OTHERS, strict=True))
+    )
+    pattern = rf"{SMALL}_L2_idf_version=\S+\(hug_trans=\S+\) P: (\S+) R: (\S+) F1: (\d\.\d{{6}})\n"
+    assert_close([float(x) for x in re.match(pattern, out).groups()], stacked(expected).mean(1))
+    assert_close(segments(out), expected)
+
+
+@pytest.mark.parametrize(
+    "sentence", ["the river.", "Yes", "either and/or both", "3.5", "今天下雨。"]
+)
+def test_literal_sentences(cli, sentence):
+    assert cli("score", "-c", sentence, "-r", "no match", sentence).endswith("F1: 1.000000\n")
+
+
+def test_standard_input_and_utf16(cli, monkeypatch):
+    expected = cli("score -c c.txt -r r.txt -s")
+    data = ("\r\n".join(PREDS) + "\r\n").encode("utf-16")
+    monkeypatch.setattr("sys.stdin", io.TextIOWrapper(io.BytesIO(data)))
+    assert cli("score -c - -r r.txt -s") == expected
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("score -c c.txt -r short.txt", "c.txt has 6 lines and short.txt has 1"),
+        ("score -c typo.txt -r r.txt", "cannot read typo.txt"),
+        ("score -c hyp.de -r ref.de", "cannot read hyp.de"),
+        ("score -c out/hyps -r refs", "cannot read out/hyps"),
+        ("score -c c.txt -r refs", "cannot read refs"),
+        ("score -c latin.txt -r r.txt", "latin.txt, line 2: byte 0xe9"),
+        ("score -c c.txt -r r.txt -o none/out.csv", "there is no folder none"),
+        ("score -c c.txt -r r.txt --report r.txt", "also an input"),
+        ("score -c c.txt -r r.txt -l 9", "has 2 layers"),
+        ("score --data null.jsonl", "null.jsonl, line 1: prediction is null"),
+        ("score -c c.txt", "give predictions and references"),
+        ("compare -c c.txt -r r.txt", "two or more"),
+    ],
+)
+def test_errors_name_the_cause(cli, line, message):
+    Path("short.txt").write_text("one")
+    Path("latin.txt").write_bytes(b"ok\ncaf\xe9\n")
+    Path("null.jsonl").write_text('{"prediction": null, "reference": "a"}')
+    err = cli(line, status=1)
+    assert message in err and "Traceback" not in err
+
+
+def test_tables_with_named_columns_ids_and_groups(cli, scorer):
+    rows = [
+        {"n": 9 - i, "out": p, "A": r, "B": o if i else "", "kind": "xy"[i % 2]}
+        for i, (p, r, o) in enumerate(zip(PREDS, REFS, OTHERS, strict=True))
+    ]
+    Path("t.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    with open("t.csv", "w", encoding="utf-8-sig", newline="") as file:
+        csv.writer(file, delimiter=";").writerows([rows[0], *(row.values() for row in rows)])
+    flags = "--pred_column out --ref-column a b --id_column n --group_column kind --json -s"
+    results = [json.loads(cli(f"score --data {name} {flags}")) for name in ("t.jsonl", "t.csv")]
+    assert results[0] == results[1]
+    expected = scorer.score(PREDS, [REFS[0], *zip(REFS[1:], OTHERS[1:], strict=True)])
+    assert_close([row["f1"] for row in results[0]["segments"]], expected.f1.flip(0))
+    assert_close(results[0]["groups"]["y"]["f1"], expected.f1[1::2].mean())
+
+
+def test_csv_output_keeps_text_as_text(cli):
+    texts = ["=1+1", "-ok", "@x", "007", "3/4", "1e5", "TRUE", "March 3", "plain, é", "3 cats"]
+    Path("t.txt").write_text("\n".join(texts), "utf-8")
+    cli("score -c t.txt -r t.txt -o out.csv")
+    with open("out.csv", encoding="utf-8-sig", newline="") as file:
+        found = [row["prediction"] for row in csv.DictReader(file)]
+    assert found == [f"'{text}" for text in texts[:8]] + texts[8:]
+
+
+def test_compare_from_text_equals_compare_from_saved_scores(cli):
+    for name in "cr":
+        cli(f"score -c {name}.txt -r r.txt -o {name}.jsonl")
+    fresh = json.loads(cli("compare -c c.txt r.txt -r r.txt --json"))["systems"]
+    saved = json.loads(cli("compare c.jsonl r.jsonl --json"))["systems"]
+    assert [row["name"] for row in fresh] == ["r.txt", "c.txt"]
+    assert fresh[1]["difference"] == pytest.approx(Scores.load("c.jsonl").mean() - 1, abs=1e-6)
+    assert fresh[1]["p_values"]["r.txt"] == saved[1]["p_values"]["r.jsonl"] < 0.05
+    assert "p vs r.jsonl" in cli("compare c.jsonl r.jsonl --report page.html")
+    assert "<h2>Ranking</h2>" in Path("page.html").read_text("utf-8")
+
+
+def test_show(cli):
+    assert "F1: 1.000000" in cli("show -c river -r river -f x.html")
+    cli("show", "-c", "a river", "-r", "the bridge")
+    assert Path("visualize.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_calibrate(cli, scorer):
+    human = scorer.score(OTHERS, REFS).f1.tolist()
+    rows = (
+        {"prediction": o, "reference": r, "human": h}
+        for o, r, h in zip(OTHERS, REFS, human, strict=True)
+    )
+    Path("judged.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    assert "Best: --num_layers 1, r = 1.0000000" in cli("calibrate layer --data judged.jsonl")
+    assert Path("layers.png").is_file()
+    cli("calibrate idf --corpus judged.jsonl -o idf.json")
+    assert IdfTable.load("idf.json").documents == 6
+    texts = "score -c o.txt -r r.txt -s"
+    assert cli(f"{texts} --idf_table idf.json") == cli(f"{texts} --idf")
+    cli("calibrate baseline --corpus r.txt --output b.csv")
+    assert "-custom-rescaled" in cli(f"{texts} --rescale_with_baseline --baseline_path b.csv")
+
+
+def test_torchrun_splits_the_work_and_prints_once(cli):
+    line = "score -c c.txt -r r.txt -s --idf"
+    out = run(*torchrun(2), "-m", "torchbertscore", "--", *line.split(), "--model", SMALL)
+    assert_close(segments(out), segments(cli(line)), 2e-6)  # each is rounded to six places
+
+
+def test_help_and_file_errors_import_no_torch():
+    code = (
+        "import sys; from torchbertscore.cli.main import main;"
+        "main('score -c no.txt -r r.txt'.split()); print('torch' in sys.modules)"
+    )
+    assert run("-c", code) == "False\n"

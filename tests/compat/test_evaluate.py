@@ -1,0 +1,69 @@
+import inspect
+
+import evaluate
+import pytest
+
+from tests.support import DISTILBERT, SMALL, assert_close, corpus
+from torchbertscore import Scorer
+from torchbertscore.compat import bert_score
+from torchbertscore.compat.evaluate import load
+
+PREDS, REFS = corpus(6)
+
+
+@pytest.fixture
+def metric(tmp_path):
+    return load("bertscore", cache_dir=str(tmp_path))
+
+
+def test_a_known_pair_as_lists_of_floats(metric):
+    assert isinstance(metric, evaluate.Metric)
+    texts = {"predictions": ["general kenobi"], "references": ["the sun is shining"]}
+    result = metric.compute(**texts, model_type=DISTILBERT)
+    assert result.pop("hashcode").startswith(f"{DISTILBERT}_L5_no-idf_version=")
+    assert_close(list(result.values()), [[0.5584042], [0.5889029], [0.5732481]], 1e-5)
+    assert type(result["f1"][0]) is float
+
+
+def test_the_arguments_are_bert_scores_and_loads_are_evaluates(metric):
+    ours = inspect.signature(metric._compute).parameters
+    theirs = dict(inspect.signature(bert_score.score).parameters)
+    for name in ("cands", "refs", "candidates", "references", "return_hash"):
+        del theirs[name]
+    assert {n: p.default for n, p in list(ours.items())[2:]} == {
+        n: p.default for n, p in theirs.items()
+    }
+    names = list(inspect.signature(evaluate.load).parameters)
+    assert names[:6] == [
+        "path",
+        "config_name",
+        "module_type",
+        "process_id",
+        "num_process",
+        "cache_dir",
+    ]
+    assert (
+        load("bertscore", None, "metric", 0, 1, metric._data_dir_root, "mine").experiment_id
+        == "mine"
+    )
+
+
+def test_add_and_add_batch_mix_strings_and_lists(metric, scorer):
+    metric.add(prediction=PREDS[0], reference=REFS[0][0])
+    metric.add(prediction=PREDS[1], reference=REFS[1])
+    metric.add_batch(predictions=PREDS[2:], references=REFS[2:])
+    assert_close(metric.compute(model_type=SMALL)["f1"], scorer.score(PREDS, REFS).f1)
+
+
+def test_each_compute_has_its_own_idf(metric):
+    for seed in (0, 1):
+        preds, refs = corpus(6, seed)
+        result = metric.compute(predictions=preds, references=refs, model_type=SMALL, idf=True)
+        assert_close(result["f1"], Scorer(SMALL, idf=True).score(preds, refs).f1)
+
+
+def test_combine(metric, scorer, tmp_path):
+    both = evaluate.combine({"a": metric, "b": load("bertscore", cache_dir=str(tmp_path / "b"))})
+    both.add(PREDS[0], REFS[0])
+    both.add_batch(PREDS[1:], REFS[1:])
+    assert_close(both.compute(model_type=SMALL)["b_f1"], scorer.score(PREDS, REFS).f1)

@@ -1,0 +1,122 @@
+import functools
+import http.server
+import inspect
+import threading
+
+import pytest
+import torch
+from torchmetrics.functional.text import bert_score as original_function
+from torchmetrics.text import BERTScore as Original
+from transformers import AutoModel, AutoTokenizer
+
+from tests.support import MEASURES, SMALL, assert_close, by_definition, corpus, sentences, stacked
+from tests.tiny import save_tiny
+from torchbertscore import Scorer
+from torchbertscore.compat.torchmetrics import BERTScore, bert_score
+
+PREDS, REFS = sentences(6, 0), sentences(6, 1)
+
+
+def values(result):
+    return torch.stack([result[measure] for measure in MEASURES])
+
+
+def test_signatures_equal_the_originals():
+    for pair in (
+        (BERTScore, Original),
+        (bert_score, original_function),
+        (BERTScore.update, Original.update),
+    ):
+        ours, theirs = (inspect.signature(x).parameters.values() for x in pair)
+        assert [(p.name, p.default, p.kind) for p in ours] == [
+            (p.name, p.default, p.kind) for p in theirs
+        ]
+
+
+@pytest.mark.parametrize("count", [1, 3])
+@pytest.mark.parametrize("all_layers", [False, True])
+def test_shapes_and_hash_equal_the_originals(count, all_layers):
+    options = {"model_name_or_path": SMALL, "all_layers": all_layers, "return_hash": True}
+    ours, theirs = (
+        f(PREDS[:count], REFS[:count], **options) for f in (bert_score, original_function)
+    )
+    assert (ours["f1"].shape, ours["hash"]) == (theirs["f1"].shape, theirs["hash"])
+
+
+def test_the_metric_scores_each_sentence_at_the_last_layer():
+    preds, refs = corpus(6)
+    expected = stacked(Scorer(SMALL, num_layers=2).score(preds, refs))
+    metric = BERTScore(SMALL)
+    assert_close(values(metric(preds[:3], refs[:3])), expected[:, :3])
+    metric = metric.clone()
+    metric.update(preds[3:], refs[3:])
+    assert_close(values(metric.compute()), expected)
+    assert len(metric.plot()[1].lines) == 3
+
+
+def test_long_text_needs_truncation():
+    with pytest.raises(ValueError, match="has 5 tokens"):
+        bert_score("a b c d e", "a b c d f", SMALL, max_length=6)
+    assert_close(
+        bert_score("a b c d e", "a b c d f", SMALL, max_length=6, truncation=True)["f1"], 1
+    )
+
+
+@pytest.mark.parametrize("family", ["bert", "t5"])
+@pytest.mark.parametrize("idf", [False, True])
+def test_a_users_transformers_model_is_scored_by_our_definition(family, idf, tmp_path):
+    model = save_tiny(family, tmp_path).train()
+    tokenizer = AutoTokenizer.from_pretrained(tmp_path)
+    expected = Scorer(tmp_path, num_layers=2, idf=idf).score(PREDS, REFS)
+    options = {"model": model, "num_layers": 2, "idf": idf}
+    assert_close(values(bert_score(PREDS, REFS, user_tokenizer=tokenizer, **options)), expected)
+    sides = [tokenizer(texts, padding=True, return_tensors="pt") for texts in (PREDS, REFS)]
+    assert_close(values(bert_score(*sides, **options)), expected)
+    assert_close(values(bert_score(*sides, tmp_path, 2, idf=idf)), expected)
+    assert model.training
+
+
+def test_a_users_tokenizer_may_give_vectors():
+    vectors = dict(
+        zip("<>abc", torch.randn(5, 4, generator=torch.Generator().manual_seed(0)), strict=True)
+    )
+
+    def tokenizer(texts, max_length):
+        rows = [
+            torch.stack([vectors[c] for c in f"<{text}>".ljust(max_length, ">")]) for text in texts
+        ]
+        masks = [torch.arange(max_length) < len(text) + 2 for text in texts]
+        return {"input_ids": torch.stack(rows), "attention_mask": torch.stack(masks)}
+
+    model = torch.nn.Linear(4, 4)
+    metric = BERTScore(
+        model=model,
+        user_tokenizer=tokenizer,
+        user_forward_fn=lambda model, batch: model(batch["input_ids"]),
+        max_length=8,
+    )
+    metric.update(["ab", ""], ["bcc", "a"])
+    pred, ref = (
+        model(torch.stack([vectors[c] for c in text])).detach() for text in ("<ab>", "<bcc>")
+    )
+    expected = by_definition(pred, ref, [0, 1, 1, 0], [0, 1, 1, 1, 0])
+    assert_close(values(metric.compute()), torch.stack([expected, torch.zeros(3)], 1))
+
+
+def test_a_forward_function_on_a_hub_model():
+    def forward(model, batch):
+        return model(**batch).last_hidden_state
+
+    options = {"model": AutoModel.from_pretrained(SMALL), "user_forward_fn": forward}
+    result = bert_score(PREDS, REFS, SMALL, **options)
+    assert_close(values(result), Scorer(SMALL, num_layers=2).score(PREDS, REFS))
+
+
+def test_a_baseline_from_a_url(tmp_path, scorer):
+    (tmp_path / "b.csv").write_text("LAYER,P,R,F\n0,0,0,0\n1,0.5,0.5,0.5\n")
+    handler = functools.partial(http.server.SimpleHTTPRequestHandler, directory=tmp_path)
+    with http.server.HTTPServer(("127.0.0.1", 0), handler) as server:
+        threading.Thread(target=server.handle_request, daemon=True).start()
+        url = f"http://127.0.0.1:{server.server_port}/b.csv"
+        result = bert_score(PREDS, REFS, SMALL, 1, rescale_with_baseline=True, baseline_url=url)
+    assert_close(values(result), 2 * stacked(scorer.score(PREDS, REFS)) - 1)
