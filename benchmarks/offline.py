@@ -1,4 +1,4 @@
-"""Stand-ins of the real models' shapes and the real data's lengths, for a machine with no network."""
+"""Stand-ins of the real models' shapes and the real data's lengths, for use with no network."""
 
 from pathlib import Path
 from typing import Any

@@ -1,4 +1,4 @@
-"""Us, bert-score and torchmetrics, taking turns in processes of their own: python -m benchmarks.speed
+"""Us, bert-score and torchmetrics, by turns, each in a process: python -m benchmarks.speed
 
 A later epoch has new predictions for the same references. bert-score keeps nothing between
 calls, so it runs once on each data set, between our first epoch and our later one.

@@ -6,7 +6,9 @@ from tests.tiny import save_tiny
 from torchbertscore import BERTScoreWarning, IdfTable, Scorer, calibrate
 
 
-@pytest.mark.parametrize("family", ["bert", "t5", "modernbert", "gpt2", "mbart", "deberta-v3"])
+@pytest.mark.parametrize(
+    "family", ["bert", "t5", "modernbert", "gpt2", "mbart", "llama", "deberta-v3"]
+)
 def test_one_pass_equals_the_model_cut_at_each_layer(family, tmp_path):
     save_tiny(family, tmp_path)
     preds, refs = corpus(12)

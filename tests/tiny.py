@@ -1,11 +1,16 @@
 """Tiny random models of every family, with a tokenizer that needs no download."""
 
+import re
+
 import torch
 import transformers
 
 from tests.support import WORDS
+from torchbertscore.catalog import data_file
 
-VOCABULARY = ["[UNK]", "[PAD]", "[CLS]", "[SEP]", "[MASK]", ".", ",", *WORDS]
+# With the words that int8 takes its constants from, which a real vocabulary has too.
+_KNOWN = re.findall(r"[a-z]+|[0-9]+|[^\w\s]", data_file("calibration.txt").lower())
+VOCABULARY = ["[UNK]", "[PAD]", "[CLS]", "[SEP]", "[MASK]", *sorted({*WORDS, *_KNOWN})]
 
 _BERT = {
     "hidden_size": 32,
@@ -71,7 +76,6 @@ MODELS = {
     ),
     "mt5": ("mt5", _T5),
     "prophetnet": ("prophetnet", _PROPHETNET),
-    "qwen2": ("qwen2", _LLAMA),
     "squeezebert": ("squeezebert", _BERT | {"embedding_size": 32}),
     "t5": ("t5", _T5),
     "xlm": ("xlm", {"emb_dim": 32, "n_layers": 3, "n_heads": 2, "pad_index": 1}),

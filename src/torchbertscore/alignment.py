@@ -114,7 +114,7 @@ def coloured_sides(alignment: Alignment) -> tuple[str, str]:
 
 
 def _coloured(side: list[TokenMatch], other: list[TokenMatch], colour: str, floor: float) -> str:
-    parts = []
+    parts: list[str] = []
     for token in _content(side).values():
         word = token.token.lstrip()
         if token.token != word and parts:

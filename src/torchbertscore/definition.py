@@ -88,7 +88,7 @@ class Definition:
 
     def pipeline(self, device: torch.device) -> Pipeline:
         settings = self.settings
-        frequencies = self.idf and Frequencies(self.idf.documents, self.idf.frequencies)
+        frequencies = Frequencies(self.idf.documents, self.idf.frequencies) if self.idf else None
         return Pipeline(
             self._engine(device, self.dtype(device), settings.cache_bytes),
             cache(lambda: self._engine(device, "float32", cache_bytes=0)),

@@ -132,7 +132,7 @@ class _Stream:
         uses = Counter(chain.from_iterable(pairs))
         if len(rows):
             spans = dict(zip(texts, self._engine.embed(texts, self._held), strict=True))
-            real = [pairs[row] for row in rows]
+            real = [pairs[row] for row in rows.tolist()]
             matched, weightless = self._match(real, texts, spans)
             self._matched[upload(self.done + rows, matched.device)] = matched
             flags[rows[weightless]] |= Flag.WEIGHTLESS.value

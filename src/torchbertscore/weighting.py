@@ -60,7 +60,7 @@ def normalized_weights(
     starts = np.cumsum(lengths) - lengths
     weights = weighting(np.concatenate([text.ids for text in texts]))
     weightless = np.add.reduceat(weights, starts) == 0
-    for index in np.flatnonzero(weightless):
+    for index in np.flatnonzero(weightless).tolist():
         weights[starts[index] + texts[index].start : starts[index] + texts[index].stop] = 1
     weights /= np.repeat(np.add.reduceat(weights, starts), lengths)
     return weights.astype(np.float32), weightless

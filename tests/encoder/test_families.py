@@ -5,7 +5,7 @@ import transformers
 from tests.support import assert_close, by_definition, sentences
 from tests.tiny import MODELS, save_tiny
 from torchbertscore import Scorer
-from torchbertscore.encoder import attention, building
+from torchbertscore.encoder import attention
 from torchbertscore.encoder.families import FAMILIES, Family, family_of
 
 DEPTH_KEYS = (
@@ -77,7 +77,6 @@ def test_the_loop_over_packs_never_reads_from_the_device(name, tmp_path, monkeyp
     save_tiny(name, tmp_path)
     engine = Scorer(tmp_path, num_layers=2)._pipeline.engine
     tokens, encoder = engine.tokenize(REFS, {}), engine.encoder
-    building._encoders.clear()
     encoder.model.to("meta")
     encoder.device = torch.device("meta")
     monkeypatch.setattr(torch.amp.autocast_mode, "is_autocast_available", lambda kind: True)

@@ -5,10 +5,12 @@ from safetensors.torch import load_file, save_file
 from tests.support import DISTILBERT, SMALL, assert_close, corpus, sentences
 from tests.tiny import MODELS, save_tiny
 from torchbertscore import Scorer
-from torchbertscore.encoder import precision
+from torchbertscore.encoder import building, precision
 from torchbertscore.encoder.families import FAMILIES, Family
+from torchbertscore.encoder.half import HalfLinear
 from torchbertscore.encoder.int8 import integer_product
-from torchbertscore.encoder.precision import BOUNDS, HalfLinear, choose_dtype
+from torchbertscore.encoder.moments import Moments
+from torchbertscore.encoder.precision import BOUNDS, choose_dtype
 
 pytestmark = pytest.mark.filterwarnings("ignore::torchbertscore.BERTScoreWarning")
 CPU, CUDA = torch.device("cpu"), torch.device("cuda", 0)
@@ -41,7 +43,10 @@ def test_the_emulations_equal_the_kernels():
     if precision.kernel_is_right("int8"):
         assert torch.equal(*products)
     for dtype in (torch.float16, torch.bfloat16):
-        layers = [HalfLinear(weight / 99, None, dtype, native, True) for native in (False, True)]
+        layers = [
+            HalfLinear(weight / 99, None, Moments(), dtype, native, True)
+            for native in (False, True)
+        ]
         torch.testing.assert_close(layers[0](x / 99), layers[1](x / 99))
 
 
@@ -89,14 +94,12 @@ def test_auto_takes_float16_on_cuda_for_measured_families_only(monkeypatch):
         choose_dtype("int8", CUDA, FAMILIES["roberta"], 1024)
 
 
-def test_int8_constants_do_not_depend_on_the_users_text():
+def test_int8_constants_do_not_depend_on_the_users_text(monkeypatch):
     def weights(seed):
         scorer = Scorer(SMALL, encoder_dtype="int8")
         scorer.score(*corpus(4, seed))
         return [b.clone() for b in scorer._pipeline.engine.encoder.model.buffers()]
 
     first = weights(0)
-    from torchbertscore.encoder import building
-
-    building._encoders.clear()
+    monkeypatch.setattr(building, "_encoders", {})
     assert all(map(torch.equal, first, weights(1)))

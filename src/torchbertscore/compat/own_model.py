@@ -13,8 +13,9 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from torchbertscore.encoder.batching import padded_batches
+from torchbertscore.encoder.batching import MAX_PADDING, padded_batches
 from torchbertscore.encoder.families import Family, family_of
+from torchbertscore.encoder.loading import find_final_norm
 from torchbertscore.encoder.running import in_batches, pad, unpad
 from torchbertscore.encoder.source import length_limit, vocabulary_of
 from torchbertscore.spans import Span
@@ -109,9 +110,10 @@ class OwnEncoder:
     layers: int
     device: torch.device
     causal: bool = False
+    _final_norm: torch.nn.Module | None = None
 
     def embed(self, texts: Sequence[Ids], batch_tokens: int) -> list[Span]:
-        padding = 0.1 if _family(self.model).pads else 0.0
+        padding = MAX_PADDING if _family(self.model).pads else 0.0
         batches = padded_batches([len(text) for text in texts], batch_tokens, padding)
         return in_batches(texts, batches, self._run)
 
@@ -137,11 +139,12 @@ class OwnEncoder:
         layer = len(states) - 1 if self.layer is None else self.layer
         if layer >= len(states):
             raise ValueError(f"num_layers is {layer}, but the model has {len(states) - 1} layers")
-        state, name = states[layer], _family(self.model).final_norm
-        if name and layer < len(states) - 1:
-            norms = (m for path, m in model.named_modules() if path.split(".")[-1] == name)
-            state = list(norms)[-1](state)
-        return unpad([state], texts)
+        if layer == len(states) - 1:
+            return unpad(states[-1:], texts)
+        if self._final_norm is None:
+            first = {name: values[:1] for name, values in batch.items()}
+            self._final_norm = find_final_norm(model, first) or torch.nn.Identity()
+        return unpad([self._final_norm(states[layer])], texts)
 
     @contextmanager
     def resident(self, offload: bool) -> Iterator[None]:

@@ -62,7 +62,8 @@ class _Job:
 
     @classmethod
     def of(cls, arguments: Mapping[str, Any], cache_bytes: int | None = None) -> "_Job":
-        job = cls(*(arguments[field.name] for field in fields(cls)[:-1]), cache_bytes)
+        given = {**arguments, "cache_bytes": cache_bytes}
+        job = cls(**{field.name: given[field.name] for field in fields(cls)})
         if not isinstance(job.idf, bool):
             raise ValueError(f"idf is {job.idf!r:.60}; expected True or False")
         if job.all_layers and job.user_forward_fn:

@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator, Sequence
 
+MAX_PADDING = 0.1  # of a padded batch
+
 
 def packs(lengths: Sequence[int], batch_tokens: int) -> Iterator[list[int]]:
     """Positions, longest first, in packs of about equal size within the budget."""

@@ -4,7 +4,7 @@ import logging
 import threading
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Literal
 from weakref import WeakValueDictionary
 
 import numpy as np
@@ -12,12 +12,13 @@ import torch
 from torch import Tensor
 
 from torchbertscore import catalog
+from torchbertscore.encoder.batching import MAX_PADDING
 from torchbertscore.encoder.deberta import PackedDeberta
 from torchbertscore.encoder.isolation import undisturbed_loading
-from torchbertscore.encoder.loading import load_model
+from torchbertscore.encoder.loading import find_final_norm, is_causal, load_model
 from torchbertscore.encoder.packing import PackedModel
 from torchbertscore.encoder.precision import BOUNDS, has_kernel, lower_precision
-from torchbertscore.encoder.running import Encoder
+from torchbertscore.encoder.running import Encoder, pad
 from torchbertscore.encoder.source import Source
 from torchbertscore.notices import warn
 from torchbertscore.tokens import Ids, Tokenizer
@@ -78,17 +79,14 @@ def _calibrate(encoder: Encoder, source: Source) -> None:
     encoder.embed([t.ids for t in Tokenizer(source.vocabulary, source.max_length)(lines)], 2048)
 
 
-def _encoder(model: Any, stock: Any, recipe: Recipe, packed: bool) -> Encoder:
-    family = recipe.source.family
-    has_norm = recipe.output == "normed" and family.final_norm
-    return Encoder(
-        model,
-        packed,
-        padding=0.1 if family.pads else 0.0,
-        layers=1 if recipe.output == "last" else recipe.num_layers + 1,
-        causal=family.causal,
-        final_norm=getattr(stock, str(family.final_norm)) if has_norm else None,
-    )
+def _stock(recipe: Recipe, num_layers: int) -> Encoder:
+    """transformers' own forward, on padded batches."""
+    model = load_model(recipe.source, num_layers)
+    final_norm = None
+    if recipe.output == "normed":
+        final_norm = find_final_norm(model, pad(_probes(recipe.source)[:1], 0, torch.device("cpu")))
+    layers = 1 if recipe.output == "last" else recipe.num_layers + 1
+    return Encoder(model, layers, is_causal(model), final_norm)
 
 
 def _packed(recipe: Recipe) -> Encoder | None:
@@ -100,18 +98,18 @@ def _packed(recipe: Recipe) -> Encoder | None:
     if not (is_deberta or (family.packing and hasattr(transformers, "AttentionInterface"))):
         return None
     # DeBERTa's own forward needs a layer, so its check does too.
-    stock = load_model(source, max(1, recipe.num_layers) if is_deberta else recipe.num_layers)
+    encoder = _stock(recipe, max(1, recipe.num_layers) if is_deberta else recipe.num_layers)
     probes = _probes(source)
-    expected = _alone(_encoder(stock, stock, recipe, packed=False), probes)
+    expected = _alone(encoder, probes)
     try:
-        model: Any
-        model = (
-            PackedDeberta(stock, source.max_length) if is_deberta else PackedModel(stock, family)
-        )
-        encoder = _encoder(model, stock, recipe, packed=True)
+        if is_deberta:
+            encoder.model = PackedDeberta(encoder.model, source.max_length)
+        else:
+            encoder.model = PackedModel(encoder.model, family)
+        encoder.packed = True
         if _agrees(encoder, probes, expected):
             if is_deberta:
-                del model.layers[recipe.num_layers :]
+                del encoder.model.layers[recipe.num_layers :]
             return encoder
     except Exception:  # whatever this version of transformers makes of being packed
         _log.debug("packing raised an error", exc_info=True)
@@ -120,12 +118,11 @@ def _packed(recipe: Recipe) -> Encoder | None:
 
 
 def _padded(recipe: Recipe) -> Encoder:
-    model = load_model(recipe.source, recipe.num_layers)
-    encoder = _encoder(model, model, recipe, packed=False)
-    probes = _probes(recipe.source)
-    expected = _alone(encoder, probes)
-    allowed, encoder.padding = encoder.padding, 1.0
-    encoder.padding = allowed if _agrees(encoder, probes, expected) else 0.0
+    encoder, probes = _stock(recipe, recipe.num_layers), _probes(recipe.source)
+    if recipe.source.family.pads:
+        expected = _alone(encoder, probes)
+        encoder.padding = 1.0  # so that the probes share a batch
+        encoder.padding = MAX_PADDING if _agrees(encoder, probes, expected) else 0.0
     return encoder
 
 

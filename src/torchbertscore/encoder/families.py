@@ -18,39 +18,34 @@ class Family:
     prefix_space: bool | None = None
     # How the slow tokenizer uses its sentencepiece model, if it has one.
     sentencepiece: Literal["plain", "t5", "albert"] | None = None
-    # The attribute of the norm after the last layer.
-    final_norm: str | None = None
-    causal: bool = False
     # The dtypes whose F1 was measured within their bound, on real weights of this family.
     measured: frozenset[str] = frozenset()
     refusal: str | None = None
 
 
-_T5 = Family("t5", sentencepiece="t5", final_norm="final_layer_norm")
+_T5 = Family("t5", sentencepiece="t5")
 
 FAMILIES = {
     "albert": Family("positions", sentencepiece="albert"),
     "bart": Family("table", prefix_space=False),
     "bert": Family("positions", measured=_ALL),
     "big_bird": Family(sentencepiece="plain"),
-    "blenderbot": Family("table", prefix_space=False, final_norm="layer_norm"),
+    "blenderbot": Family("table", prefix_space=False),
     "blenderbot-small": Family(),
     "convbert": Family(pads=False),
     "deberta": Family("deberta", prefix_space=False),
     "deberta-v2": Family("deberta", sentencepiece="plain"),
     "distilbert": Family("positions", measured=_ALL),
     "electra": Family("positions"),
-    "gpt2": Family("positions", prefix_space=True, final_norm="ln_f", causal=True),
+    "gpt2": Family("positions", prefix_space=True),
     "led": Family(prefix_space=False),
-    "llama": Family(final_norm="norm", causal=True),
     "longformer": Family(roberta_positions=True, prefix_space=False),
-    "mbart": Family("table", sentencepiece="plain", final_norm="layer_norm"),
-    "modernbert": Family("positions", prefix_space=False, final_norm="final_norm"),
+    "mbart": Family("table", sentencepiece="plain"),
+    "modernbert": Family("positions", prefix_space=False),
     "mpnet": Family(roberta_positions=True),
     "mt5": _T5,
-    "pegasus": Family("table", sentencepiece="plain", final_norm="layer_norm"),
+    "pegasus": Family("table", sentencepiece="plain"),
     "prophetnet": Family(),
-    "qwen2": Family(final_norm="norm", causal=True),
     "roberta": Family("positions", roberta_positions=True, prefix_space=True, measured=_ALL),
     "squeezebert": Family(),
     "t5": _T5,

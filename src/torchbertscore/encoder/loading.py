@@ -3,7 +3,7 @@
 from typing import Any
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from torchbertscore.encoder.source import Source
 
@@ -41,6 +41,30 @@ def load_model(source: Source, num_layers: int) -> Any:
     return model.eval().requires_grad_(False)
 
 
+def is_causal(model: nn.Module) -> bool:
+    return any(getattr(module, "is_causal", False) is True for module in model.modules())
+
+
+def find_final_norm(model: Any, inputs: dict[str, Tensor]) -> nn.Module | None:
+    """The norm after the last layer, if there is one: its output is the model's."""
+    outputs: dict[nn.Module, Tensor] = {}
+    hooks = [
+        module.register_forward_hook(lambda norm, _, output: outputs.update({norm: output}))
+        for name, module in model.named_modules()
+        if "Norm" in type(module).__name__ and _is_outside_layers(name)
+    ]
+    try:
+        last = model(**inputs)[0].flatten()
+    finally:
+        for hook in hooks:
+            hook.remove()
+    return next((norm for norm, out in outputs.items() if torch.equal(out.flatten(), last)), None)
+
+
+def _is_outside_layers(name: str) -> bool:
+    return not any(part.isdigit() for part in name.split("."))
+
+
 def _cut(model: Any, source: Source, num_layers: int) -> None:
     if source.config.model_type == "albert":  # one layer, run many times
         model.encoder.config.num_hidden_layers = num_layers
@@ -50,7 +74,7 @@ def _cut(model: Any, source: Source, num_layers: int) -> None:
         for name, module in model.named_modules()
         if isinstance(module, nn.ModuleList)
         and len(module) == source.depth
-        and not any(part.isdigit() for part in name.split("."))
+        and _is_outside_layers(name)
     ]
     if source.config.model_type == "xlm":  # a list for each part of a layer
         model.n_layers = num_layers

@@ -53,7 +53,8 @@ class PackedModel(nn.Module):
         pad = self.model.config.pad_token_id
         counted = np.concatenate([[0], np.cumsum(ids != pad)])
         places = counted[1:] - np.repeat(counted[pack.offsets[:-1]], pack.lengths)
-        return np.where(ids != pad, places + pad, pad)
+        positions: Ids = np.where(ids != pad, places + pad, pad)
+        return positions
 
 
 def hidden_states(model: Any, inputs: dict[str, Tensor], every_layer: bool) -> list[Tensor]:

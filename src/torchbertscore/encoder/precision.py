@@ -6,11 +6,13 @@ from typing import Any
 
 import torch
 import torch.nn.functional as F
-from torch import Tensor, nn
+from torch import nn
 
 from torchbertscore.encoder.families import Family
-from torchbertscore.encoder.int8 import Int8Linear, Moments, integer_product
+from torchbertscore.encoder.half import HalfLinear
+from torchbertscore.encoder.int8 import Int8Linear, integer_product
 from torchbertscore.encoder.isolation import isolated
+from torchbertscore.encoder.moments import Moments
 
 # The largest error of a raw F1 against float32.
 BOUNDS = {"float16": 1e-4, "bfloat16": 2e-3, "int8": 4e-3}
@@ -68,35 +70,10 @@ def kernel_is_right(dtype: str) -> bool:
             if dtype == "int8":
                 product = integer_product(x.to(torch.int8), weight.to(torch.int8), native=True)
                 return torch.equal(product, x @ weight.T)
-            product = HalfLinear(weight / 128, None, getattr(torch, dtype), True, False)(x / 128)
+            product = F.linear(*(t.div(128).to(getattr(torch, dtype)) for t in (x, weight))).float()
             return torch.allclose(product, x @ weight.T / 128**2, rtol=0.01, atol=0.05)
         except RuntimeError:
             return False
-
-
-class HalfLinear(nn.Module):
-    """A linear layer in float16 or bfloat16. Without the kernel it rounds just the same."""
-
-    weight: Tensor
-    bias: Tensor | None
-
-    def __init__(
-        self, weight: Tensor, bias: Tensor | None, dtype: torch.dtype, native: bool, stays: bool
-    ) -> None:
-        super().__init__()
-        self._native = native
-        self._stays = stays  # in half precision, until the float32 residual stream is added
-        self.register_buffer("weight", weight.to(dtype).contiguous())
-        self.register_buffer("bias", None if bias is None else bias.to(dtype))
-
-    def forward(self, x: Tensor) -> Tensor:
-        x = x.to(self.weight.dtype)
-        if self._native:
-            result = F.linear(x, self.weight, self.bias)
-        else:
-            bias = None if self.bias is None else self.bias.float()
-            result = F.linear(x.float(), self.weight.float(), bias).to(x.dtype)
-        return result if self._stays else result.float()
 
 
 def lower_precision(
@@ -104,7 +81,7 @@ def lower_precision(
 ) -> None:
     """Swap the layers' linear maps. Embeddings, norms and the residual stream stay float32.
 
-    `calibrate` runs the model on a fixed text, from which int8 takes its constants.
+    `calibrate` runs the model on a fixed text, so that no constant depends on the user's.
     """
     linears: dict[str, Any] = {
         name: module
@@ -113,17 +90,14 @@ def lower_precision(
         and not any(part in name for part in ("embed", "pooler"))
     }
     moments = {name: Moments() for name in linears}
-    if dtype == "int8":
-        hooks = [linears[name].register_forward_pre_hook(moments[name]) for name in linears]
-        calibrate()
-        for hook in hooks:
-            hook.remove()
+    hooks = [linears[name].register_forward_pre_hook(moments[name]) for name in linears]
+    calibrate()
+    for hook in hooks:
+        hook.remove()
     for name, old in linears.items():
         weight = old.weight.data if isinstance(old, nn.Linear) else old.weight.data.T
-        bias = None if old.bias is None else old.bias.data
+        parts = (weight, None if old.bias is None else old.bias.data, moments[name])
         if dtype != "int8":
-            model.set_submodule(
-                name, HalfLinear(weight, bias, getattr(torch, dtype), native, packed)
-            )
+            model.set_submodule(name, HalfLinear(*parts, getattr(torch, dtype), native, packed))
         elif moments[name].count:
-            model.set_submodule(name, Int8Linear(weight, bias, moments[name], native))
+            model.set_submodule(name, Int8Linear(*parts, native))

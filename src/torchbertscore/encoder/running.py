@@ -42,15 +42,13 @@ class Encoder:
     def __init__(
         self,
         model: Any,
-        packed: bool,
-        padding: float = 0.1,
-        layers: int = 1,
-        causal: bool = False,
-        final_norm: nn.Module | None = None,  # for the layers before the last
+        layers: int,
+        causal: bool,
+        final_norm: nn.Module | None,  # for the layers before the last
     ) -> None:
         self.model = model
-        self.packed = packed
-        self.padding = padding
+        self.packed = False
+        self.padding = 0.0  # the share of a batch, if not packed
         self.layers = layers
         self.causal = causal
         self.device = torch.device("cpu")

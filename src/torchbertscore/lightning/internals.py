@@ -16,7 +16,7 @@ if not _PACKAGES:
 _OUR_HOOK = "BERTScoreCallback"
 
 
-def classes(module: str, name: str) -> tuple[type, ...]:
+def classes(module: str, name: str) -> tuple[Any, ...]:
     """A class of Lightning's, from each installed spelling."""
     return tuple(getattr(import_module(f"{package}.{module}"), name) for package in _PACKAGES)
 

@@ -58,9 +58,8 @@ def log_media(logger: Any, media: Media, step: int) -> None:
 def define_maxima(logger: Any, summary: Summary) -> None:
     """Have W&B's summary show the best value of each curve. It must precede the first value."""
     if isinstance(logger, classes("loggers", "WandbLogger")):
-        wandb_logger: Any = logger
         for measure in MEASURES:
-            wandb_logger.experiment.define_metric(
+            logger.experiment.define_metric(
                 summary.key(measure), summary="max", step_metric="trainer/global_step"
             )
 

@@ -9,7 +9,7 @@ from torchbertscore.metric.state import Sharding
 
 _KNOWN_ORDERS = {
     DistributedSampler.__iter__,
-    *(kind.__iter__ for kind in classes("overrides.distributed", "UnrepeatedDistributedSampler")),  # type: ignore[attr-defined]
+    *(kind.__iter__ for kind in classes("overrides.distributed", "UnrepeatedDistributedSampler")),
 }
 
 

@@ -88,14 +88,14 @@ class BERTScore(TextMetric):
 
     @property
     def scorer(self) -> Scorer:
-        """The `Scorer` behind the metric, for `align` and `explain`. It works on this rank alone."""
+        """The `Scorer` behind the metric, for `align` and `explain`. It uses this rank alone."""
         is_usable = self.device.type in ("cuda", "mps")
         self._scorer._home = self.device if is_usable else torch.device("cpu")
         return self._scorer
 
     @property
     def precision(self) -> Metric:
-        """A scalar view for `self.log`. So are `recall` and `f1`. Resetting it resets the metric."""
+        """A scalar view for `self.log`. So are `recall` and `f1`. Its `reset` is the metric's."""
         return self._view("precision")
 
     @property

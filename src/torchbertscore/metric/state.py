@@ -93,16 +93,16 @@ def _drop_padding(collected: Collected, sharding: Sharding | str, loader: int) -
         positions = map(sharding.position, range(count))
         collected.positions = [position for position in positions if position < sharding.size]
         del collected.rows[len(collected.positions) :]
+    elif loader == TRAINING and count < sharding.samples:
+        return  # the epoch is still under way
     elif sharding.position(sharding.samples - 1) >= sharding.size:
-        if loader != TRAINING or count > sharding.samples:  # a training epoch may be under way
-            collected.doubt = (
-                f"rank {sharding.rank} passed {count} examples for {sharding.samples} samples"
-            )
+        passed = f"{count} examples for {sharding.samples} samples"
+        collected.doubt = f"rank {sharding.rank} passed {passed}"
 
 
 def merge(ranks: Sequence[Mapping[Loader, Collected]], loaders: Sequence[Loader]) -> Examples:
     """The examples of `loaders` on all ranks: in id order, the sampler's order, or by rank."""
-    rows = []
+    rows: list[Any] = []
     for loader in loaders:
         parts = [rank[loader] for rank in ranks if loader in rank]
         found = [row for part in parts for row in part.rows]

@@ -12,7 +12,8 @@ from torchbertscore.scores import Scores, columns_of
 _NOT_TEXT = re.compile(
     r"""[\t\r'] | \s*[=+\-@\uff1d\uff0b\uff0d\uff20] | \s*(true|false|\#n/a)\s*$
     | [\s$\u20ac\u00a3(.]*\d[\d\s.,:/%()e+-]*([ap]m)?\s*$
-    | [\d\s,./-]*(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]{0,6}[\s,./-]*\d[\d\s,./-]*$""",
+    | [\d\s,./-]*(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]{0,6}
+      [\s,./-]*\d[\d\s,./-]*$""",
     re.IGNORECASE | re.VERBOSE,
 )
 
