@@ -46,9 +46,10 @@ def draw_heatmap(
         cell = 0.45 if longest <= _MOST_NUMBERED else min(0.2, 18 / longest)
         size = (max(5.5, 2.4 + cell * len(columns)), max(3.0, 1.8 + cell * len(rows)))
         axes = plt.subplots(figsize=size, layout="constrained")[1]
-    low = min(float(values.min()), 0.9)
+    # Most cells are mismatches, and a few far below the rest would wash out the matches.
+    low = min(float(np.quantile(values, 0.3)), 0.9)
     image = axes.imshow(values, cmap="Blues", vmin=low, vmax=1, aspect="auto")
-    axes.figure.colorbar(image, ax=axes, label="similarity", fraction=0.04, pad=0.02)
+    axes.figure.colorbar(image, ax=axes, label="similarity", extend="min", fraction=0.04, pad=0.02)
     axes.set(title=title, xlabel="Reference", ylabel="Prediction")
     axes.grid(False)
     if longest <= _MOST_LABELLED:
@@ -56,8 +57,9 @@ def draw_heatmap(
         # Tokens are the user's text: `$x$` is no formula.
         style = {"parse_math": False, "usetex": False, "family": _fonts("".join([*rows, *columns]))}
         axes.set_yticks(range(len(rows)), rows, **style)
+        is_wordy = max(map(len, columns)) > 2
         slant = {"rotation": 45, "ha": "right", "rotation_mode": "anchor"}
-        axes.set_xticks(range(len(columns)), columns, **style, **slant)
+        axes.set_xticks(range(len(columns)), columns, **style, **(slant if is_wordy else {}))
         for row, column in marked:
             corner = (column - 0.5, row - 0.5)
             axes.add_patch(plt.Rectangle(corner, 1, 1, fill=False, color="#ea580c", linewidth=1.5))

@@ -54,6 +54,21 @@ def test_literal_sentences(cli, sentence):
     assert cli("score", "-c", sentence, "-r", "no match", sentence).endswith("F1: 1.000000\n")
 
 
+def test_blank_lines_that_end_every_file_are_no_examples(cli):
+    expected = cli("score -c c.txt -r r.txt -s")
+    for path in map(Path, ("c.txt", "r.txt")):
+        path.write_bytes(path.read_bytes() + b"\n \n")
+    assert cli("score -c c.txt -r r.txt -s") == expected
+
+
+def test_labels_spelled_another_way_are_the_same(cli):
+    text = "prediction,reference,n,kind\na,b,1.0,caf\xe9\nc,d,2.0,cafe\u0301\n"
+    Path("t.csv").write_text(text, "utf-8")
+    cli("score --data t.csv --id_column n --group_column kind -o s.jsonl")
+    scores = Scores.load("s.jsonl")
+    assert (scores.ids, list(scores.by_group())) == ([1, 2], ["caf\xe9"])
+
+
 def test_standard_input_and_utf16(cli, monkeypatch):
     expected = cli("score -c c.txt -r r.txt -s")
     data = ("\r\n".join(PREDS) + "\r\n").encode("utf-16")

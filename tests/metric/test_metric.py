@@ -134,11 +134,12 @@ def test_collections_keep_settings_apart(expected):
     assert 0 < result["rouge1_fmeasure"] < 1
 
 
-def test_three_scalar_metrics_cost_one_pass(expected, embedded):
+def test_three_scalar_metrics_cost_one_pass(scorer, embedded):
     collection = MetricCollection({f"bertscore_{m}": BERTScore(SMALL, measure=m) for m in MEASURES})
-    collection.update(PREDS, REFS)
-    assert_means(collection.compute(), expected)
-    assert len(embedded) == len(set(embedded))
+    collection.update(*corpus(6, seed=77))
+    result = collection.compute()
+    assert len(embedded) == len(set(embedded)) == 18
+    assert_means(result, scorer.score(*corpus(6, seed=77)))
 
 
 def test_a_tracker_finds_the_best_epoch_and_its_copies_share_the_cache(embedded):

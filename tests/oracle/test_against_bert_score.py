@@ -9,7 +9,7 @@ from torchbertscore.cli.main import main
 pytestmark = [pytest.mark.oracle, pytest.mark.filterwarnings("ignore")]
 
 # bert-score cannot find the layers of these, or transformers 4.46.3 lacks them.
-UNSUPPORTED = {"gpt2", "modernbert"}
+UNSUPPORTED = {"gpt2", "modernbert", "squeezebert"}
 
 
 @pytest.mark.parametrize("name", sorted(set(MODELS) - UNSUPPORTED))

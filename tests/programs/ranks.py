@@ -1,5 +1,6 @@
 """Run under torchrun. Each rank checks the metric against its own one-process result."""
 
+import gc
 import random
 import warnings
 
@@ -48,7 +49,7 @@ def each_rank_embeds_its_own_share_and_the_same_every_epoch():
     counts = [len(seen)]
     metric.reset()
     if RANK == 0:
-        metric.update([f"new {pred}" for pred in PREDS[::-1]], REFS[::-1])
+        metric.update([f"new {row}" for row in range(30)], REFS[::-1])
     metric.compute()
     counts = torch.tensor([counts[0], len(seen) - counts[0]])
     Engine._embed = embed
@@ -141,6 +142,7 @@ for check in (
     the_torchmetrics_drop_in_gathers,
     fully_shard_leaves_the_encoder_alone,
 ):
+    gc.collect()  # or a dead metric's result would be reused, and nothing computed
     check()
     dist.barrier()
 print(f"rank {RANK} of {SIZE} passed\n", end="")

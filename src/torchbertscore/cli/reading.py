@@ -5,6 +5,7 @@ import json
 import os
 import re
 import sys
+import unicodedata
 from argparse import Namespace
 from collections.abc import Sequence
 from contextlib import suppress
@@ -56,6 +57,10 @@ def read_texts(args: Namespace) -> Texts:
                 f"{names[0]} has {len(lines[names[0]])} lines and {name} has {len(lines[name])}; "
                 "each line must have its counterpart, and an empty line counts"
             )
+    # Blank lines that end every file are an editor's, and no example.
+    while all(len(texts) > 1 and not texts[-1].strip() for texts in lines.values()):
+        for texts in lines.values():
+            texts.pop()
     references = [list(texts) for texts in zip(*(lines[name] for name in args.ref), strict=True)]
     return Texts({name: lines[name] for name in cands}, references)
 
@@ -142,7 +147,8 @@ def _list_in(cell: str) -> Any:
 def label_in(cell: Any) -> int | str | None:
     if cell is None or type(cell) is int:
         return cell
-    return str(cell).strip() or None
+    label = unicodedata.normalize("NFC", str(cell).strip())
+    return re.sub(r"^(-?\d+)\.0$", r"\1", label) or None  # pandas' whole numbers
 
 
 def _ids(rows: Sequence[Row], place: int) -> list[Any]:

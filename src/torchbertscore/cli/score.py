@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 from torchbertscore.choices import MEASURES
 from torchbertscore.cli.reading import read_texts
 from torchbertscore.cli.scoring import check_outputs, is_first_rank, score_systems, scorer_from
+from torchbertscore.notices import warn
 
 if TYPE_CHECKING:
     from torchbertscore.scores import Scores
@@ -34,6 +35,8 @@ def run(args: Namespace) -> None:
     (scores,) = systems.values()
     if not is_first_rank():
         return
+    if scores.empty:
+        warn(f"{scores.empty} of {len(scores)} examples have an empty text, which scores 0")
     if suffix == ".jsonl":
         scores.save(args.output)
     elif args.output:
