@@ -14,7 +14,8 @@ SCORES_V1 = (
 )
 IDF_V1 = (
     '{"format": "torchbertscore.idf", "version": 1, "model": "bert-base-uncased", '
-    '"tokenizer": "12be7a689bd573a0", "documents": 2, "frequencies": {"101": 2, "102": 2, "1037": 2}}'
+    '"tokenizer": "12be7a689bd573a0", "documents": 2, '
+    '"frequencies": {"101": 2, "102": 2, "1037": 2}}'
 )
 BATCH_V1 = (
     b'{"format": "torchbertscore.batch", "version": 1, "loader": null, "predictions": ["a"], '

@@ -3,6 +3,7 @@ import os
 
 import pytest
 import torch
+import transformers
 from safetensors.torch import load_file, save_file
 
 from tests.support import assert_close, corpus
@@ -112,3 +113,13 @@ def test_a_models_own_code_runs_when_asked_for(folder):
     edit_config(folder, auto_map={"AutoModel": "own.Model"})
     scorer = Scorer(folder, num_layers=1, trust_remote_code=True)
     assert scorer._pipeline.engine.encoder.model.model.own
+
+
+def test_a_tokenizer_written_in_python_is_used_as_it_is(tmp_path):
+    config = transformers.T5Config(vocab_size=384, d_model=16, d_ff=16, num_layers=1, num_heads=1)
+    transformers.T5EncoderModel(config).save_pretrained(tmp_path)
+    tokenizer = transformers.ByT5Tokenizer()
+    tokenizer.save_pretrained(tmp_path)
+    scorer = Scorer(tmp_path, num_layers=1)
+    assert scorer._definition.tokenizer(["é a"])[0].ids.tolist() == tokenizer.encode("é a")
+    assert scorer.align("é a", "é a").f1 == pytest.approx(1)

@@ -31,6 +31,8 @@ class Checked(Module):
 
     def on_validation_end(self):
         if not self.trainer.sanity_checking:
+            if self.trainer.is_global_zero:  # still there, and local
+                assert len(self.bertscore.scores(0)) == COUNTS[0]
             for index, count in enumerate(COUNTS):
                 alone = expected(Scorer(SMALL, idf=True), count, self.current_epoch, index)
                 logged = self.trainer.callback_metrics[f"bertscore_f1/dataloader_idx_{index}"]

@@ -23,7 +23,8 @@ class BERTScoreCallback(internals.Callback):
     It drops `DistributedSampler`'s padding and keeps dataloaders apart. After each validation or
     test run it logs whichever of these the module has not: the means, F1's interval, each group,
     the counts of empty and truncated texts, and the paired test against the best epoch so far.
-    Then it resets the metric. It skips the sanity check, and runs in which a metric got no data.
+    It resets the metric before the next loop begins. It skips the sanity check, and runs in which
+    a metric got no data.
 
     Args:
         worst: How many of the worst examples to show in W&B and TensorBoard.
@@ -42,6 +43,7 @@ class BERTScoreCallback(internals.Callback):
         self._once = Once()
         self._metrics: dict[str, BERTScore] = {}
         self._loaders = 0
+        self._needs_reset = False
         self._pending: list[tuple[Summary, dict[str, float]]] = []
 
     def state_dict(self) -> dict[str, Any]:
@@ -58,6 +60,10 @@ class BERTScoreCallback(internals.Callback):
             metric._loader = TRAINING
             if sharding is not None and len(loaders) == 1:
                 metric._shardings[TRAINING] = sharding
+
+    def on_train_batch_start(self, *_: Any) -> None:
+        if self._needs_reset:
+            self._reset()
 
     def on_validation_start(self, trainer: Any, pl_module: Any) -> None:
         is_sanity = trainer.sanity_checking
@@ -101,16 +107,17 @@ class BERTScoreCallback(internals.Callback):
         for summary, scalars in pending if trainer.is_global_zero else ():
             self._log(trainer, summary, scalars)
         for metric in self._metrics.values():
-            if any(decode_batch(batch)["loader"] != TRAINING for batch in metric.batches[-1:]):
-                metric.reset()
             metric._loader = TRAINING if trainer.state.fn == "fit" else None
-            metric._shardings = {k: v for k, v in metric._shardings.items() if k == TRAINING}
+        # Not reset yet: the module and later callbacks may still ask for the scores.
+        self._needs_reset = True
 
     on_test_batch_start = on_validation_batch_start
     on_test_epoch_end = on_validation_epoch_end
     on_test_end = on_validation_end
 
     def teardown(self, trainer: Any, pl_module: Any, stage: str) -> None:
+        if self._needs_reset:
+            self._reset()
         for metric in self._metrics.values():
             metric._loader, metric._apart, metric._shardings = None, False, {}
         self._metrics, self._pending = {}, []
@@ -129,12 +136,25 @@ class BERTScoreCallback(internals.Callback):
     def _start(self, module: Any, loaders: Sequence[Any], batches: Sequence[float]) -> None:
         self._loaders = len(loaders)
         found = [sharding_of(loader, count) for loader, count in zip(loaders, batches, strict=True)]
-        for metric in self._find(module):
+        metrics = self._find(module)
+        self._reset()  # also what an interrupted run or a checkpoint left behind
+        for metric in metrics:
             metric._loader = 0
             metric._shardings |= {k: v for k, v in enumerate(found) if v is not None}
             metric._keep_apart(len(loaders))
         if len(loaders) > 1:
             internals.rescan_metrics(module)
+
+    def _reset(self) -> None:
+        """Reset the metrics that a validation or test run has filled."""
+        self._needs_reset = False
+        for metric in self._metrics.values():
+            if metric.batches and decode_batch(metric.batches[-1])["loader"] not in (
+                None,
+                TRAINING,
+            ):
+                metric.reset()
+            metric._shardings = {k: v for k, v in metric._shardings.items() if k == TRAINING}
 
     def _summaries(self) -> Iterator[Summary]:
         """One for each dataloader of each metric that got data on some rank."""
