@@ -1,0 +1,61 @@
+"""Runs the code in the README and the docs: each page's Python, and its `console` commands."""
+
+import doctest
+import json
+import re
+import runpy
+import shlex
+from pathlib import Path
+
+import pytest
+
+from tests.support import ROOT, sentences
+from torchbertscore import catalog
+from torchbertscore.cli.main import main
+from torchbertscore.encoder.families import FAMILIES
+
+PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/*.md"))]
+
+
+def blocks(page, language):
+    return re.findall(rf"(?ms)^```{language}\n(.*?)^```", page.read_text("utf-8"))
+
+
+@pytest.fixture
+def sample_files(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for seed, name in enumerate(["hyps.txt", "other.txt", "refs.txt", "corpus.txt"]):
+        Path(name).write_text("\n".join(sentences(8, seed)) + "\n")
+    rows = [
+        {"prediction": p, "reference": r, "human": i, "domain": "ab"[i % 2]}
+        for i, (p, r) in enumerate(zip(sentences(8, 0), sentences(8, 1), strict=True))
+    ]
+    Path("data.jsonl").write_text("\n".join(map(json.dumps, rows)))
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_the_code_on_each_page_runs_and_its_links_lead_somewhere(page, sample_files, monkeypatch):
+    # The default English encoder is 1.4 GB, and the examples are not about its numbers.
+    monkeypatch.setattr(catalog, "model_for", lambda lang: "distilbert-base-uncased")
+    for block in blocks(page, "console"):
+        for line in re.findall(r"(?m)^\$ torchbertscore (.*)", block.replace("\\\n", "")):
+            assert main(shlex.split(line)) == 0, line
+    names = {"__name__": "docs"}
+    for block in blocks(page, "python"):
+        exec(compile(block, page.name, "exec"), names)
+    sessions = "\n".join(blocks(page, "pycon"))
+    exec("from torchbertscore import *", names)
+    test = doctest.DocTestParser().get_doctest(sessions, names, page.name, None, 0)
+    assert doctest.DocTestRunner().run(test).failed == 0
+    for target in re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text("utf-8")):
+        assert (page.parent / target).exists(), target
+
+
+def test_the_api_reference_is_current():
+    build = runpy.run_path(str(ROOT / "docs" / "build_api.py"))["build"]
+    assert (ROOT / "docs" / "api.md").read_text("utf-8") == build(), "run `make docs`"
+
+
+def test_the_encoders_page_lists_every_family():
+    page = (ROOT / "docs" / "encoders.md").read_text("utf-8")
+    assert [name for name in FAMILIES if f"`{name}`" not in page] == []
