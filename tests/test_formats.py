@@ -24,7 +24,7 @@ BATCH_V1 = (
 CALLBACK_V1 = {
     "format": "torchbertscore.callback",
     "version": 1,
-    "best": {"bertscore_f1": {"epoch": 4, "digest": "3d7c8fdf8bb4751e", "f1": torch.tensor([0.5])}},
+    "best": {"bertscore_f1": {"epoch": 4, "digest": "4fc42cb3ed8676e7", "f1": torch.tensor([0.5])}},
 }
 
 

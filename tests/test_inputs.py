@@ -81,5 +81,6 @@ def test_collate_keeps_references_and_stacks_the_rest():
     assert batch["refs"] == [["a", "b"], "c"]
     assert collate([("s", ("a", "b")), ("t", ("c", "d"))]) == [["s", "t"], [["a", "b"], ["c", "d"]]]
     assert collate([("s", "a"), ("t", "b")]) == [["s", "t"], ["a", "b"]]
+    assert collate([["s", "a"], ["t", "b"]]) == [["s", "t"], ["a", "b"]]
     Row = namedtuple("Row", "source refs")
     assert collate([Row("s", ["a"]), Row("t", ["b"])]).refs == [["a"], ["b"]]

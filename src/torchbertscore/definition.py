@@ -11,6 +11,7 @@ from torchbertscore import catalog
 from torchbertscore.baselines import find_baselines
 from torchbertscore.cache import ReferenceCache
 from torchbertscore.encoder.building import Output, Recipe, shared_encoder
+from torchbertscore.encoder.location import is_folder
 from torchbertscore.encoder.precision import choose_dtype
 from torchbertscore.encoder.source import Source, open_source
 from torchbertscore.engine import Engine, default_batch_tokens
@@ -36,8 +37,9 @@ class Definition:
     def resolve(cls, settings: Settings, output: Output = "last") -> "Definition":
         model = str(settings.model)
         source = open_source(model, settings.revision, settings.trust_remote_code)
-        entry = catalog.find(settings.known_as or ("" if source.weights else model))
-        name = entry.name if entry else source.name(model)
+        is_local = is_folder(model)
+        entry = catalog.find(settings.known_as or ("" if is_local else model))
+        name = entry.name if entry else source.folder.name if is_local else model
         layer = _layer(settings, source, entry) if output == "last" else source.depth
         max_length = settings.max_length or source.max_length
         if max_length > source.max_length:
@@ -119,16 +121,15 @@ class Definition:
         return make_signature(
             {
                 "model": self.name,
-                "weights": source.weights,
-                "revision": settings.revision,
                 "layer": settings.num_layers if self.output == "last" else self.output,
                 "idf": idf,
                 "baseline": baseline,
                 "long_text": settings.long_text,
                 "max_length": settings.max_length,
                 "tokenizer": "fast" if source.lacks_sentencepiece else None,
+                "weights": source.weights,
+                "revision": settings.revision,
                 "dtype": self.dtype(device),
-                "commit": source.commit,
                 "transformers": transformers.__version__,
                 "torchbertscore": __version__,
             }

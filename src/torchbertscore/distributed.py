@@ -3,6 +3,7 @@
 import builtins
 import heapq
 import pickle
+import traceback
 import uuid
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
@@ -40,11 +41,11 @@ class Ranks:
             return cls(tickets.index(ticket), len(tickets), gather_fn, group, device)
         if dist.get_rank(group) < 0:  # not a member of the group
             return cls()
-        backend = str(dist.get_backend(group))
-        if "nccl" in backend and "gloo" not in backend and device.type != "cuda":
-            device = torch.device("cuda", torch.cuda.current_device())
-        elif "gloo" in backend:
+        backends = dist.get_backend_config(group)  # such as "cpu:gloo,cuda:nccl"
+        if "cpu:" in backends:
             device = torch.device("cpu")
+        elif "cuda:" in backends and device.type != "cuda":
+            device = torch.device("cuda", torch.cuda.current_device())
         return cls(dist.get_rank(group), dist.get_world_size(group), _all_gather, group, device)
 
     def gather(self, work: Callable[[], T]) -> list[T]:
@@ -56,6 +57,7 @@ class Ranks:
             payload = pickle.dumps((work(), None))
         except Exception as error:
             failure = error
+            traceback.clear_frames(error.__traceback__)  # they may hold all of a full GPU
             kind = next(c for c in type(error).__mro__ if c.__module__ == "builtins")
             payload = pickle.dumps((None, (kind.__name__, f"{type(error).__name__}: {error}")))
         answers = [pickle.loads(answer) for answer in self._exchange(payload)]

@@ -192,7 +192,7 @@ def _collate(values: Sequence[Any], is_sample: bool = False) -> Any:
     first = values[0]
     if isinstance(first, Mapping):
         return {key: _collate([value[key] for value in values]) for key in first}
-    is_record = isinstance(first, tuple) and (is_sample or hasattr(first, "_fields"))
+    is_record = isinstance(first, tuple | list) and (is_sample or hasattr(first, "_fields"))
     if not is_record and all(map(_is_text, values)):
         return [value if isinstance(value, str) else list(value) for value in values]
     if isinstance(first, tuple | list):

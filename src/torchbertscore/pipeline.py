@@ -15,7 +15,6 @@ from torchbertscore.inputs import Examples
 from torchbertscore.notices import Once
 from torchbertscore.progress import progress_bar
 from torchbertscore.stream import Flag, Pair, PairScores, score_pairs
-from torchbertscore.tokens import Tokenizes
 from torchbertscore.weighting import Frequencies, Weighting, count_documents, weighting_for
 
 _TEXTS_PER_BLOCK = 1024
@@ -48,7 +47,7 @@ class Pipeline:
 
         def work() -> tuple[list[int], RawScores]:
             named = chain.from_iterable(_named(examples, row) for row in rows)
-            refuse_long_texts(self.engine.tokenizer, named)
+            refuse_long_texts(self.engine, named)
             return rows, self._score(mine, weighting, cache_share, progress)
 
         shares = ranks.split(work)
@@ -124,10 +123,10 @@ def _named(examples: Examples, row: int) -> Iterable[tuple[str, int, str]]:
     yield from (("target", row, reference) for reference in examples.references[row])
 
 
-def refuse_long_texts(tokenizer: Tokenizes, texts: Iterable[tuple[str, int, str]]) -> None:
+def refuse_long_texts(engine: Engine, texts: Iterable[tuple[str, int, str]]) -> None:
     """Raise before anything is embedded. `texts` are argument, index and text."""
     for argument, index, text in texts:
-        if reason := tokenizer.refusal(text):
+        if text not in engine.cache.tokens and (reason := engine.tokenizer.refusal(text)):
             raise ValueError(f"{argument}[{index}] {reason}")
 
 

@@ -87,7 +87,9 @@ class Scorer:
         preds, target = check_texts(preds, "preds"), check_texts(target, "target")
         pipeline, tokenizer = self._pipeline, self._definition.tokenizer
         for name, texts in (("preds", preds), ("target", target)):
-            refuse_long_texts(tokenizer, ((name, row, text) for row, text in enumerate(texts)))
+            refuse_long_texts(
+                pipeline.engine, ((name, row, text) for row, text in enumerate(texts))
+            )
         weighting = self._weighting(target)
         values, flags = score_all(pipeline.engine, preds, target, weighting)
         if np.isnan(values).any():  # an overflow

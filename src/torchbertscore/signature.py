@@ -4,8 +4,8 @@ import hashlib
 import json
 from collections.abc import Mapping
 
-# These move a score by rounding at most, so scores that differ only in them can be compared.
-_INCIDENTAL = frozenset({"commit", "dtype", "transformers", "torchbertscore"})
+# Given the weights, these only round a score, so scores that differ only in them can be compared.
+_INCIDENTAL = frozenset({"revision", "dtype", "transformers", "torchbertscore"})
 
 
 def make_signature(fields: Mapping[str, object]) -> str:

@@ -3,6 +3,8 @@
 import numpy as np
 from numpy.typing import NDArray
 
+from torchbertscore.choices import check_confidence
+
 RESAMPLES = 2000
 _BLOCK = 2**21  # values drawn at a time
 
@@ -11,8 +13,7 @@ def mean_interval(values: NDArray[np.float64], confidence: float, seed: int) -> 
     """The percentile bootstrap's interval for the mean."""
     from scipy import stats  # takes half a second to import
 
-    if not 0 < confidence < 1:
-        raise ValueError(f"confidence is {confidence!r}; expected a number between 0 and 1")
+    check_confidence(confidence)
     if len(values) == 0:
         raise ValueError("there are no scores to draw an interval from")
     if np.ptp(values) == 0:

@@ -36,7 +36,11 @@ class Flag(IntFlag):
 
 
 def flags_of(tokens: Tokens) -> int:
-    return tokens.empty | tokens.truncated << 1 | tokens.mostly_unknown << 2
+    return (
+        Flag.EMPTY * tokens.empty
+        | Flag.TRUNCATED * tokens.truncated
+        | Flag.MOSTLY_UNKNOWN * tokens.mostly_unknown
+    )
 
 
 @dataclass(frozen=True)

@@ -69,6 +69,20 @@ def test_labels_spelled_another_way_are_the_same(cli):
     assert (scores.ids, list(scores.by_group())) == ([1, 2], ["caf\xe9"])
 
 
+@pytest.mark.parametrize("cell", ['["a b", "it\'s"]', "['a b', \"it's\"]", "['a b'\n \"it's\"]"])
+def test_a_list_of_references_in_one_cell(cli, cell):
+    with open("t.csv", "w", newline="") as file:
+        csv.writer(file).writerows([["prediction", "references"], ["a", cell]])
+    cli("score --data t.csv -o s.jsonl")
+    assert Scores.load("s.jsonl").references == [["a b", "it's"]]
+
+
+def test_a_job_under_torchrun_can_call_it_alone(cli, monkeypatch):
+    for name, value in {"TORCHELASTIC_RUN_ID": "x", "WORLD_SIZE": "2", "RANK": "1"}.items():
+        monkeypatch.setenv(name, value)
+    assert "F1: 1.000000" in cli("score -c r.txt -r r.txt --alone")
+
+
 def test_standard_input_and_utf16(cli, monkeypatch):
     expected = cli("score -c c.txt -r r.txt -s")
     data = ("\r\n".join(PREDS) + "\r\n").encode("utf-16")

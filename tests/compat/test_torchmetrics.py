@@ -55,6 +55,10 @@ def test_the_metric_scores_each_sentence_at_the_last_layer():
 
 
 def test_long_text_needs_truncation():
+    metric = BERTScore(SMALL, max_length=6)
+    with pytest.raises(ValueError, match="has 5 tokens"):
+        metric("a b c d e", "a")
+    assert not metric.batches
     with pytest.raises(ValueError, match="has 5 tokens"):
         bert_score("a b c d e", "a b c d f", SMALL, max_length=6)
     assert_close(

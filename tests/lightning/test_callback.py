@@ -91,6 +91,20 @@ def test_the_callback_keeps_dataloaders_apart(scorer, how):
         assert_close(found, expected(scorer, count, seed=index).mean())
 
 
+def test_one_metric_for_training_and_validation(scorer):
+    class Shared(Module):
+        def training_step(self, batch, batch_idx):
+            self.bertscore.update(batch["pred"], batch["refs"])
+            self.log("train", self.bertscore.f1, on_step=False, on_epoch=True)
+            return super().training_step(batch, batch_idx)
+
+    metrics = fit(Shared(log="view"), BERTScoreCallback(), val_check_interval=1).callback_metrics
+    assert_close(metrics["train"], expected(scorer, 8).mean())
+    assert_close(metrics["f"], expected(scorer, 10, 2).mean())
+    with pytest.warns(BERTScoreWarning, match="training and dataloader 0"):
+        fit(Shared(log="view"), epochs=1, val_check_interval=1)
+
+
 def test_without_the_callback_mixing_is_not_silent():
     with pytest.warns(
         BERTScoreWarning, match="pools the examples of dataloader 0 and dataloader 1"

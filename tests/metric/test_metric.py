@@ -12,6 +12,8 @@ from torchmetrics.text import ROUGEScore
 from tests.support import MEASURES, SMALL, assert_close, corpus
 from tests.tiny import save_tiny
 from torchbertscore import BERTScore, BERTScoreWarning, Scorer
+from torchbertscore.inputs import check_examples
+from torchbertscore.metric.state import Sharding, collect, encode_batch, merge
 
 PREDS, REFS = corpus(12)
 
@@ -153,6 +155,15 @@ def test_a_tracker_finds_the_best_epoch_and_its_copies_share_the_cache(embedded)
     assert tracker.best_metric(return_step=True) == (pytest.approx(1), 1)
 
 
+def test_replicas_that_saw_the_same_samples_count_once():
+    def rank(number, texts):
+        batch = encode_batch(check_examples(texts, texts), 0)
+        return collect([batch], {0: Sharding(number, replicas=2, size=3, samples=2)})
+
+    ranks = [rank(0, ["a", "c"]), rank(0, ["a", "c"]), rank(1, ["b", "a"]), rank(1, ["b", "a"])]
+    assert merge(ranks, [0]).predictions == ["a", "b", "c"]
+
+
 def test_plot(metric):
     metric.update(PREDS, REFS)
     assert len(metric.plot()[1].lines) == 3
@@ -177,6 +188,7 @@ def global_state():
         torch.get_float32_matmul_precision(),
         torch.backends.mkldnn.matmul.fp32_precision,
         torch.backends.cudnn.allow_tf32,
+        torch.backends.cuda.matmul.allow_fp16_reduced_precision_reduction,
         torch.get_default_dtype(),
         torch.get_num_threads(),
         torch.is_grad_enabled(),

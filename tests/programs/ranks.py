@@ -74,6 +74,8 @@ def new_data_on_one_rank_leaves_nobody_waiting():
         metric.update("a", "b")
     metric.compute()
     assert len(metric.scores()) == 31
+    metric.update(["a"] * (RANK == 0), ["b"] * (RANK == 0))
+    assert len(metric.scores()) == 32
 
 
 def an_error_on_one_rank_is_raised_on_all():

@@ -76,6 +76,7 @@ def _texts(parser: argparse.ArgumentParser, several: bool) -> None:
 
 def _results(parser: argparse.ArgumentParser) -> None:
     _flag(parser, "--json", action="store_true", help="print JSON")
+    _flag(parser, "--alone", action="store_true", help="ignore torchrun, when called from its job")
     _flag(parser, "--report", metavar="FILE", help="write a self-contained HTML page")
 
 

@@ -3,14 +3,14 @@
 import json
 from argparse import Namespace
 
+from torchbertscore.choices import check_confidence
 from torchbertscore.cli.reading import read_texts
 from torchbertscore.cli.scoring import check_outputs, is_first_rank, score_systems, scorer_from
 
 
 def run(args: Namespace) -> None:
     check_outputs(args, args.report)
-    if not 0 < args.confidence < 1:
-        raise ValueError(f"--confidence is {args.confidence}; expected a number between 0 and 1")
+    check_confidence(args.confidence)
     if args.saved and (args.cand or args.ref or args.data):
         raise ValueError("give either saved scores, or texts with -c and -r or --data")
     texts = None if args.saved else read_texts(args)
@@ -25,10 +25,10 @@ def run(args: Namespace) -> None:
     wants_model = texts or (args.report and (args.model or args.lang))
     scorer = scorer_from(args) if wants_model else None
     if texts and scorer:
-        systems = score_systems(scorer, texts)
+        systems = score_systems(args, scorer, texts)
     else:
         systems = {name: Scores.load(name) for name in args.saved}
-    if not is_first_rank():
+    if not is_first_rank(args):
         return
     ranking = rank_systems(systems, args.measure, args.confidence)
     if args.report:

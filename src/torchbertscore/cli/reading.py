@@ -137,10 +137,13 @@ def references_in(row: Row, places: slice) -> list[str]:
 
 
 def _list_in(cell: str) -> Any:
-    """A list of references as pandas, or our own --output, writes it into one cell."""
-    for parse in (json.loads, ast.literal_eval):
+    """A list of references in one cell: JSON, a Python list, or a NumPy array without commas."""
+    with suppress(ValueError):
+        return json.loads(cell)
+    quoted = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\""""
+    if re.fullmatch(rf"\[(?:(?:{quoted})[,\s]*)+\]", cell):
         with suppress(ValueError, SyntaxError):
-            return parse(cell)
+            return [ast.literal_eval(text) for text in re.findall(quoted, cell)]
     return cell
 
 

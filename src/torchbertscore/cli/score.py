@@ -31,12 +31,12 @@ def run(args: Namespace) -> None:
     from torchbertscore.report.spreadsheet import write_spreadsheet
 
     scorer = scorer_from(args, cache_bytes=None if args.report else 0)
-    systems = score_systems(scorer, texts)
+    systems = score_systems(args, scorer, texts)
     (scores,) = systems.values()
-    if not is_first_rank():
+    if not is_first_rank(args):
         return
     if scores.empty:
-        warn(f"{scores.empty} of {len(scores)} examples have an empty text, which scores 0")
+        warn(f"{scores.empty} of {len(scores)} examples have an empty prediction or reference")
     if suffix == ".jsonl":
         scores.save(args.output)
     elif args.output:

@@ -16,13 +16,15 @@ if TYPE_CHECKING:
     from torchbertscore.scores import Scores
 
 
-def is_first_rank() -> bool:
-    return not _is_launched() or os.environ["RANK"] == "0"
+def is_first_rank(args: Namespace) -> bool:
+    return not _is_launched(args) or os.environ["RANK"] == "0"
 
 
-def _is_launched() -> bool:
-    # RANK alone is also set inside jobs that merely call the command.
-    return "TORCHELASTIC_RUN_ID" in os.environ and int(os.environ.get("WORLD_SIZE", "1")) > 1
+def _is_launched(args: Namespace) -> bool:
+    # Only the commands that can split their work have the flag.
+    if getattr(args, "alone", True) or "TORCHELASTIC_RUN_ID" not in os.environ:
+        return False
+    return int(os.environ.get("WORLD_SIZE", "1")) > 1
 
 
 def check_outputs(args: Namespace, *outputs: str | None) -> None:
@@ -31,7 +33,7 @@ def check_outputs(args: Namespace, *outputs: str | None) -> None:
     for flag in ("cand", "ref", "data", "corpus", "saved", "baseline_path", "idf_table"):
         value = getattr(args, flag, None) or []
         inputs += [value] if isinstance(value, str) else value
-    if "-" in inputs and _is_launched():
+    if "-" in inputs and _is_launched(args):
         raise ValueError("ranks cannot share standard input; under torchrun, read from files")
     for output in filter(None, outputs):
         path = Path(output).expanduser()
@@ -60,19 +62,19 @@ def scorer_from(args: Namespace, **defaults: Any) -> "Scorer":
 
     from torchbertscore.scorer import Scorer
 
-    if _is_launched() and torch.cuda.is_available():
+    if _is_launched(args) and torch.cuda.is_available():
         torch.cuda.set_device(int(os.environ["LOCAL_RANK"]) % torch.cuda.device_count())
     given = {name: value for name, value in settings_from(args).items() if value is not None}
     scorer = Scorer(**(defaults | given))
-    if args.verbose and is_first_rank():
+    if args.verbose and is_first_rank(args):
         print(scorer.signature, file=sys.stderr)
     return scorer
 
 
-def score_systems(scorer: "Scorer", texts: Texts) -> dict[str, "Scores"]:
+def score_systems(args: Namespace, scorer: "Scorer", texts: Texts) -> dict[str, "Scores"]:
     from torchbertscore.inputs import check_examples
 
-    with _ranks() as ranks:
+    with _ranks(args) as ranks:
         return {
             name: scorer._score(
                 check_examples(predictions, texts.references, texts.ids, texts.groups).by_id(),
@@ -83,15 +85,18 @@ def score_systems(scorer: "Scorer", texts: Texts) -> dict[str, "Scores"]:
 
 
 @contextmanager
-def _ranks() -> Iterator["Ranks"]:
+def _ranks(args: Namespace) -> Iterator["Ranks"]:
     import torch
     import torch.distributed as dist
 
     from torchbertscore.distributed import Ranks
 
-    if not _is_launched():
+    if not _is_launched(args):
         yield Ranks()
         return
+    if is_first_rank(args):
+        ranks = os.environ["WORLD_SIZE"]
+        print(f"torchbertscore: joining {ranks} ranks (--alone does not)", file=sys.stderr)
     dist.init_process_group("gloo")  # only scores cross between ranks
     try:
         yield Ranks.of(torch.device("cpu"))

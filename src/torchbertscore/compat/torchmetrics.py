@@ -146,7 +146,7 @@ class _Job:
             tokenizer = own_tokenizer(self.user_tokenizer, model, self.max_length, self.truncation)
         elif tokenizer is None:
             tokenizer = replace(self, num_layers=0).scorer._definition.tokenizer
-        device = torch.device(self.device or (home if self.model is None else device_of(model)))
+        device = torch.device(self.device or (device_of(model) if home.type == "cpu" else home))
         layers = self.depth + 1 if self.all_layers else 1
         encoder = OwnEncoder(
             model, self.user_forward_fn, tokenizer, self.num_layers, layers, device
@@ -196,9 +196,8 @@ class BERTScore(TextMetric):
 
     def forward(self, preds: Any, target: Any) -> dict[str, Any]:
         """Store a batch, and return its own scores."""
-        stored = len(self.batches)
-        self.update(preds, target)
-        return self._run(self.batches[stored:], self._ranks(self.dist_sync_on_step))
+        with self._tentatively(preds, target) as batch:
+            return self._run(batch, self._ranks(self.dist_sync_on_step))
 
     def compute(self) -> dict[str, Any]:
         """The scores of all ranks' sentences, by rank and then in the order given."""

@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from torchbertscore import catalog
+from torchbertscore.encoder.activation import use_in_place_gelu
 from torchbertscore.encoder.batching import MAX_PADDING
 from torchbertscore.encoder.deberta import PackedDeberta
 from torchbertscore.encoder.isolation import undisturbed_loading
@@ -107,6 +108,7 @@ def _packed(recipe: Recipe) -> Encoder | None:
         else:
             encoder.model = PackedModel(encoder.model, family)
         encoder.packed = True
+        use_in_place_gelu(encoder.model)
         if _agrees(encoder, probes, expected):
             if is_deberta:
                 del encoder.model.layers[recipe.num_layers :]

@@ -23,6 +23,7 @@ def isolated(device: torch.device) -> Iterator[None]:
         stack.callback(torch.set_default_dtype, torch.get_default_dtype())
         torch.set_default_dtype(torch.float32)
         stack.enter_context(_exact_matmul())
+        stack.enter_context(_float32_sums())
         yield
 
 
@@ -48,6 +49,22 @@ def _exact_matmul() -> Iterator[None]:
         torch.set_float32_matmul_precision(older)
         for switch, value in zip(switches, before, strict=True):
             switch.fp32_precision = value
+
+
+@contextmanager
+def _float32_sums() -> Iterator[None]:
+    """By default cuBLAS may add up a half-precision product in half precision."""
+    matmul = torch.backends.cuda.matmul
+    with ExitStack() as stack:
+        for name in (
+            "allow_fp16_accumulation",
+            "allow_fp16_reduced_precision_reduction",
+            "allow_bf16_reduced_precision_reduction",
+        ):
+            if getattr(matmul, name):
+                stack.callback(setattr, matmul, name, True)
+                setattr(matmul, name, False)
+        yield
 
 
 @contextmanager

@@ -5,7 +5,6 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
-from torchbertscore import catalog
 from torchbertscore.encoder import location
 from torchbertscore.encoder.families import Family, family_of
 from torchbertscore.encoder.isolation import undisturbed_loading
@@ -27,7 +26,7 @@ class Source:
     """Two sources are equal if they hold the same weights."""
 
     folder: Path
-    weights: str | None  # a digest, for a user's folder
+    weights: str  # a digest
     trust_remote_code: bool
     config: Any = field(compare=False)
     vocabulary: Vocabulary = field(compare=False)
@@ -42,27 +41,16 @@ class Source:
         return depth_of(self.config)
 
     @property
-    def commit(self) -> str | None:
-        return None if self.weights else self.folder.name[:8]
-
-    @property
     def lacks_sentencepiece(self) -> bool:
         return bool(self.family.sentencepiece) and isinstance(
             self.vocabulary.splitter, FastSplitter
         )
 
-    def name(self, model: str) -> str:
-        """One name for all the ways to spell this model."""
-        if self.weights:
-            return self.folder.name
-        entry = catalog.find(model)
-        return entry.name if entry else model
-
 
 def open_source(model: str, revision: str | None, trust_remote_code: bool) -> Source:
     with undisturbed_loading():
         folder = location.locate(model, revision, trust_remote_code)
-        weights = location.weights_digest(folder) if location.is_folder(model) else None
+        weights = location.weights_digest(folder)
         touched = max(path.stat().st_mtime_ns for path in folder.glob("*.json"))
         try:
             return _open(folder, weights, trust_remote_code, touched)
@@ -71,7 +59,7 @@ def open_source(model: str, revision: str | None, trust_remote_code: bool) -> So
 
 
 @lru_cache(maxsize=4)
-def _open(folder: Path, weights: str | None, trust_remote_code: bool, _touched: int) -> Source:
+def _open(folder: Path, weights: str, trust_remote_code: bool, _touched: int) -> Source:
     from transformers import AutoConfig, AutoTokenizer
 
     _refuse_unsupported(location.read_config(folder), trust_remote_code)

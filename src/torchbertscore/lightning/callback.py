@@ -4,13 +4,14 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
+from torchbertscore.choices import check_confidence
 from torchbertscore.files import check_stamp, stamp
 from torchbertscore.lightning import internals
 from torchbertscore.lightning.loggers import Media, define_maxima, log_media
 from torchbertscore.lightning.sampling import as_list, sharding_of
 from torchbertscore.lightning.summary import Summary
 from torchbertscore.metric.metric import BERTScore
-from torchbertscore.metric.state import TRAINING, decode_batch
+from torchbertscore.metric.state import TRAINING
 from torchbertscore.notices import Once
 from torchbertscore.settings import check_count
 
@@ -34,11 +35,9 @@ class BERTScoreCallback(internals.Callback):
 
     def __init__(self, worst: int = 5, followed: int = 5, confidence: float = 0.95) -> None:
         super().__init__()
-        if not 0 < confidence < 1:
-            raise ValueError(f"confidence is {confidence!r}; expected a number between 0 and 1")
         self._worst = check_count("worst", worst, least=0)
         self._followed = check_count("followed", followed, least=0)
-        self._confidence = confidence
+        self._confidence = check_confidence(confidence)
         self._best: dict[str, dict[str, Any]] = {}
         self._once = Once()
         self._metrics: dict[str, BERTScore] = {}
@@ -58,8 +57,10 @@ class BERTScoreCallback(internals.Callback):
         sharding = sharding_of(loaders[0], trainer.num_training_batches)
         for metric in self._find(pl_module):
             metric._loader = TRAINING
+            metric._keep_apart(0)
             if sharding is not None and len(loaders) == 1:
                 metric._shardings[TRAINING] = sharding
+        internals.rescan_metrics(pl_module)
 
     def on_train_batch_start(self, *_: Any) -> None:
         if self._needs_reset:
@@ -81,7 +82,8 @@ class BERTScoreCallback(internals.Callback):
 
     def on_validation_epoch_end(self, trainer: Any, pl_module: Any) -> None:
         for metric in self._metrics.values():
-            metric._apart = False  # what the module logs from here on is about all dataloaders
+            # What the module logs from here on is about no one of several dataloaders.
+            metric._apart = self._loaders == 1
         if trainer.sanity_checking:
             return
         is_training = trainer.state.fn == "fit"
@@ -107,6 +109,7 @@ class BERTScoreCallback(internals.Callback):
         for summary, scalars in pending if trainer.is_global_zero else ():
             self._log(trainer, summary, scalars)
         for metric in self._metrics.values():
+            metric._apart = True
             metric._loader = TRAINING if trainer.state.fn == "fit" else None
         # Not reset yet: the module and later callbacks may still ask for the scores.
         self._needs_reset = True
@@ -142,18 +145,13 @@ class BERTScoreCallback(internals.Callback):
             metric._loader = 0
             metric._shardings |= {k: v for k, v in enumerate(found) if v is not None}
             metric._keep_apart(len(loaders))
-        if len(loaders) > 1:
-            internals.rescan_metrics(module)
+        internals.rescan_metrics(module)
 
     def _reset(self) -> None:
-        """Reset the metrics that a validation or test run has filled."""
+        """Forget what validation and test runs have given the metrics."""
         self._needs_reset = False
         for metric in self._metrics.values():
-            if metric.batches and decode_batch(metric.batches[-1])["loader"] not in (
-                None,
-                TRAINING,
-            ):
-                metric.reset()
+            metric._forget(lambda loader: loader not in (None, TRAINING))
             metric._shardings = {k: v for k, v in metric._shardings.items() if k == TRAINING}
 
     def _summaries(self) -> Iterator[Summary]:

@@ -3,7 +3,8 @@
 import copy
 import functools
 import uuid
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any, Self
 
 import torch
@@ -73,10 +74,25 @@ class TextMetric(PlainMetric):
         self.batches.extend(batches)
         self._update_count += updates
 
+    @contextmanager
+    def _tentatively(self, *args: Any, **kwargs: Any) -> Iterator[list[Tensor]]:
+        """Update, and give what that stored. If scoring it fails, take it back."""
+        stored, count = len(self.batches), self._update_count
+        self.update(*args, **kwargs)
+        try:
+            yield self.batches[stored:]
+        except Exception:
+            del self.batches[stored:]
+            self._update_count = count
+            raise
+
+    def _collective_device(self) -> torch.device:
+        return self.device
+
     def _ranks(self, wanted: bool) -> Ranks:
         if not (wanted and self.distributed_available_fn()):
             return Ranks()
-        return Ranks.of(self.device, self.process_group, self.dist_sync_fn)
+        return Ranks.of(self._collective_device(), self.process_group, self.dist_sync_fn)
 
     def _compute_ranks(self) -> Ranks:
         return self._ranks(self.sync_on_compute and not self._is_synced)
@@ -85,7 +101,7 @@ class TextMetric(PlainMetric):
         # The stock sync needs the same number of batches on each rank.
         is_stock = getattr(dist_sync_fn, "__name__", "") == "gather_all_tensors"
         gather_fn = self.dist_sync_fn if is_stock else dist_sync_fn
-        ranks = Ranks.of(self.device, process_group or self.process_group, gather_fn)
+        ranks = Ranks.of(self._collective_device(), process_group or self.process_group, gather_fn)
         gathered = ranks.gather(lambda: [bytearray(batch_bytes(batch)) for batch in self.batches])
         self.batches = [torch.frombuffer(b, dtype=torch.uint8) for part in gathered for b in part]
 

@@ -1,7 +1,7 @@
 """The metric."""
 
 import sys
-from collections.abc import ItemsView
+from collections.abc import Callable, ItemsView, Sequence
 from types import FrameType
 from typing import Any, Self
 
@@ -13,7 +13,7 @@ from torchbertscore.choices import MEASURES, check_choice
 from torchbertscore.inputs import check_decoder, check_examples
 from torchbertscore.metric.base import TextMetric
 from torchbertscore.metric.gathering import Result, gather_and_score, state_digest
-from torchbertscore.metric.state import Loader, Sharding, encode_batch
+from torchbertscore.metric.state import TRAINING, Loader, Sharding, decode_batch, encode_batch
 from torchbertscore.metric.views import MeasureView
 from torchbertscore.notices import Once, warn
 from torchbertscore.scorer import Scorer
@@ -127,17 +127,11 @@ class BERTScore(TextMetric):
 
     def forward(self, preds: Any, target: Any, *, ids: Any = None, groups: Any = None) -> Any:
         """Store a batch as `update` does, and return that batch's own means."""
-        stored, count = len(self.batches), self._update_count
-        self.update(preds, target, ids=ids, groups=groups)
-        ranks = self._ranks(self.dist_sync_on_step)
-        try:
+        with self._tentatively(preds, target, ids=ids, groups=groups) as batch:
+            ranks = self._ranks(self.dist_sync_on_step)
             scores = gather_and_score(
-                self.scorer, ranks, self.batches[stored:], {}, None, False, _FORWARD_CACHE_SHARE
+                self.scorer, ranks, batch, {}, reuse=False, cache_share=_FORWARD_CACHE_SHARE
             ).scores
-        except Exception:
-            del self.batches[stored:]
-            self._update_count = count
-            raise
         self._step_means = {name: self._mean(scores, name) for name in MEASURES}
         self._forward_cache = self._means(scores)
         return self._forward_cache
@@ -175,11 +169,9 @@ class BERTScore(TextMetric):
         twin._key_prefix = self._key_prefix if prefix is None else _check_prefix(prefix)
         return twin  # type: ignore[no-any-return]
 
-    def extra_repr(self) -> str:
-        return f"model={self.settings.model!r}, num_layers={self.settings.num_layers}"
-
     def __repr__(self) -> str:
-        return f"{type(self).__name__}({self.extra_repr()})"
+        settings = self.settings
+        return f"{type(self).__name__}({settings.model!r}, num_layers={settings.num_layers})"
 
     def __getstate__(self) -> dict[str, Any]:
         return super().__getstate__() | {"_results": {}}
@@ -210,12 +202,25 @@ class BERTScore(TextMetric):
         return view
 
     def _keep_apart(self, loaders: int) -> None:
-        """With several dataloaders, hand out views of the one that is running."""
-        self._apart = loaders > 1
-        for loader in range(loaders if self._apart else 0):
+        """From now on, hand out views of the dataloader that is running."""
+        self._apart = True
+        for loader in range(TRAINING, loaders):
             for name in MEASURES:
                 if f"{name}_{loader}" not in self._views:
                     self._views[f"{name}_{loader}"] = MeasureView(self, name, loader)
+
+    def _forget(self, is_over: Callable[[Loader], bool]) -> None:
+        """Reset, but for the batches of dataloaders that are still running."""
+        kept = [batch for batch in self.batches if not is_over(decode_batch(batch)["loader"])]
+        self.reset()
+        self._append(kept, len(kept))
+
+    def _append(self, batches: Sequence[Tensor], updates: int = 1) -> None:
+        super()._append(batches, updates)
+        self._results = {}  # after an empty batch too, so that all ranks gather again
+
+    def _collective_device(self) -> torch.device:
+        return self.scorer.device if self.scorer.device.type == "cuda" else self.device
 
 
 def _check_prefix(prefix: object) -> str:
@@ -225,7 +230,7 @@ def _check_prefix(prefix: object) -> str:
 
 
 def _running_dataloader() -> Loader:
-    """The `dataloader_idx` of the Lightning step that is calling, if there is one.
+    """The dataloader of the Lightning step that is calling, if there is one.
 
     Without the callback nothing else tells a metric that two dataloaders feed it.
     """
@@ -233,6 +238,8 @@ def _running_dataloader() -> Loader:
     while frame is not None:
         if frame.f_code.co_name in ("validation_step", "test_step"):
             index = frame.f_locals.get("dataloader_idx")
-            return index if isinstance(index, int) else None
+            return index if isinstance(index, int) else 0
+        if frame.f_code.co_name == "training_step":
+            return TRAINING
         frame = frame.f_back
     return None

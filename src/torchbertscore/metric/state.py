@@ -107,8 +107,10 @@ def merge(ranks: Sequence[Mapping[Loader, Collected]], loaders: Sequence[Loader]
         parts = [rank[loader] for rank in ranks if loader in rank]
         found = [row for part in parts for row in part.rows]
         if all(part.positions is not None for part in parts):
+            # Tensor-parallel replicas hold the same positions, and the first counts.
             positions = [position for part in parts for position in part.positions or []]
-            found = [found[i] for i in sorted(range(len(found)), key=positions.__getitem__)]
+            first = dict(zip(reversed(positions), reversed(found), strict=True))
+            found = [first[position] for position in sorted(first)]
         rows += found
     predictions, references, ids, groups = ([row[k] for row in rows] for k in range(4))
     named = len(ids) - ids.count(None)

@@ -30,7 +30,10 @@ class MeasureView(ViewMetric):
         return mean
 
     def reset(self) -> None:
-        self._parent.reset()
+        if self._loader is None:
+            self._parent.reset()
+        else:
+            self._parent._forget(lambda loader: loader == self._loader)
 
     def _last_step(self) -> Tensor | None:
         step: Tensor | None = self._parent._step_means.get(self._measure)
