@@ -30,7 +30,7 @@ test-oracle: .venv-oracle/.ready
 
 # These need the golden cases and data sets in ../shared.
 test-shared: .venv/.dev .venv-oracle/.ready
-	$(BIN)/pytest -m "shared and not oracle" tests/shared
+	$(BIN)/pytest -m "shared and not oracle" -rP tests/shared
 	$(OLD)/pytest -m shared tests/shared/test_golden.py tests/oracle
 
 benchmark: .venv/.dev

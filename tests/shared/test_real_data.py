@@ -24,6 +24,7 @@ def wmt16():
 
 def test_wmt16_gives_the_published_correlation(wmt16):
     rows, scores = wmt16
+    print("mean r", mean_pearson(scores.f1, rows))
     assert mean_pearson(scores.f1, rows) == pytest.approx(0.6756659, abs=1e-5)
 
 

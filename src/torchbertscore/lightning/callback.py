@@ -65,6 +65,8 @@ class BERTScoreCallback(internals.Callback):
     def on_train_batch_start(self, *_: Any) -> None:
         if self._needs_reset:
             self._reset()
+            for metric in self._metrics.values():
+                metric._apart = True
 
     def on_validation_start(self, trainer: Any, pl_module: Any) -> None:
         is_sanity = trainer.sanity_checking
@@ -109,7 +111,7 @@ class BERTScoreCallback(internals.Callback):
         for summary, scalars in pending if trainer.is_global_zero else ():
             self._log(trainer, summary, scalars)
         for metric in self._metrics.values():
-            metric._apart = True
+            metric._apart = False
             metric._loader = TRAINING if trainer.state.fn == "fit" else None
         # Not reset yet: the module and later callbacks may still ask for the scores.
         self._needs_reset = True
