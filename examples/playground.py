@@ -34,7 +34,7 @@ def build(model: str, lang: str) -> gr.Blocks:
         axes = Figure(figsize=(9, 4.5), layout="constrained").subplots()
         return alignment.to_html(), alignment.plot(axes)
 
-    heading = f"# BERTScore playground\n`{scorer(False).signature}`"
+    heading = f"# BERTScore playground\n`{model}`, layer {scorer(False).settings.num_layers}"
     with gr.Blocks(title="BERTScore playground", analytics_enabled=False) as page:
         gr.Markdown(heading)
         with gr.Row():
