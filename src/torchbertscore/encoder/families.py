@@ -28,7 +28,7 @@ _T5 = Family("t5", sentencepiece="t5")
 FAMILIES = {
     "albert": Family("positions", sentencepiece="albert"),
     "bart": Family("table", prefix_space=False),
-    "bert": Family("positions", measured=_ALL),
+    "bert": Family("positions", measured=_ALL - {"float16"}),
     "big_bird": Family(sentencepiece="plain"),
     "blenderbot": Family("table", prefix_space=False),
     "blenderbot-small": Family(),
