@@ -41,7 +41,7 @@ def test_false_alarms_come_at_the_stated_rate(scorer):
     """Two real systems, whose outputs change sides by a coin's toss, so that neither is better."""
     rows, rng = read_rows(DATA / "systems.jsonl"), np.random.default_rng(0)
     preds = [row["predictions"][name] for row in rows for name in ("Online-B", "Online-W")]
-    both = scorer.score(preds, [row["references"]["A"] for row in rows for _ in "ab"])
+    both = scorer.score(preds, [row["references"][0] for row in rows for _ in "ab"])
     alarms = []
     for seed in range(2000):
         ours = 2 * rng.choice(len(rows), 200, replace=False) + rng.integers(2, size=200)
