@@ -1,5 +1,6 @@
 """What users have stored. These samples never change: every later release must open them."""
 
+import pytest
 import torch
 
 from tests.support import SMALL, assert_close
@@ -56,3 +57,10 @@ def test_callback_state_version_1(scorer):
     assert callback.state_dict() == CALLBACK_V1
     record = Summary.of(scorer, scorer.score("a", "b"), "bertscore_", "").record(0)
     assert record["digest"] == CALLBACK_V1["best"]["bertscore_f1"]["digest"]
+
+
+@pytest.mark.parametrize("count", ["Infinity", "NaN", "null", "0"])
+def test_a_damaged_idf_table_is_refused(tmp_path, count):
+    (tmp_path / "i").write_text(IDF_V1.replace('"documents": 2', f'"documents": {count}'))
+    with pytest.raises(ValueError, match="damaged idf table"):
+        IdfTable.load(tmp_path / "i")

@@ -47,7 +47,7 @@ class IdfTable:
         try:
             counts = {int(token): int(count) for token, count in content["frequencies"].items()}
             table = cls(int(content["documents"]), counts, content["tokenizer"], content["model"])
-        except (KeyError, TypeError, ValueError, AttributeError) as error:
+        except (KeyError, TypeError, ValueError, AttributeError, OverflowError) as error:
             raise ValueError(f"{path} is a damaged idf table: {error!r}") from None
         if table.documents < 1 or not all(0 <= n <= table.documents for n in counts.values()):
             raise ValueError(f"{path} is a damaged idf table: its counts do not fit its documents")
