@@ -48,7 +48,8 @@ class Benchmark:
             self.news = offline.random_rows(args.pairs or 3360, references=1)
             self.e2e = offline.random_rows(args.rows or 547, references=9)
         else:
-            self.model, self.layers = args.model, Scorer(args.model).settings.num_layers
+            self.model = args.model
+            self.layers = Scorer(args.model, num_layers=args.num_layers).settings.num_layers
             self.news = read_rows(args.data / "wmt16-da.jsonl", args.pairs)
             self.e2e = read_rows(args.data / "e2e-validation.jsonl", args.rows)
         self.preds, self.refs = column(self.news, "prediction"), column(self.news, "reference")
@@ -190,6 +191,7 @@ def report(work: str, ours: dict[str, Any], theirs: dict[str, Any], agree: bool 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--model", default="distilbert-base-uncased")
+    parser.add_argument("--num-layers", type=int, help="for a model outside the catalog")
     parser.add_argument("--only", nargs="+", choices=WORKS, default=WORKS)
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--threads", type=int, default=os.cpu_count())

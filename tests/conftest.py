@@ -10,7 +10,7 @@ os.environ.update(
     MASTER_ADDR="127.0.0.1",
 )
 if os.path.exists("/sys/class/net/lo"):
-    os.environ["GLOO_SOCKET_IFNAME"] = "lo"
+    os.environ.update(GLOO_SOCKET_IFNAME="lo", NCCL_SOCKET_IFNAME="lo")
 if "PYTEST_XDIST_WORKER" in os.environ:
     os.environ["OMP_NUM_THREADS"] = "1"
 

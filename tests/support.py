@@ -61,8 +61,9 @@ def free_port():
         return listener.getsockname()[1]
 
 
-def start(*arguments, cwd=None, env=None, python=sys.executable):
+def start(*arguments, cwd=None, env=None, python=sys.executable, cuda=False):
     defaults = {"OMP_NUM_THREADS": "1", "PYTHONPATH": str(ROOT), "MASTER_PORT": str(free_port())}
+    defaults |= {} if cuda else {"CUDA_VISIBLE_DEVICES": ""}
     return subprocess.Popen(
         [python, *map(str, arguments)],
         cwd=cwd,
