@@ -7,8 +7,8 @@ import numpy as np
 
 # model type, width, layers, heads, tuned layer
 SHAPES = {
-    "distilbert-base-uncased": ("bert", 768, 6, 12, 5),
-    "roberta-large": ("bert", 1024, 24, 16, 17),
+    "distilbert-base-uncased": ("distilbert", 768, 6, 12, 5),
+    "roberta-large": ("roberta", 1024, 24, 16, 17),
     "microsoft/deberta-base-mnli": ("deberta", 768, 12, 12, 9),
     "microsoft/deberta-xlarge-mnli": ("deberta", 1024, 48, 16, 40),
     "microsoft/deberta-v3-base": ("deberta-v2", 768, 12, 12, 9),
@@ -19,7 +19,8 @@ _RELATIVE = {
     "position_biased_input": False,
 }
 _EXTRAS = {
-    "bert": {},
+    "distilbert": {},
+    "roberta": {"max_position_embeddings": 514, "pad_token_id": 0, "type_vocab_size": 2},
     "deberta": _RELATIVE,
     "deberta-v2": _RELATIVE | {"position_buckets": 256, "share_att_key": True},
 }
@@ -40,7 +41,7 @@ def random_model(name: str, folder: Path) -> int:
         kind,
         vocab_size=len(vocabulary),
         hidden_size=width,
-        intermediate_size=4 * width,
+        **{"hidden_dim" if kind == "distilbert" else "intermediate_size": 4 * width},
         num_hidden_layers=layers,
         num_attention_heads=heads,
         **_EXTRAS[kind],

@@ -14,6 +14,8 @@ if os.path.exists("/sys/class/net/lo"):
 if "PYTEST_XDIST_WORKER" in os.environ:
     os.environ["OMP_NUM_THREADS"] = "1"
 
+from importlib import import_module
+
 import pytest
 import torch
 
@@ -25,6 +27,15 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if item.get_closest_marker("cuda") and not torch.cuda.is_available():
             item.add_marker(pytest.mark.skip(reason="no CUDA device"))
+
+
+@pytest.fixture(scope="session", autouse=True)
+def cpu_by_default():
+    """The same arithmetic on every machine. Tests that want a GPU name it."""
+    with pytest.MonkeyPatch.context() as patch:
+        for module in ("torchbertscore.scorer", "torchbertscore.compat.bert_score"):
+            patch.setattr(import_module(module), "best_device", lambda: torch.device("cpu"))
+        yield
 
 
 @pytest.fixture(scope="session")
