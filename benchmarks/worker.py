@@ -74,7 +74,7 @@ def matrix_rate(width: int, device: str, dtype: str) -> float:
     """The best rate of a layer's bare matrix products, in operations a second."""
     rows, best = 2048 if device == "cpu" else 16384, 0.0
     shapes = [(width, width)] * 4 + [(width, 4 * width), (4 * width, width)]
-    options = {"device": device, "dtype": getattr(torch, dtype)}
+    options = {"device": device, "dtype": getattr(torch, dtype.removesuffix("-plain"))}
     products = [
         [torch.randn(shape, **options) for shape in ((rows, k), (n, k), (rows, n))]
         for k, n in shapes

@@ -62,7 +62,8 @@ def free_port():
 
 
 def start(*arguments, cwd=None, env=None, python=sys.executable, cuda=False):
-    defaults = {"OMP_NUM_THREADS": "1", "PYTHONPATH": str(ROOT), "MASTER_PORT": str(free_port())}
+    path = os.pathsep.join(filter(None, [str(ROOT), os.environ.get("PYTHONPATH")]))
+    defaults = {"OMP_NUM_THREADS": "1", "PYTHONPATH": path, "MASTER_PORT": str(free_port())}
     defaults |= {} if cuda else {"CUDA_VISIBLE_DEVICES": ""}
     return subprocess.Popen(
         [python, *map(str, arguments)],

@@ -36,7 +36,8 @@ def on(device, folder, **settings):
 
 @pytest.mark.parametrize("name", MODELS)
 @pytest.mark.parametrize(
-    ("dtype", "tolerance"), [("float32", 1e-5), ("float16", 2e-3), ("bfloat16", 1e-2)]
+    ("dtype", "tolerance"),
+    [("float32", 1e-5), ("float16", 1e-5), ("float16-plain", 2e-3), ("bfloat16", 1e-2)],
 )
 def test_cuda_agrees_with_the_cpu_with_tf32_on(name, dtype, tolerance, tmp_path, monkeypatch):
     save_tiny(name, tmp_path)
@@ -65,14 +66,15 @@ def test_pairwise_alignments_and_windows_agree_with_the_cpu(bert):
         assert_close(ours.align(preds[0], refs[0]).f1, exact.align(preds[0], refs[0]).f1, 1e-5)
 
 
-def test_the_variable_length_kernel_is_used():
-    if torch.cuda.get_device_capability()[0] < 8:
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float16, torch.bfloat16])
+def test_the_variable_length_kernel_is_used(dtype):
+    if dtype != torch.float32 and torch.cuda.get_device_capability()[0] < 8:
         pytest.skip("the kernel needs Ampere or later")
-    assert varlen_works(torch.device("cuda", 0), torch.float16, 64)
+    assert varlen_works(torch.device("cuda", 0), dtype, 64)
 
 
 @pytest.mark.parametrize("name", PACKED)
-@pytest.mark.parametrize("dtype", ["float32", "float16"])
+@pytest.mark.parametrize("dtype", ["float32", "float16", "float16-plain"])
 def test_the_loop_over_packs_never_waits_for_the_device(name, dtype, tmp_path, monkeypatch):
     save_tiny(name, tmp_path)
     scorer = on("cuda", tmp_path, encoder_dtype=dtype, offload=True, batch_tokens=64)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 MEASURES = ("precision", "recall", "f1")
 LONG_TEXT = ("truncate", "window", "error")
-ENCODER_DTYPES = ("auto", "float32", "float16", "bfloat16", "int8", "fastest")
+ENCODER_DTYPES = ("auto", "float32", "float16", "float16-plain", "bfloat16", "int8", "fastest")
 
 
 def check_choice(name: str, value: object, choices: Sequence[str]) -> str:

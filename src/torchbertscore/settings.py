@@ -42,7 +42,7 @@ class Settings:
         device: Where the encoder runs. Default: where the metric lives; for `Scorer`, CUDA, else
             MPS, else the CPU. Given explicitly, it outlasts `.to()`.
         encoder_dtype: The arithmetic of the linear layers: `"auto"`, `"float32"`, `"float16"`,
-            `"bfloat16"`, `"int8"` or `"fastest"`.
+            `"float16-plain"`, `"bfloat16"`, `"int8"` or `"fastest"`.
         batch_tokens: The tokens in one pack, which bounds working memory. Default: 2,048 on a
             CPU and 16,384 on an accelerator.
         cache_bytes: The budget of the reference cache, on each rank. 0 turns it off.

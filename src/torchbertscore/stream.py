@@ -1,8 +1,8 @@
 """Scoring any number of pairs in bounded memory: tokenize, embed and match, a step at a time."""
 
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from enum import IntFlag
 from itertools import chain
@@ -22,8 +22,10 @@ from torchbertscore.weighting import Weighting, normalized_weights
 Pair = tuple[str, str]  # a prediction and one reference
 
 _PACKS_PER_STEP = 8  # a step's texts are sorted by length together, and matched together
+_SHORT_STEPS = 2
 _PAIRS_PER_BLOCK = 512  # tokenized at a time
 _CHARACTERS_PER_BLOCK = 2**20
+_TOKENS_PER_BLOCK = 16384  # of sentences, roughly
 
 
 class Flag(IntFlag):
@@ -64,6 +66,18 @@ def score_pairs(
         return stream.finish()
 
 
+def _blocks(pairs: Sequence[Pair]) -> Iterator[list[Pair]]:
+    block: list[Pair] = []
+    size = 0
+    for pair in pairs:
+        if len(block) == _PAIRS_PER_BLOCK or size >= _CHARACTERS_PER_BLOCK:
+            yield block
+            block, size = [], 0
+        block.append(pair)
+        size += len(pair[0]) + len(pair[1])
+    yield block
+
+
 class _Stream:
     def __init__(
         self,
@@ -74,6 +88,7 @@ class _Stream:
         pool: ThreadPoolExecutor,
     ) -> None:
         self.done = 0
+        self._steps = 0
         self._engine = engine
         self._pairs = pairs
         self._weighting = weighting
@@ -92,29 +107,28 @@ class _Stream:
         return _PACKS_PER_STEP * self._engine.batch_tokens // self._engine.encoder.layers
 
     def _tokenized_ahead(self, pool: ThreadPoolExecutor) -> Iterator[list[tuple[Tokens, Tokens]]]:
-        """Blocks of tokenized pairs. A thread works on the next while the encoder runs."""
+        """Blocks of tokenized pairs. A thread keeps about a step ahead of the encoder."""
         recent: dict[str, Tokens] = {}
 
-        def tokenize(start: int) -> list[tuple[Tokens, Tokens]]:
+        def tokenize(block: list[Pair]) -> list[tuple[Tokens, Tokens]]:
             nonlocal recent
-            block, size = [], 0
-            for pair in self._pairs[start : start + _PAIRS_PER_BLOCK]:
-                if size < _CHARACTERS_PER_BLOCK:
-                    block.append(pair)
-                    size += len(pair[0]) + len(pair[1])
             recent = self._engine.tokenize(chain.from_iterable(block), recent)
             return [(recent[pred], recent[ref]) for pred, ref in block]
 
-        start, coming = 0, pool.submit(tokenize, 0)
-        while block := coming.result():
-            start += len(block)
-            coming = pool.submit(tokenize, start)
-            yield block
+        coming: deque[Future[list[tuple[Tokens, Tokens]]]] = deque()
+        for block in _blocks(self._pairs):
+            coming.append(pool.submit(tokenize, block))
+            if len(coming) > max(1, self._budget // _TOKENS_PER_BLOCK):
+                yield coming.popleft().result()
+        while coming:
+            yield coming.popleft().result()
 
     def _plan(self) -> tuple[int, dict[str, Tokens]]:
         """How many pairs fit in the next step, and their distinct texts that need embeddings."""
         texts: dict[str, Tokens] = {}
         count, size, budget = 0, 0, self._budget
+        if self._engine.encoder.device.type != "cpu":  # it idles until the first step is planned
+            budget >>= max(0, _SHORT_STEPS - self._steps)
         while self.done + count < len(self._pairs) and (size < budget or count == 0):
             if count == len(self._tokens):
                 self._tokens += next(self._blocks)
@@ -145,6 +159,7 @@ class _Stream:
         self._flags[self.done : self.done + count] = flags
         del self._tokens[:count]
         self.done += count
+        self._steps += 1
         return count
 
     def _match(

@@ -10,6 +10,7 @@ from torchbertscore.encoder.families import FAMILIES, Family
 from torchbertscore.encoder.half import HalfLinear
 from torchbertscore.encoder.int8 import integer_product
 from torchbertscore.encoder.moments import Moments
+from torchbertscore.encoder.paired import PairedLinear
 from torchbertscore.encoder.precision import BOUNDS, choose_dtype
 
 pytestmark = pytest.mark.filterwarnings("ignore::torchbertscore.BERTScoreWarning")
@@ -27,13 +28,36 @@ def test_each_dtype_keeps_its_bound_on_any_batching(dtype):
     assert_close(scores.score(preds[:2], refs[:2]).f1, together.f1[:2], BOUNDS[dtype])
 
 
+def test_float16_keeps_its_bound_on_short_texts_where_plain_rounding_does_not():
+    texts = (
+        ["Rather even more.", *sentences(150, 0, 3)],
+        ["Probably even more.", *sentences(150, 1, 3)],
+    )
+    exact, paired, plain = (
+        Scorer(DISTILBERT, encoder_dtype=dtype).score(*texts).f1
+        for dtype in ("float32", "float16", "float16-plain")
+    )
+    assert_close(paired, exact, 1e-5)
+    assert (plain - exact).abs().max() > BOUNDS["float16"]
+
+
+@pytest.mark.parametrize("trained_in", [torch.float32, torch.float16])
+def test_pairs_of_float16_multiply_like_float32(trained_in):
+    x, weight = torch.randn(2, 24, 64, generator=torch.Generator().manual_seed(0))
+    weight = weight.div(8).to(trained_in).float()
+    layer = PairedLinear(weight, x[:, 0], native=False)
+    assert_close(layer(x[None])[0], x.double() @ weight.double().T + x[:, 0], 1e-5)
+    assert layer.weight_parts.shape[1] == 64 * (2 if trained_in == torch.float16 else 3)
+
+
 @pytest.mark.parametrize("name", MODELS)
 def test_every_family_runs_in_every_dtype(name, tmp_path):
     save_tiny(name, tmp_path)
     texts = sentences(4, 0), sentences(4, 1)
     exact = Scorer(tmp_path, num_layers=2).score(*texts)
-    for dtype in ("bfloat16", "int8"):
-        assert_close(Scorer(tmp_path, num_layers=2, encoder_dtype=dtype).score(*texts), exact, 0.01)
+    for dtype, tolerance in {"float16": 1e-5, "bfloat16": 0.01, "int8": 0.01}.items():
+        scores = Scorer(tmp_path, num_layers=2, encoder_dtype=dtype).score(*texts)
+        assert_close(scores, exact, tolerance)
 
 
 def test_the_emulations_equal_the_kernels():
@@ -50,12 +74,13 @@ def test_the_emulations_equal_the_kernels():
         torch.testing.assert_close(layers[0](x / 99), layers[1](x / 99))
 
 
-def test_an_overflow_is_redone_in_float32(tmp_path):
+@pytest.mark.parametrize("dtype", ["float16", "float16-plain"])
+def test_an_overflow_is_redone_in_float32(dtype, tmp_path):
     save_tiny("bert", tmp_path)
     weights = {k: v.clone() for k, v in load_file(tmp_path / "model.safetensors").items()}
     weights["encoder.layer.0.intermediate.dense.weight"] *= 1e5
     save_file(weights, tmp_path / "model.safetensors", {"format": "pt"})
-    exact, half = (Scorer(tmp_path, num_layers=2, encoder_dtype=d) for d in ("float32", "float16"))
+    exact, half = (Scorer(tmp_path, num_layers=2, encoder_dtype=d) for d in ("float32", dtype))
     preds, refs = sentences(5, 0), sentences(5, 1)
     for _ in range(2):  # the second time from the cache
         assert_close(half.score(preds, refs), exact.score(preds, refs))
@@ -89,7 +114,8 @@ def test_fastest_goes_by_the_hardware_and_the_kernels_result(
 def test_auto_takes_float16_on_cuda_for_measured_families_only(monkeypatch):
     monkeypatch.setattr(torch.cuda, "get_device_capability", lambda device: (9, 0))
     assert choose_dtype("auto", CUDA, FAMILIES["roberta"], 1024) == "float16"
-    assert choose_dtype("auto", CUDA, FAMILIES["t5"], 512) == "float32"
+    assert choose_dtype("fastest", CUDA, FAMILIES["roberta"], 1024) == "float16-plain"
+    assert choose_dtype("auto", CUDA, Family(), 512) == "float32"
     with pytest.raises(ValueError, match="CPUs only"):
         choose_dtype("int8", CUDA, FAMILIES["roberta"], 1024)
 

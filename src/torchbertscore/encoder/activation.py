@@ -6,6 +6,9 @@ from torch import Tensor, nn
 
 class InPlaceGelu(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
+        if not x.is_cpu:
+            torch.ops.aten.gelu_(x)
+            return x
         # On a CPU, oneDNN caches a kernel for every shape. Those small, lasting blocks split the
         # heap, so that memory would grow with the data. It gets a few round shapes only, and
         # the other rows as a transposed view, which torch handles itself.

@@ -15,6 +15,7 @@ from torchbertscore.encoder.batching import padded_batches
 from torchbertscore.spans import upload
 
 _PADDING = 0.5  # only q, k and v are padded, so fewer and larger calls win
+_MOST_TEXTS = 65_535  # the side of a CUDA grid
 
 
 @dataclass(frozen=True)
@@ -77,7 +78,9 @@ def attend(q: Tensor, k: Tensor, v: Tensor, pack: Pack, rule: Rule) -> Tensor:
     if q.device.type == "cpu":
         return by_runs(q.float(), k.float(), v.float(), pack, rule)
     q, k = q.to(v.dtype), k.to(v.dtype)
-    if rule.bias is None and varlen_works(q.device, q.dtype, q.shape[-1]):
+    fits = rule.bias is None and len(pack.lengths) <= _MOST_TEXTS
+    fits = fits and (rule.reach is None or q.dtype != torch.float32)
+    if fits and varlen_works(q.device, q.dtype, q.shape[-1]):
         return by_varlen(q, k, v, pack, rule)
     return by_padding(q, k, v, pack, rule)
 
@@ -101,11 +104,20 @@ def by_padding(q: Tensor, k: Tensor, v: Tensor, pack: Pack, rule: Rule) -> Tenso
 
 
 def by_varlen(q: Tensor, k: Tensor, v: Tensor, pack: Pack, rule: Rule) -> Tensor:
-    """One call of the variable-length kernel: CUDA, half precision and no bias only."""
+    """One call of a variable-length CUDA kernel. It takes no bias, and in float32 no reach."""
+    ends, longest = pack.boundaries, pack.lengths[0]
+    if q.dtype == torch.float32:  # the public kernel is for half precision only
+        outputs: list[Tensor] = torch.ops.aten._efficient_attention_forward(
+            *(q[None], k[None], v[None], None, ends, ends, longest, longest),
+            dropout_p=0.0,
+            custom_mask_type=int(rule.causal),
+            scale=rule.scale,
+        )
+        return outputs[0][0]
+
     from torch.nn.attention.varlen import varlen_attn
 
     reach = -1 if rule.reach is None else rule.reach
-    ends, longest = pack.boundaries, pack.lengths[0]
     window = (reach, 0 if rule.causal else reach)
     result = varlen_attn(
         q, k, v, ends, ends, longest, longest, scale=rule.scale, window_size=window
@@ -117,19 +129,23 @@ def by_varlen(q: Tensor, k: Tensor, v: Tensor, pack: Pack, rule: Rule) -> Tensor
 @cache
 def varlen_works(device: torch.device, dtype: torch.dtype, head_width: int) -> bool:
     """Whether this torch and this card have the kernel, and it agrees with plain attention."""
-    if device.type != "cuda" or dtype == torch.float32:
+    if device.type != "cuda":
         return False
     pack = Pack([9, 4], device)
     values = torch.arange(3 * 13 * 2 * head_width, device=device).sin().to(dtype)
     q, k, v = values.view(3, 13, 2, head_width)
+    rules, tolerance = [Rule(0.3), Rule(causal=True)], 1e-5
+    if dtype != torch.float32:
+        rules, tolerance = [*rules, Rule(reach=2)], 0.03
     try:
         return all(
-            torch.allclose(by_varlen(q, k, v, pack, r), by_padding(q, k, v, pack, r), atol=0.03)
-            for r in (Rule(0.3), Rule(causal=True), Rule(reach=2))
+            (by_varlen(q, k, v, pack, rule) - by_padding(q, k, v, pack, rule)).abs().max()
+            < tolerance
+            for rule in rules
         )
     except torch.OutOfMemoryError:
         raise
-    except (ImportError, TypeError, RuntimeError):
+    except (ImportError, AttributeError, TypeError, RuntimeError):
         return False
 
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
-_ALL = frozenset({"float16", "bfloat16", "int8"})
+_ALL = frozenset({"float16", "float16-plain", "bfloat16", "int8"})
 
 
 @dataclass(frozen=True)
@@ -28,7 +28,7 @@ _T5 = Family("t5", sentencepiece="t5")
 FAMILIES = {
     "albert": Family("positions", sentencepiece="albert"),
     "bart": Family("table", prefix_space=False),
-    "bert": Family("positions", measured=_ALL - {"float16"}),
+    "bert": Family("positions", measured=_ALL),
     "big_bird": Family(sentencepiece="plain"),
     "blenderbot": Family("table", prefix_space=False),
     "blenderbot-small": Family(),

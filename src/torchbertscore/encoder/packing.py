@@ -30,6 +30,8 @@ class PackedModel(nn.Module):
                 module.config._attn_implementation = _IMPLEMENTATION
             if getattr(module, "has_relative_attention_bias", False):
                 module.compute_bias = _BiasOfLongest(module.compute_bias)
+        # A pack has no padding, and looking for some would wait for the device.
+        model.warn_if_padding_and_no_attention_mask = lambda *_: None
         if family.packing == "table":
             model.embed_positions = _PositionTable(model.embed_positions)
         self.model = model

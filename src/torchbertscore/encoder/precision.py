@@ -13,15 +13,18 @@ from torchbertscore.encoder.half import HalfLinear
 from torchbertscore.encoder.int8 import Int8Linear, integer_product
 from torchbertscore.encoder.isolation import isolated
 from torchbertscore.encoder.moments import Moments
+from torchbertscore.encoder.paired import PairedLinear
 
 # The largest error of a raw F1 against float32.
-BOUNDS = {"float16": 1e-4, "bfloat16": 2e-3, "int8": 4e-3}
+BOUNDS = {"float16": 1e-4, "float16-plain": 2e-3, "bfloat16": 2e-3, "int8": 4e-3}
 
 # Narrower layers spend more on converting their inputs than the kernel saves.
 _NARROWEST = 768
 
+_PLAIN = {"float16-plain": torch.float16, "bfloat16": torch.bfloat16}
+
 _CPU_FLAGS = {
-    "float16": ("amx_fp16", "avx512_fp16"),
+    "float16-plain": ("amx_fp16", "avx512_fp16"),
     "bfloat16": ("amx_bf16", "avx512_bf16"),
     "int8": ("amx_int8", "avx512_vnni"),
 }
@@ -37,7 +40,7 @@ def choose_dtype(wanted: str, device: torch.device, family: Family, width: int) 
         return wanted
     choices: tuple[str, ...] = ()
     if device.type == "cuda":
-        choices = ("float16",) if wanted == "auto" else ("float16", "bfloat16")
+        choices = ("float16",) if wanted == "auto" else ("float16-plain", "float16")
     elif device.type == "cpu" and wanted == "fastest" and width >= _NARROWEST:
         # AMX multiplies bfloat16 so fast that preparing integers no longer pays.
         choices = ("bfloat16", "int8") if cpu_has("amx_bf16") else ("int8", "bfloat16")
@@ -53,6 +56,8 @@ def has_kernel(dtype: str, device: torch.device) -> bool:
     """Whether the hardware multiplies this dtype, and gets the right answer."""
     if device.type == "cuda":
         return torch.cuda.get_device_capability(device)[0] >= (8 if dtype == "bfloat16" else 7)
+    if dtype == "float16":  # only CUDA gives the product of two float16 in float32
+        return False
     if device.type != "cpu":
         return True
     has_hardware = torch.backends.mkldnn.is_available() and any(map(cpu_has, _CPU_FLAGS[dtype]))
@@ -70,7 +75,7 @@ def kernel_is_right(dtype: str) -> bool:
             if dtype == "int8":
                 product = integer_product(x.to(torch.int8), weight.to(torch.int8), native=True)
                 return torch.equal(product, x @ weight.T)
-            product = F.linear(*(t.div(128).to(getattr(torch, dtype)) for t in (x, weight))).float()
+            product = F.linear(*(t.div(128).to(_PLAIN[dtype]) for t in (x, weight))).float()
             return torch.allclose(product, x @ weight.T / 128**2, rtol=0.01, atol=0.05)
         except RuntimeError:
             return False
@@ -90,14 +95,18 @@ def lower_precision(
         and not any(part in name for part in ("embed", "pooler"))
     }
     moments = {name: Moments() for name in linears}
-    hooks = [linears[name].register_forward_pre_hook(moments[name]) for name in linears]
-    calibrate()
-    for hook in hooks:
-        hook.remove()
+    if dtype != "float16":
+        hooks = [linears[name].register_forward_pre_hook(moments[name]) for name in linears]
+        calibrate()
+        for hook in hooks:
+            hook.remove()
     for name, old in linears.items():
         weight = old.weight.data if isinstance(old, nn.Linear) else old.weight.data.T
-        parts = (weight, None if old.bias is None else old.bias.data, moments[name])
-        if dtype != "int8":
-            model.set_submodule(name, HalfLinear(*parts, getattr(torch, dtype), native, packed))
+        bias = None if old.bias is None else old.bias.data
+        parts = (weight, bias, moments[name])
+        if dtype == "float16":
+            model.set_submodule(name, PairedLinear(weight, bias, native))
+        elif dtype in _PLAIN:
+            model.set_submodule(name, HalfLinear(*parts, _PLAIN[dtype], native, packed))
         elif moments[name].count:
             model.set_submodule(name, Int8Linear(*parts, native))

@@ -1,0 +1,41 @@
+"""Linear layers on float16 kernels, with nearly the accuracy of float32."""
+
+import torch
+from torch import Tensor, nn
+
+
+class PairedLinear(nn.Module):
+    """Each number is a pair of float16: its rounding, and what that rounding lost.
+
+    Rounding alone moves the F1 of some short texts by several times 1e-4. The parts lie side by
+    side, so one product adds up `high * high + low * high + high * low` in float32. The last is
+    left out for weights that were trained in float16. Without the kernel, float32 multiplies the
+    same parts.
+    """
+
+    weight_parts: Tensor  # [out, terms * in]
+    bias: Tensor | None
+
+    def __init__(self, weight: Tensor, bias: Tensor | None, native: bool) -> None:
+        super().__init__()
+        self._native = native
+        high = weight.half()
+        low = (weight - high).half()
+        parts = [high, high, low] if low.any() else [high, high]
+        self.register_buffer("weight_parts", torch.cat(parts, 1))
+        self.weight = weight.new_empty(0)  # T5 casts a layer's input to the dtype of this
+        self.register_buffer("bias", bias)
+
+    def forward(self, x: Tensor) -> Tensor:
+        rows, weight = x.flatten(0, -2), self.weight_parts
+        count, width = rows.shape
+        parts = weight.new_empty(count, weight.shape[1] // width, width)
+        parts[:, ::2] = rows[:, None]
+        torch.sub(rows, parts[:, 0], out=parts[:, 1])
+        if self._native:
+            result = torch.mm(parts.flatten(1), weight.T, out_dtype=torch.float32)
+        else:
+            result = parts.flatten(1).float() @ weight.float().T
+        if self.bias is not None:
+            result += self.bias
+        return result.view(*x.shape[:-1], -1)
