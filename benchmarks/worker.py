@@ -1,5 +1,6 @@
 """One contender in its own process. It answers requests, a line of JSON each, until stdin ends."""
 
+import gc
 import json
 import resource
 import sys
@@ -109,6 +110,7 @@ def main() -> None:
     score(["loads the model", "and warms it up"], ["before any timing", "begins"])
     print(json.dumps({"dtype": getattr(score, "dtype", "float32")}), file=answers, flush=True)
     for request in map(json.loads, sys.stdin):
+        gc.collect()  # a full collection takes as long as an epoch on a GPU
         start = time.perf_counter()
         if "width" in request:
             answer = {"rate": matrix_rate(**request)}

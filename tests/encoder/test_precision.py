@@ -47,7 +47,7 @@ def test_pairs_of_float16_multiply_like_float32(trained_in):
     weight = weight.div(8).to(trained_in).float()
     layer = PairedLinear(weight, x[:, 0], native=False)
     assert_close(layer(x[None])[0], x.double() @ weight.double().T + x[:, 0], 1e-5)
-    assert layer.weight_parts.shape[1] == 64 * (2 if trained_in == torch.float16 else 3)
+    assert layer.weight_parts.shape[1] == 64 * (2 if trained_in == torch.float16 else 3) + 64
 
 
 @pytest.mark.parametrize("name", MODELS)
@@ -115,7 +115,8 @@ def test_auto_takes_float16_on_cuda_for_measured_families_only(monkeypatch):
     monkeypatch.setattr(torch.cuda, "get_device_capability", lambda device: (9, 0))
     assert choose_dtype("auto", CUDA, FAMILIES["roberta"], 1024) == "float16"
     assert choose_dtype("fastest", CUDA, FAMILIES["roberta"], 1024) == "float16-plain"
-    assert choose_dtype("auto", CUDA, Family(), 512) == "float32"
+    assert choose_dtype("auto", CUDA, FAMILIES["bert"], 384) == "float32"
+    assert choose_dtype("auto", CUDA, FAMILIES["t5"], 1024) == "float32"
     with pytest.raises(ValueError, match="CPUs only"):
         choose_dtype("int8", CUDA, FAMILIES["roberta"], 1024)
 

@@ -3,7 +3,8 @@
 from dataclasses import dataclass
 from typing import Literal
 
-_ALL = frozenset({"float16", "float16-plain", "bfloat16", "int8"})
+_FLOAT16 = frozenset({"float16"})
+_ALL = _FLOAT16 | {"float16-plain", "bfloat16", "int8"}
 
 
 @dataclass(frozen=True)
@@ -23,11 +24,12 @@ class Family:
     refusal: str | None = None
 
 
+# Not in float16 by default, since the larger ones are known to overflow it.
 _T5 = Family("t5", sentencepiece="t5")
 
 FAMILIES = {
-    "albert": Family("positions", sentencepiece="albert"),
-    "bart": Family("table", prefix_space=False),
+    "albert": Family("positions", sentencepiece="albert", measured=_FLOAT16),
+    "bart": Family("table", prefix_space=False, measured=_FLOAT16),
     "bert": Family("positions", measured=_ALL),
     "big_bird": Family(sentencepiece="plain"),
     "blenderbot": Family("table", prefix_space=False),
@@ -41,8 +43,8 @@ FAMILIES = {
     "led": Family(prefix_space=False),
     "longformer": Family(roberta_positions=True, prefix_space=False),
     "mbart": Family("table", sentencepiece="plain"),
-    "modernbert": Family("positions", prefix_space=False),
-    "mpnet": Family(roberta_positions=True),
+    "modernbert": Family("positions", prefix_space=False, measured=_FLOAT16),
+    "mpnet": Family(roberta_positions=True, measured=_FLOAT16),
     "mt5": _T5,
     "pegasus": Family("table", sentencepiece="plain"),
     "prophetnet": Family(),
@@ -51,7 +53,9 @@ FAMILIES = {
     "t5": _T5,
     "xlm": Family(),
     "xlm-prophetnet": Family(refusal="transformers 5 dropped XLM-ProphetNet"),
-    "xlm-roberta": Family("positions", roberta_positions=True, sentencepiece="plain"),
+    "xlm-roberta": Family(
+        "positions", roberta_positions=True, sentencepiece="plain", measured=_FLOAT16
+    ),
     "xlnet": Family(sentencepiece="albert"),
 }
 

@@ -15,7 +15,7 @@ from torchbertscore.encoder.isolation import isolated
 from torchbertscore.encoder.moments import Moments
 from torchbertscore.encoder.paired import PairedLinear
 
-# The largest error of a raw F1 against float32.
+# The largest error of a raw F1 against float32. Only float16 keeps to it on fragments too.
 BOUNDS = {"float16": 1e-4, "float16-plain": 2e-3, "bfloat16": 2e-3, "int8": 4e-3}
 
 # Narrower layers spend more on converting their inputs than the kernel saves.
@@ -40,7 +40,8 @@ def choose_dtype(wanted: str, device: torch.device, family: Family, width: int) 
         return wanted
     choices: tuple[str, ...] = ()
     if device.type == "cuda":
-        choices = ("float16",) if wanted == "auto" else ("float16-plain", "float16")
+        choices = ("float16-plain",) if wanted == "fastest" else ()
+        choices += ("float16",) if width >= _NARROWEST else ()
     elif device.type == "cpu" and wanted == "fastest" and width >= _NARROWEST:
         # AMX multiplies bfloat16 so fast that preparing integers no longer pays.
         choices = ("bfloat16", "int8") if cpu_has("amx_bf16") else ("int8", "bfloat16")
