@@ -57,6 +57,7 @@ def test_a_cut_newer_or_foreign_file_is_refused(scores, tmp_path):
     for content, message in [
         ([header, *lines[:-1]], "29 of its 30"),
         ([newer, *lines], "upgrade"),
+        ([header.replace('"version": 1', '"version": "1"'), *lines], "damaged"),
         (lines, "not in the torchbertscore.scores format"),
     ]:
         path.write_text("\n".join(content), "utf-8")

@@ -123,8 +123,11 @@ def stamp(kind: str, version: int) -> dict[str, Any]:
 def check_stamp(header: object, kind: str, newest: int, name: str) -> None:
     if not isinstance(header, dict) or header.get("format") != f"torchbertscore.{kind}":
         raise ValueError(f"{name} is not in the torchbertscore.{kind} format")
-    if header.get("version") not in range(1, newest + 1):
+    version = header.get("version")
+    if not isinstance(version, int | float) or version < 1 or version % 1:
+        raise ValueError(f"{name} is damaged: its format version is {version!r}, not a count")
+    if version > newest:
         raise ValueError(
-            f"{name} has format version {header.get('version')!r}, and this release reads up to "
-            f"{newest}; upgrade torchbertscore"
+            f"{name} has format version {version}, and this release reads up to {newest}; "
+            "upgrade torchbertscore"
         )
