@@ -58,6 +58,7 @@ def test_a_cut_newer_or_foreign_file_is_refused(scores, tmp_path):
         ([header, *lines[:-1]], "29 of its 30"),
         ([newer, *lines], "upgrade"),
         ([header.replace('"version": 1', '"version": "1"'), *lines], "damaged"),
+        ([header, json.dumps(json.loads(lines[0]) | {"f1": float("nan")}), *lines[1:]], "NaN"),
         (lines, "not in the torchbertscore.scores format"),
     ]:
         path.write_text("\n".join(content), "utf-8")

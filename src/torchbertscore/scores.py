@@ -150,6 +150,8 @@ class Scores:
             for key, name in _LISTS.items():
                 absent = key in ("id", "group") and not any(key in row for row in rows)
                 parts[name] = None if absent else [row[key] for row in rows]
+            if not all(parts[name].isfinite().all() for name in _TENSORS):
+                raise ValueError("a score is NaN or infinite")
             return cls(**parts, signature=header["signature"])
         except (KeyError, TypeError, ValueError) as error:
             raise ValueError(f"{path} is damaged: a field is missing or wrong: {error}") from None
