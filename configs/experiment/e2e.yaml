@@ -4,6 +4,9 @@ defaults:
   - override /data: files
   - override /trainer: ddp_cpu
 
+model:
+  learning_rate: 2e-4
+
 data:
   validation:
     target: references
