@@ -47,7 +47,7 @@ def test_pairs_of_float16_multiply_like_float32(trained_in):
     weight = weight.div(8).to(trained_in).float()
     layer = PairedLinear(weight, x[:, 0], native=False)
     assert_close(layer(x[None])[0], x.double() @ weight.double().T + x[:, 0], 1e-5)
-    assert layer.weight_parts.shape[1] == 64 * (2 if trained_in == torch.float16 else 3) + 64
+    assert layer.weight_parts.shape[1] == 64 * (2 if trained_in == torch.float16 else 3)
 
 
 @pytest.mark.parametrize("name", MODELS)
