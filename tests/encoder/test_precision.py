@@ -8,7 +8,7 @@ from torchbertscore import Scorer
 from torchbertscore.encoder import building, precision
 from torchbertscore.encoder.families import FAMILIES, Family
 from torchbertscore.encoder.half import HalfLinear
-from torchbertscore.encoder.int8 import integer_product
+from torchbertscore.encoder.int8 import Int8Linear, integer_product
 from torchbertscore.encoder.moments import Moments
 from torchbertscore.encoder.paired import PairedLinear
 from torchbertscore.encoder.precision import BOUNDS, choose_dtype
@@ -65,13 +65,36 @@ def test_the_emulations_equal_the_kernels():
     products = [integer_product(x.char(), weight.char(), native) for native in (False, True)]
     assert torch.equal(products[0].long(), x @ weight.T)
     if precision.kernel_is_right("int8"):
-        assert torch.equal(*products)
+        assert torch.equal(products[1].long(), x @ weight.T)
     for dtype in (torch.float16, torch.bfloat16):
         layers = [
             HalfLinear(weight / 99, None, Moments(), dtype, native, True)
             for native in (False, True)
         ]
         torch.testing.assert_close(layers[0](x / 99), layers[1](x / 99))
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+def test_a_cpus_half_kernel_sees_few_shapes_however_many_pack_sizes(dtype, monkeypatch):
+    x = torch.randn(1, 300, 16, generator=torch.Generator().manual_seed(0))
+    layer = HalfLinear(x[0, :8], x[0, 8, :8], Moments(), dtype, True, True)
+    whole = torch.nn.functional.linear(x.to(dtype), layer.weight, layer.bias)
+    shapes, linear = set(), torch.nn.functional.linear
+    monkeypatch.setattr(
+        torch.nn.functional, "linear", lambda x, *rest: shapes.add(x.shape) or linear(x, *rest)
+    )
+    for tokens in range(1, 301):
+        torch.testing.assert_close(layer(x[:, :tokens]), whole[:, :tokens])
+    assert len(shapes) == 3
+
+
+@pytest.mark.parametrize("native", {False, precision.has_kernel("int8", CPU)})
+def test_int8_is_right_in_every_row_of_a_long_batch(native):
+    x = torch.randn(5, 450, 64, generator=torch.Generator().manual_seed(0))
+    moments = Moments()
+    moments(None, (x,))
+    layer = Int8Linear(x[0, :24] / 8, x[1, 0, :24], moments, native)
+    assert_close(layer(x), x @ x[0, :24].T / 8 + x[1, 0, :24], 0.1)
 
 
 @pytest.mark.parametrize("dtype", ["float16", "float16-plain"])

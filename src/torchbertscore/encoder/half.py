@@ -7,6 +7,7 @@ from torch import Tensor, nn
 from torchbertscore.encoder.moments import Moments
 
 _OUTLIER = 8  # a channel's mean, in typical deviations
+_ROUND_ROWS = 128
 
 
 class HalfLinear(nn.Module):
@@ -45,8 +46,16 @@ class HalfLinear(nn.Module):
             x = torch.sub(x, self.centre, out=torch.empty_like(x, dtype=dtype))
         x = x.to(dtype)
         if self._native:
-            result = F.linear(x, self.weight, self.bias)
+            linear = _linear_of_round_shape if x.is_cpu else F.linear
+            result = linear(x, self.weight, self.bias)
         else:
             bias = None if self.bias is None else self.bias.float()
             result = F.linear(x.float(), self.weight.float(), bias).to(dtype)
         return result if self._stays_half else result.float()
+
+
+def _linear_of_round_shape(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    """oneDNN caches a kernel for every shape, so memory would grow with each new pack size."""
+    rows = x.flatten(0, -2)
+    padded = F.pad(rows, (0, 0, 0, -len(rows) % _ROUND_ROWS))
+    return F.linear(padded, weight, bias)[: len(rows)].view(*x.shape[:-1], -1)

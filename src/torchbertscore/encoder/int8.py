@@ -9,6 +9,9 @@ from torchbertscore.encoder.moments import Moments
 
 _BLOCK = 64
 
+# The temporaries of a whole pack are so large that the allocator maps fresh pages for each.
+_ROWS_AT_ONCE = 1024
+
 
 class Int8Linear(nn.Module):
     """One scale for each token and each output channel, so no text affects another.
@@ -37,15 +40,18 @@ class Int8Linear(nn.Module):
         self.register_buffer("shift", -mean / smooth)
 
     def forward(self, x: Tensor) -> Tensor:
-        rows = torch.addcmul(self.shift, x.flatten(0, -2), self.shrink)
-        integers, scale = _quantize(_rotate(rows))
-        sums = integer_product(integers, self.weight, self._native).mul_(scale)
-        return torch.addcmul(self.bias, sums, self.weight_scale, out=sums).view(*x.shape[:-1], -1)
+        result = x.new_empty(*x.shape[:-1], len(self.bias))
+        parts = (tensor.flatten(0, -2).split(_ROWS_AT_ONCE) for tensor in (x, result))
+        for rows, sums in zip(*parts, strict=True):
+            integers, scale = _quantize(_rotate(torch.addcmul(self.shift, rows, self.shrink)))
+            sums.copy_(integer_product(integers, self.weight, self._native)).mul_(scale)
+            torch.addcmul(self.bias, sums, self.weight_scale, out=sums)
+        return result
 
 
 def integer_product(x: Tensor, weight: Tensor, native: bool) -> Tensor:
-    """`x @ weight.T` in float32. Without the kernel, floats hold the same whole numbers."""
-    return torch._int_mm(x, weight.T).float() if native else x.float() @ weight.float().T
+    """`x @ weight.T` in int32. Without the kernel, floats hold the same whole numbers."""
+    return torch._int_mm(x, weight.T) if native else x.float() @ weight.float().T
 
 
 def _floored(sizes: Tensor) -> Tensor:

@@ -75,7 +75,7 @@ def kernel_is_right(dtype: str) -> bool:
         try:
             if dtype == "int8":
                 product = integer_product(x.to(torch.int8), weight.to(torch.int8), native=True)
-                return torch.equal(product, x @ weight.T)
+                return torch.equal(product.float(), x @ weight.T)
             product = F.linear(*(t.div(128).to(_PLAIN[dtype]) for t in (x, weight))).float()
             return torch.allclose(product, x @ weight.T / 128**2, rtol=0.01, atol=0.05)
         except RuntimeError:
