@@ -1,0 +1,133 @@
+"""Makes a release's samples: python -m tests.released.freeze FOLDER, with that release installed.
+
+Samples are made once and never changed. `test_released.py` loads every folder of them.
+"""
+
+import json
+import pickle
+import sys
+from pathlib import Path
+
+import lightning as L
+from torch.utils.data import DataLoader, DistributedSampler
+
+import torchbertscore as t
+from tests.released import surface
+from tests.released.module import Saved
+from tests.support import DISTILBERT, ROOT, SMALL, corpus, sentences, stacked
+from torchbertscore import calibrate
+from torchbertscore.compat import bert_score, evaluate, torchmetrics
+from torchbertscore.lightning import BERTScoreCallback
+
+PREDS, REFS = corpus(5)
+LOADER = DataLoader(list(zip(PREDS, REFS, strict=True)), 2, collate_fn=t.collate)
+
+
+def filled(metric, **labels):
+    metric.update(PREDS, REFS, **labels)
+    return metric
+
+
+class Copier(L.Callback):
+    def on_validation_epoch_end(self, trainer, module):
+        self.copy = pickle.loads(pickle.dumps(module.bertscore))
+
+
+def objects(folder):
+    table, weighted = calibrate.idf(SMALL, sentences(9, 3)), t.Scorer(SMALL, idf=True)
+    scores = weighted.score(PREDS, REFS, ids=[4, 3, 2, 1, 0], groups=list("aabba"))
+    rescaled = {"lang": "en", "rescale_with_baseline": True, "num_layers": 1}
+    callback, module = BERTScoreCallback(worst=2, confidence=0.9), Saved(t.BERTScore(SMALL))
+    options = {"logger": False, "enable_checkpointing": False, "accelerator": "cpu"}
+    trainer = L.Trainer(max_epochs=1, callbacks=[callback], **options)
+    trainer.fit(module, LOADER, LOADER)
+    trainer.save_checkpoint(folder / "module.ckpt")
+    sharded = t.BERTScore(SMALL)
+    sampler = DistributedSampler(LOADER.dataset, num_replicas=2, rank=1, shuffle=False)
+    loader = DataLoader(LOADER.dataset, 2, sampler=sampler, collate_fn=t.collate)
+    trainer = L.Trainer(callbacks=[BERTScoreCallback(), copier := Copier()], **options)
+    trainer.validate(Saved(sharded), loader)
+    scores.save(folder / "scores.jsonl")
+    return {
+        "Alignment": weighted.align(PREDS[0], REFS[0][0]),
+        "BERTScore": filled(t.BERTScore(SMALL, idf=table, prefix="v/"), ids=range(5), groups="g"),
+        "BERTScore-measure": filled(t.BERTScore(DISTILBERT, measure="recall", **rescaled)),
+        "BERTScore-sharded": copier.copy,
+        "BERTScore-view": filled(t.BERTScore(SMALL)).f1,
+        "BERTScoreCallback": callback,
+        "BERTScoreWarning": t.BERTScoreWarning("a warning"),
+        "Baseline": calibrate.baseline(SMALL, sentences(200, 1)),
+        "Comparison": t.compare(scores, weighted.score(PREDS[::-1], REFS, ids=[4, 3, 2, 1, 0])),
+        "IdfTable": table,
+        "LayerCorrelations": calibrate.layer(SMALL, PREDS, REFS, range(5)),
+        "PairwiseScores": weighted.pairwise(PREDS, PREDS),
+        "Scorer": t.Scorer(DISTILBERT, idf=table, **rescaled),
+        "Scores": scores,
+        "Settings": t.Scorer(SMALL, idf=table, long_text="window").settings,
+        "TokenMatch": weighted.align("a", "b").prediction[1],
+        "compat.BERTScorer": bert_score.BERTScorer(SMALL),
+        "compat.BERTScorer-layers": bert_score.BERTScorer(DISTILBERT, all_layers=True, **rescaled),
+        "compat.BERTScore": filled(torchmetrics.BERTScore(SMALL, idf=True)),
+        "compat.BERTScore-layers": filled(torchmetrics.BERTScore(SMALL, all_layers=True)),
+        "compat.evaluate": evaluate.load("bertscore", cache_dir="outputs", keep_in_memory=True),
+    }
+
+
+def values(name, thing):
+    """Numbers that can only come from an object that is whole."""
+    match name.partition("-")[0]:
+        case "Alignment":
+            return [thing.f1, *thing.similarities[1], *(m.weight for m in thing.reference)]
+        case "BERTScore":
+            means = thing.compute()
+            return list(means.values()) if isinstance(means, dict) else [means]
+        case "BERTScoreCallback":
+            return thing.state_dict()["best"]["bertscore_f1"]["f1"]
+        case "BERTScoreWarning":
+            return [len(str(thing))]
+        case "Baseline":
+            return [*thing.values.flatten(), thing.pairs]
+        case "Comparison":
+            return [thing.difference, *thing.interval, thing.p_value]
+        case "IdfTable":
+            return t.Scorer(SMALL, idf=thing).score(PREDS, REFS).f1
+        case "LayerCorrelations":
+            return thing.correlations
+        case "PairwiseScores":
+            return stacked(thing).flatten()
+        case "Scorer":
+            return thing.score(PREDS, REFS).f1
+        case "Scores":
+            explained = t.Scorer(SMALL, idf=True).explain(thing.worst(1))[0].f1
+            return [*stacked(thing).flatten(), *thing.ids, thing.by_group()["b"].mean(), explained]
+        case "Settings":
+            return t.Scorer(**vars(thing)).score(PREDS, REFS).f1
+        case "TokenMatch":
+            return thing[1:]
+        case "compat.BERTScorer":
+            return thing.score(PREDS, REFS)[2].flatten()
+        case "compat.BERTScore":
+            return thing.compute()["f1"].flatten()
+        case "compat.evaluate":
+            return thing.compute(predictions=PREDS, references=REFS, model_type=SMALL)["f1"]
+
+
+def main(folder):
+    folder.mkdir()
+    expected = {}
+    for name, thing in objects(folder).items():
+        (folder / f"{name}.pickle").write_bytes(pickle.dumps(thing))
+        expected[name] = [float(value) for value in values(name, thing)]
+    listed = {
+        "values": expected,
+        "names": {name: surface.parameters(thing) for name, thing in surface.members()},
+        "flags": list(surface.flags()),
+        "hydra": list(surface.hydra_keys(ROOT / "configs")),
+    }
+    for kind, content in listed.items():
+        rows = content.items() if isinstance(content, dict) else content
+        (folder / f"{kind}.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]))

@@ -1,0 +1,80 @@
+"""What users stored and wrote against each release still works. The samples never change."""
+
+import json
+import pickle
+import pickletools
+from pathlib import Path
+
+import pytest
+
+from tests.released import freeze, surface
+from tests.released.module import Saved
+from tests.support import ROOT, SMALL, assert_close
+from torchbertscore import Scorer, Scores, compare
+
+RELEASES = sorted(path.parent for path in Path(__file__).parent.glob("*/values.jsonl"))
+PICKLES = [path for release in RELEASES for path in sorted(release.glob("*.pickle"))]
+each_release = pytest.mark.parametrize("release", RELEASES, ids=lambda release: release.name)
+each_pickle = pytest.mark.parametrize("path", PICKLES, ids=lambda p: f"{p.parent.name}-{p.stem}")
+
+
+def listed(release, kind):
+    return [json.loads(line) for line in (release / f"{kind}.jsonl").read_text().splitlines()]
+
+
+@each_pickle
+def test_a_released_pickle_gives_its_old_values_also_when_pickled_again(
+    path, tmp_path, monkeypatch
+):
+    monkeypatch.chdir(tmp_path)
+    expected = dict(listed(path.parent, "values"))[path.stem]
+    old = pickle.loads(path.read_bytes())
+    for thing in (pickle.loads(pickle.dumps(old)), old):
+        assert_close([float(value) for value in freeze.values(path.stem, thing)], expected, 1e-5)
+
+
+@each_pickle
+def test_a_new_pickle_names_public_classes_only(path):
+    data = pickle.dumps(pickle.loads(path.read_bytes()), protocol=2)
+    named = {arg.replace(" ", ".") for op, arg, _ in pickletools.genops(data) if op.name == "GLOBAL"}
+    ours = {name for name in named if name.startswith("torchbertscore")}
+    assert ours and ours <= set(dict(surface.members()))
+
+
+@each_release
+def test_a_released_checkpoint_loads_and_resumes(release, scorer):
+    import lightning as L
+
+    from tests.loops import QUIET
+    from torchbertscore.lightning import BERTScoreCallback
+
+    path = release / "module.ckpt"
+    module = Saved.load_from_checkpoint(path, weights_only=False)
+    trainer = L.Trainer(**QUIET, max_epochs=2, callbacks=[BERTScoreCallback()])
+    trainer.fit(module, freeze.LOADER, freeze.LOADER, ckpt_path=path, weights_only=False)
+    logged = trainer.callback_metrics
+    assert_close(logged["bertscore_f1"], scorer.score(freeze.PREDS, freeze.REFS).mean())
+    assert_close(logged["bertscore_f1_vs_best"], 0)  # the stored best epoch is still comparable
+
+
+@each_release
+def test_released_scores_compare_with_new_ones(release):
+    new = Scorer(SMALL, idf=True).score(freeze.PREDS, freeze.REFS, ids=[4, 3, 2, 1, 0])
+    assert compare(Scores.load(release / "scores.jsonl"), new).p_value == 1
+
+
+@each_release
+def test_every_released_name_takes_its_released_parameters(release):
+    today = dict(surface.members())
+    for name, old in listed(release, "names"):
+        new = surface.parameters(today[name])
+        positional = [p for p in old if p[1] == "POSITIONAL_OR_KEYWORD"]
+        assert new[: len(positional)] == positional, name
+        assert all(p in new for p in old if p[1] == "KEYWORD_ONLY"), name
+        assert all(p in old or p[2] is not None or p[1].startswith("VAR") for p in new), name
+
+
+@each_release
+def test_every_released_flag_and_hydra_key_is_still_there(release):
+    assert set(listed(release, "flags")) <= set(surface.flags())
+    assert set(listed(release, "hydra")) <= set(surface.hydra_keys(ROOT / "configs"))
