@@ -46,13 +46,13 @@ def scorer():
 @pytest.fixture
 def embedded(monkeypatch):
     """The ids of every text that reaches an encoder from now on."""
-    from torchbertscore.engine import Engine
+    from torchbertscore.scoring.embedder import Embedder
 
-    seen, embed = [], Engine._embed
+    seen, embed = [], Embedder._encode
 
     def record(self, texts):
         seen.extend(tuple(text.ids) for text in texts)
         return embed(self, texts)
 
-    monkeypatch.setattr(Engine, "_embed", record)
+    monkeypatch.setattr(Embedder, "_encode", record)
     return seen

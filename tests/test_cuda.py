@@ -10,10 +10,11 @@ import torch
 from tests.loops import QUIET, Module, expected, loader
 from tests.support import ROOT, assert_close, corpus, run, sentences, torchrun
 from tests.tiny import MODELS, save_tiny
-from torchbertscore import BERTScore, Scorer, stream
-from torchbertscore.encoder.attention import varlen_works
+from torchbertscore import BERTScore, Scorer
 from torchbertscore.encoder.families import FAMILIES
+from torchbertscore.encoder.packed.attention import varlen_works
 from torchbertscore.lightning import BERTScoreCallback
+from torchbertscore.scoring import stream
 
 pytestmark = [
     pytest.mark.cuda,

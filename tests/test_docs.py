@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from tests.support import ROOT, sentences
-from torchbertscore import catalog
+from torchbertscore.catalog import models
 from torchbertscore.cli.main import main
 from torchbertscore.encoder.families import FAMILIES
 
@@ -36,7 +36,7 @@ def sample_files(tmp_path, monkeypatch):
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_the_code_on_each_page_runs_and_its_links_lead_somewhere(page, sample_files, monkeypatch):
     # The default English encoder is 1.4 GB, and the examples are not about its numbers.
-    monkeypatch.setattr(catalog, "model_for", lambda lang: "distilbert-base-uncased")
+    monkeypatch.setattr(models, "model_for", lambda lang: "distilbert-base-uncased")
     for block in blocks(page, "console"):
         for line in re.findall(r"(?m)^\$ torchbertscore (.*)", block.replace("\\\n", "")):
             assert main(shlex.split(line)) == 0, line

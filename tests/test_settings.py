@@ -1,8 +1,9 @@
 import pytest
 
 from tests.support import DISTILBERT, SMALL
-from torchbertscore import BERTScore, catalog
-from torchbertscore.settings import check_settings
+from torchbertscore import BERTScore
+from torchbertscore.catalog import models
+from torchbertscore.settings import Settings, default_model
 
 
 @pytest.mark.parametrize(
@@ -16,7 +17,7 @@ from torchbertscore.settings import check_settings
     ],
 )
 def test_the_language_picks_the_model(lang, model):
-    assert check_settings({"lang": lang}).model == model
+    assert default_model(Settings(lang=lang).lang or "en") == model
 
 
 @pytest.mark.parametrize(
@@ -55,7 +56,7 @@ def test_settings_show_what_is_in_force():
 
 
 def test_each_catalog_name_is_found_short_and_in_full_and_has_its_baseline_layer():
-    for entry in catalog.entries():
-        assert catalog.find(entry.full_name) == catalog.find(entry.name.split("/")[-1]) == entry
-        assert all(entry.layer < len(rows) for rows in catalog.baselines(entry.name).values())
-    assert catalog.find("someone/roberta-large") is None
+    for entry in models.entries():
+        assert models.find(entry.full_name) == models.find(entry.name.split("/")[-1]) == entry
+        assert all(entry.layer < len(rows) for rows in models.baselines(entry.name).values())
+    assert models.find("someone/roberta-large") is None

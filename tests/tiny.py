@@ -6,7 +6,7 @@ import torch
 import transformers
 
 from tests.support import WORDS
-from torchbertscore.catalog import data_file
+from torchbertscore.catalog.models import data_file
 
 # With the words that int8 takes its constants from, which a real vocabulary has too.
 _KNOWN = re.findall(r"[a-z]+|[0-9]+|[^\w\s]", data_file("calibration.txt").lower())

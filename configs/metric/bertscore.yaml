@@ -18,5 +18,9 @@ cache_bytes: null
 offload: null
 progress: null
 trust_remote_code: false
+prefix_space: null
+token: null # prefer the HF_TOKEN variable: Hydra saves the config beside the run
+cache_dir: null
+local_files_only: false
 prefix: val/bertscore_
 measure: null

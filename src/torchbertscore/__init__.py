@@ -7,18 +7,19 @@ The public names are those in ``__all__`` here and in ``calibrate``, ``lightning
 from importlib import import_module
 from typing import TYPE_CHECKING
 
+from torchbertscore import _moved
 from torchbertscore.version import __version__
 
 if TYPE_CHECKING:
-    from torchbertscore.alignment import Alignment, TokenMatch
-    from torchbertscore.comparison import Comparison, compare
-    from torchbertscore.idf import IdfTable
+    from torchbertscore.analysis.comparison import Comparison, compare
     from torchbertscore.inputs import collate
     from torchbertscore.metric.metric import BERTScore
     from torchbertscore.notices import BERTScoreWarning
+    from torchbertscore.results.alignment import Alignment, TokenMatch
+    from torchbertscore.results.scores import PairwiseScores, Scores
     from torchbertscore.scorer import Scorer, bert_score
-    from torchbertscore.scores import PairwiseScores, Scores
     from torchbertscore.settings import Settings
+    from torchbertscore.text.idf import IdfTable
 
 __all__ = [
     "Alignment",
@@ -39,20 +40,22 @@ __all__ = [
 
 # Names load on first use, so that `torchbertscore --help` does not wait for torch.
 _HOMES = {
-    "Alignment": "alignment",
+    "Alignment": "results.alignment",
     "BERTScore": "metric.metric",
     "BERTScoreWarning": "notices",
-    "Comparison": "comparison",
-    "IdfTable": "idf",
-    "PairwiseScores": "scores",
+    "Comparison": "analysis.comparison",
+    "IdfTable": "text.idf",
+    "PairwiseScores": "results.scores",
     "Scorer": "scorer",
-    "Scores": "scores",
+    "Scores": "results.scores",
     "Settings": "settings",
-    "TokenMatch": "alignment",
+    "TokenMatch": "results.alignment",
     "bert_score": "scorer",
     "collate": "inputs",
-    "compare": "comparison",
+    "compare": "analysis.comparison",
 }
+
+_moved.forward_old_modules()
 
 if not TYPE_CHECKING:
 

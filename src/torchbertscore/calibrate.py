@@ -1,20 +1,31 @@
 """Fitting an encoder outside the catalog: its best layer, its baseline, and idf weights."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from torchbertscore.baselines import write_baselines
+from torchbertscore.catalog.baselines import write_baselines
 from torchbertscore.distributed import Ranks
-from torchbertscore.figures import pyplot
-from torchbertscore.files import PathLike
-from torchbertscore.idf import IdfTable
-from torchbertscore.inputs import Examples, check_examples, check_texts
-from torchbertscore.layers import CutsScorer, score_layers
+from torchbertscore.inputs import Examples, Labels, References, Texts, check_examples, check_texts
+from torchbertscore.io.files import PathLike
+from torchbertscore.io.formats import Record
 from torchbertscore.notices import warn
-from torchbertscore.settings import check_count
+from torchbertscore.results.figures import pyplot
+from torchbertscore.scorer import Device, Scorer, resolve
+from torchbertscore.settings import (
+    EncoderDtype,
+    Idf,
+    LongText,
+    Model,
+    Settings,
+    check_count,
+    settings_among,
+    takes_settings,
+)
+from torchbertscore.text.idf import IdfTable
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -26,7 +37,7 @@ _FEW_PAIRS = 100
 
 
 @dataclass(frozen=True)
-class LayerCorrelations:
+class LayerCorrelations(Record):
     """The result of `layer`.
 
     Attributes:
@@ -65,7 +76,7 @@ class LayerCorrelations:
 
 
 @dataclass(frozen=True, eq=False)
-class Baseline:
+class Baseline(Record):
     """The result of `baseline`.
 
     Attributes:
@@ -81,10 +92,38 @@ class Baseline:
         write_baselines(path, self.values)
 
 
+@takes_settings
 def layer(
-    model: Any, preds: Any, target: Any, human: Any, *, groups: Any = None, **settings: Any
+    model: Model,
+    preds: Texts,
+    target: References,
+    human: Iterable[float],
+    *,
+    groups: Labels | None = None,
+    lang: str | None = None,
+    num_layers: int | None = None,
+    known_as: str | None = None,
+    revision: str | None = None,
+    idf: Idf = False,
+    rescale_with_baseline: bool = False,
+    baseline_path: PathLike | None = None,
+    long_text: LongText = "truncate",
+    max_length: int | None = None,
+    device: Device | None = None,
+    encoder_dtype: EncoderDtype = "auto",
+    batch_tokens: int | None = None,
+    cache_bytes: int | None = 0,
+    offload: bool | None = False,
+    progress: bool | None = None,
+    trust_remote_code: bool = False,
+    prefix_space: bool | None = None,
+    token: str | bool | None = None,
+    cache_dir: PathLike | None = None,
+    local_files_only: bool = False,
 ) -> LayerCorrelations:
     """Find the layer whose F1 best agrees with human scores, from one pass over all layers.
+
+    `Settings` describes the other keywords.
 
     Args:
         model: A hub name or a folder.
@@ -93,8 +132,8 @@ def layer(
         human: A number for each prediction, higher for better.
         groups: A label for each example, such as its language pair. The correlation is taken
             within each group and averaged, as WMT does.
-        **settings: See `Settings`.
     """
+    settings = settings_among(locals())
     examples = check_examples(preds, target, groups=groups)
     judged = _check_human(human, len(examples))
     labels = examples.groups or [None] * len(examples)
@@ -103,8 +142,8 @@ def layer(
         if len(rows) < 3 or np.ptp(judged[rows]) == 0:
             where = "the data" if label is None else f"group {label!r}"
             raise ValueError(f"{where} needs 3 or more examples whose human scores differ")
-    scorer = CutsScorer(model, **settings)
-    f1 = score_layers(scorer, examples, Ranks())[:, :, 2]
+    scorer = _every_layer(settings)
+    f1 = scorer.score_layers(examples, Ranks()).values[:, :, 2]
     with np.errstate(invalid="ignore"):
         within = [np.corrcoef(judged[rows], f1[rows].T)[0, 1:] for rows in parts.values()]
     correlations = np.mean(within, axis=0)
@@ -113,19 +152,46 @@ def layer(
     return LayerCorrelations(str(scorer.settings.model), tuple(correlations.tolist()))
 
 
+@takes_settings
 def baseline(
-    model: Any, corpus: Any, *, pairs: int = 10_000, seed: int = 0, **settings: Any
+    model: Model,
+    corpus: Texts,
+    *,
+    pairs: int = 10_000,
+    seed: int = 0,
+    lang: str | None = None,
+    num_layers: int | None = None,
+    known_as: str | None = None,
+    revision: str | None = None,
+    idf: Idf = False,
+    rescale_with_baseline: bool = False,
+    baseline_path: PathLike | None = None,
+    long_text: LongText = "truncate",
+    max_length: int | None = None,
+    device: Device | None = None,
+    encoder_dtype: EncoderDtype = "auto",
+    batch_tokens: int | None = None,
+    cache_bytes: int | None = 0,
+    offload: bool | None = False,
+    progress: bool | None = None,
+    trust_remote_code: bool = False,
+    prefix_space: bool | None = None,
+    token: str | bool | None = None,
+    cache_dir: PathLike | None = None,
+    local_files_only: bool = False,
 ) -> Baseline:
     """Compute every layer's baseline, from seeded random pairs of a corpus's distinct texts.
+
+    `Settings` describes the other keywords.
 
     Args:
         model: A hub name or a folder.
         corpus: Texts like those that will be scored. Each is used at most once.
         pairs: The most pairs to draw.
         seed: Picks the pairs, whatever the order of the corpus.
-        **settings: See `Settings`.
     """
-    if settings.get("rescale_with_baseline"):
+    settings = settings_among(locals())
+    if rescale_with_baseline:
         raise ValueError("a baseline is made of raw scores; drop rescale_with_baseline")
     texts = sorted({text.strip() for text in check_texts(corpus, "corpus")} - {""})
     count = min(check_count("pairs", pairs, least=1), len(texts) // 2)
@@ -135,24 +201,55 @@ def baseline(
         warn(f"a baseline from {count} pairs is rough; use {2 * _FEW_PAIRS} texts or more")
     drawn = [texts[row] for row in np.random.default_rng(seed).permutation(len(texts))]
     examples = Examples(drawn[:count], [(text,) for text in drawn[count : 2 * count]])
-    return Baseline(score_layers(CutsScorer(model, **settings), examples, Ranks()).mean(0), count)
+    return Baseline(_every_layer(settings).score_layers(examples, Ranks()).values.mean(0), count)
 
 
-def idf(model: Any, corpus: Any, **settings: Any) -> IdfTable:
+@takes_settings
+def idf(
+    model: Model,
+    corpus: Texts,
+    *,
+    lang: str | None = None,
+    num_layers: int | None = None,
+    known_as: str | None = None,
+    revision: str | None = None,
+    idf: Idf = False,
+    rescale_with_baseline: bool = False,
+    baseline_path: PathLike | None = None,
+    long_text: LongText = "truncate",
+    max_length: int | None = None,
+    device: Device | None = None,
+    encoder_dtype: EncoderDtype = "auto",
+    batch_tokens: int | None = None,
+    cache_bytes: int | None = 0,
+    offload: bool | None = False,
+    progress: bool | None = None,
+    trust_remote_code: bool = False,
+    prefix_space: bool | None = None,
+    token: str | bool | None = None,
+    cache_dir: PathLike | None = None,
+    local_files_only: bool = False,
+) -> IdfTable:
     """Count in how many texts of a corpus each token occurs. It loads no weights.
+
+    `Settings` describes the other keywords.
 
     Args:
         model: A hub name or a folder, whose tokenizer the table is tied to.
         corpus: The texts, usually the references of the training set.
-        **settings: See `Settings`.
     """
+    settings = settings_among(locals())
     texts = check_texts(corpus, "corpus")
     if not texts:
         raise ValueError("corpus is empty")
-    scorer = CutsScorer(model, **settings)
-    frequencies = scorer._pipeline.count(texts, Ranks())
-    definition = scorer._definition
-    return IdfTable(*frequencies, definition.source.vocabulary.fingerprint, definition.name)
+    scorer = _every_layer(settings)
+    frequencies = scorer.pipeline.count(texts, Ranks())
+    return IdfTable(*frequencies, scorer.source.vocabulary.fingerprint, scorer.definition.name)
+
+
+def _every_layer(settings: Settings) -> Scorer:
+    """Scores what the model gives when cut after each layer: a final norm applies to all."""
+    return Scorer.from_parts(*resolve(settings, "normed"))
 
 
 def _check_human(human: Any, count: int) -> NDArray[np.float64]:

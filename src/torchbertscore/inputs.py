@@ -12,6 +12,11 @@ MAX_CHARACTERS = 1_000_000
 
 Label = int | str
 
+# Any ordered collection will do: a list, an array, a Series, or with `decode_with` a tensor of ids.
+Texts = str | Iterable[str] | Iterable[Any]
+References = str | Iterable[str | Iterable[str]] | Iterable[Any]
+Labels = Label | Iterable[Label | None] | Iterable[Any]
+
 _TRANSPOSED = (
     "torch's default_collate transposes lists of references: pass "
     "collate_fn=torchbertscore.collate to the DataLoader, or use list(zip(*target))"
@@ -24,6 +29,7 @@ class Examples:
     references: list[tuple[str, ...]]
     ids: list[Label] | None = None
     groups: list[Label | None] | None = None
+    sources: list[str | None] | None = None
 
     def __len__(self) -> int:
         return len(self.predictions)
@@ -46,13 +52,32 @@ class Examples:
                 )
         return self.select([first[label] for label in sorted(first, key=label_order)])
 
+    def repeated_ids_warning(self, rows: Iterable[int] | None = None) -> str | None:
+        """What to say if an id has several predictions among `rows`, since only one is scored."""
+        if self.ids is None:
+            return None
+        rows = range(len(self)) if rows is None else rows
+        distinct = {(self.ids[row], self.predictions[row]) for row in rows}
+        if len(distinct) == len({label for label, _ in distinct}):
+            return None
+        return (
+            f"ids repeat with other predictions, so only {len(set(self.ids))} of {len(self)} "
+            "examples are scored: the first of each id. Give each prediction its own id, and use "
+            "groups to say which belong together"
+        )
+
 
 def label_order(label: Label) -> tuple[bool, Label]:
     return isinstance(label, str), label
 
 
 def check_examples(
-    preds: Any, target: Any, ids: Any = None, groups: Any = None, decode_with: Any = None
+    preds: Any,
+    target: Any,
+    ids: Any = None,
+    groups: Any = None,
+    decode_with: Any = None,
+    sources: Any = None,
 ) -> Examples:
     """Check a batch, and raise before anything is kept."""
     predictions = check_texts(preds, "preds", decode_with)
@@ -78,9 +103,13 @@ def check_examples(
         )
     if isinstance(groups, str):
         groups = [groups] * count
-    return Examples(
-        predictions, references, _labels(ids, "ids", count), _labels(groups, "groups", count)
-    )
+    prompts: list[Any] | None = None
+    if sources is not None:
+        prompts = check_texts(sources, "sources", decode_with)
+        if len(prompts) != count:
+            raise ValueError(f"sources has {len(prompts)} entries and preds has {count}")
+    labels = _labels(ids, "ids", count), _labels(groups, "groups", count)
+    return Examples(predictions, references, *labels, prompts)
 
 
 def check_texts(value: Any, name: str, decode_with: Any = None) -> list[str]:

@@ -1,21 +1,30 @@
-"""The package's warnings."""
+"""How the package talks to the user while it works: warnings and the progress bar."""
 
 import sys
 import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from types import FrameType
+
+Advance = Callable[[int], object]
 
 
 class BERTScoreWarning(UserWarning):
     """The category of every warning that torchbertscore gives, for use in warning filters."""
 
+    __module__ = "torchbertscore"  # the public name, for pickles
+
 
 def warn(message: str) -> None:
     """Warn at the first caller outside this package."""
     level = 1
-    frame: FrameType | None = sys._getframe()
-    while frame and frame.f_globals.get("__name__", "").partition(".")[0] == "torchbertscore":
+    frame: FrameType | None = sys._getframe()  # noqa: SLF001 (documented, despite its name)
+    while frame and frame.f_globals.get("__name__", "").startswith(_OURS):
         frame, level = frame.f_back, level + 1
     warnings.warn(message, BERTScoreWarning, stacklevel=level)
+
+
+_OURS = ("torchbertscore.", "torch._dynamo.")  # the second wraps our entry points
 
 
 class Once:
@@ -28,3 +37,17 @@ class Once:
         if topic not in self._topics:
             self._topics.add(topic)
             warn(message)
+
+
+@contextmanager
+def progress_bar(total: int, wanted: bool | None) -> Iterator[Advance]:
+    """Count pairs on stderr. Unless asked for, only long work shows, and never in a log file."""
+    watched = "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())
+    if not (watched if wanted is None else wanted):
+        yield lambda done: None
+        return
+    from tqdm import tqdm
+
+    delay = 0 if wanted else 2
+    with tqdm(total=total, desc="BERTScore", unit="pair", delay=delay, leave=False) as bar:
+        yield bar.update

@@ -1,62 +1,121 @@
 """The scorer: settings in, scores out. The metric, the drop-ins and the commands all call it."""
 
-from collections.abc import Sequence
+from dataclasses import fields, replace
+from functools import partial
 from typing import Any
 
-import numpy as np
 import torch
 
-from torchbertscore.aligning import Aligner
-from torchbertscore.alignment import Alignment
-from torchbertscore.baselines import rescale
+from torchbertscore.catalog.baselines import rescale
 from torchbertscore.definition import Definition
 from torchbertscore.distributed import Ranks
-from torchbertscore.encoder.building import Output
-from torchbertscore.inputs import Examples, check_examples, check_texts
-from torchbertscore.notices import Once
-from torchbertscore.pairwise import score_all
-from torchbertscore.pipeline import Pipeline, RawScores, finite, refuse_long_texts, warn_of
-from torchbertscore.scores import PairwiseScores, Scores, host_tensor
-from torchbertscore.settings import Settings, check_settings
-from torchbertscore.signature import differences
-from torchbertscore.stream import Flag, Pair
-from torchbertscore.weighting import Frequencies, Weighting, weighting_for
+from torchbertscore.encoder.building import Output, Recipe, shared_encoder
+from torchbertscore.encoder.encoder import Embeds
+from torchbertscore.encoder.precision.choice import choose_dtype
+from torchbertscore.encoder.source import Source, open_source
+from torchbertscore.inputs import Examples, Labels, References, Texts, check_examples, check_texts
+from torchbertscore.io.files import PathLike
+from torchbertscore.io.formats import pickled, public, unpickled
+from torchbertscore.matching.weights import Frequencies, Weighting, weighting_for
+from torchbertscore.results.alignment import Alignment
+from torchbertscore.results.scores import PairwiseScores, Scores, host_tensor
+from torchbertscore.results.signature import differences
+from torchbertscore.scoring.cache import ReferenceCache
+from torchbertscore.scoring.embedder import Embedder, Flag
+from torchbertscore.scoring.explain import explain_pairs
+from torchbertscore.scoring.pairwise import score_all
+from torchbertscore.scoring.pipeline import LayerScores, Pipeline
+from torchbertscore.settings import (
+    EncoderDtype,
+    Idf,
+    LongText,
+    Model,
+    Settings,
+    default_model,
+    settings_among,
+    takes_settings,
+)
+from torchbertscore.text.tokenizer import Tokenizer, Tokenizes
+
+Device = str | int | torch.device
 
 
+@public
 class Scorer:
     """Scores text with one encoder, and keeps no examples.
 
     Construction finds the model and checks the settings. The weights load on first use, and all
     scorers of a process that name the same encoder share them. References are cached between
-    calls, within `cache_bytes`.
+    calls, within `cache_bytes`. `Settings` describes the arguments.
 
     >>> scorer = Scorer("distilbert-base-uncased")
     >>> scorer.score(["general kenobi"], ["the sun is shining"]).f1
     tensor([0.5732])
-
-    Args:
-        model: A hub name or a folder. Default: the model for `lang`.
-        **settings: See `Settings`.
     """
 
-    _output: Output = "last"
+    @takes_settings
+    def __init__(
+        self,
+        model: Model = None,
+        *,
+        lang: str | None = None,
+        num_layers: int | None = None,
+        known_as: str | None = None,
+        revision: str | None = None,
+        idf: Idf = False,
+        rescale_with_baseline: bool = False,
+        baseline_path: PathLike | None = None,
+        long_text: LongText = "truncate",
+        max_length: int | None = None,
+        device: Device | None = None,
+        encoder_dtype: EncoderDtype = "auto",
+        batch_tokens: int | None = None,
+        cache_bytes: int | None = 2**30,
+        offload: bool | None = False,
+        progress: bool | None = None,
+        trust_remote_code: bool = False,
+        prefix_space: bool | None = None,
+        token: str | bool | None = None,
+        cache_dir: PathLike | None = None,
+        local_files_only: bool = False,
+    ) -> None:
+        self._set_up(*resolve(settings_among(locals())))
 
-    def __init__(self, model: Any = None, **settings: Any) -> None:
-        checked = check_settings({"model": model, **settings})
-        self._definition = Definition.resolve(checked, self._output)
-        self._home: torch.device | None = None  # where a metric that owns this scorer lives
-        self._pipelines: dict[torch.device, Pipeline] = {}
-        self._once = Once()
+    @classmethod
+    def from_parts(
+        cls,
+        definition: Definition,
+        source: Source | None = None,
+        *,
+        tokenizer: Tokenizes | None = None,
+        encoder: Embeds | None = None,
+    ) -> "Scorer":
+        """Internal. A given tokenizer or encoder takes the place of the model's own."""
+        scorer = cls.__new__(cls)
+        scorer._set_up(definition, source, tokenizer, encoder)  # noqa: SLF001 (a constructor)
+        return scorer
+
+    def _set_up(
+        self,
+        definition: Definition,
+        source: Source | None = None,
+        tokenizer: Tokenizes | None = None,
+        encoder: Embeds | None = None,
+    ) -> None:
+        self.definition = definition  # internal
+        self.default_device: torch.device | None = None  # internal: where an owning metric lives
+        self._source, self._given_tokenizer, self._given_encoder = source, tokenizer, encoder
+        self._pipelines: dict[tuple[torch.device, Source | None], Pipeline] = {}
 
     @property
     def settings(self) -> Settings:
         """The settings in force."""
-        return self._definition.settings
+        return self.definition.settings
 
     @property
     def device(self) -> torch.device:
         """Where the encoder runs."""
-        device = torch.device(self.settings.device or self._home or best_device())
+        device = torch.device(self.settings.device or self.default_device or best_device())
         if device.type == "cuda" and device.index is None:
             return torch.device("cuda", torch.cuda.current_device())
         return torch.device("cpu") if device.type == "cpu" else device
@@ -64,9 +123,19 @@ class Scorer:
     @property
     def signature(self) -> str:
         """Names everything that can change a score. Report it with your figures."""
-        return self._definition.signature(self.device)
+        source = self.source
+        return self.definition.signature(source, _dtype(self.settings, source, self.device))
 
-    def score(self, preds: Any, target: Any, *, ids: Any = None, groups: Any = None) -> Scores:
+    @torch.compiler.disable
+    def score(
+        self,
+        preds: Texts,
+        target: References,
+        *,
+        ids: Labels | None = None,
+        groups: Labels | None = None,
+        sources: Texts | None = None,
+    ) -> Scores:
         """Score each prediction against its reference, or the best of its references.
 
         Args:
@@ -75,40 +144,44 @@ class Scorer:
             ids: An int or a string for each example. A repeated id counts once, and the results
                 come in id order.
             groups: A label for each example, or one string for all, for `Scores.by_group`.
+            sources: Each example's input or prompt. It is shown and saved, and never scored.
         """
-        return self._score(check_examples(preds, target, ids, groups).by_id(), Ranks())
+        examples = check_examples(preds, target, ids, groups, sources=sources)
+        if message := examples.repeated_ids_warning():
+            self.pipeline.once.warn("ids", message)
+        return self.score_examples(examples.by_id(), Ranks())
 
-    def pairwise(self, preds: Any, target: Any) -> PairwiseScores:
+    @torch.compiler.disable
+    def pairwise(self, preds: Texts, target: Texts) -> PairwiseScores:
         """Score every prediction against every reference, embedding each text once.
 
         All the texts' embeddings are in memory together. With `idf=True`, the weights come from
         `target`.
         """
-        preds, target = check_texts(preds, "preds"), check_texts(target, "target")
-        pipeline, tokenizer = self._pipeline, self._definition.tokenizer
-        for name, texts in (("preds", preds), ("target", target)):
-            refuse_long_texts(
-                pipeline.engine, ((name, row, text) for row, text in enumerate(texts))
-            )
-        weighting = self._weighting(target)
-        values, flags = score_all(pipeline.engine, preds, target, weighting)
-        if np.isnan(values).any():  # an overflow
-            values = finite(score_all(pipeline.exact_engine(), preds, target, weighting)[0])
-        warn_of(flags, tokenizer.max_length, self._once, "distinct texts")
-        values = rescale(values, self._definition.baseline)
+        sides = {"preds": check_texts(preds, "preds"), "target": check_texts(target, "target")}
+        pipeline = self.pipeline
+        pipeline.refuse_long_texts((k, *item) for k in sides for item in enumerate(sides[k]))
+        weighting = pipeline.weighting_among(sides["target"])
+        values, flags = score_all(pipeline.embedder, sides["preds"], sides["target"], weighting)
+        pipeline.warn_of(flags, "distinct texts")
+        values = rescale(values, self.definition.baseline)
         return PairwiseScores(*(host_tensor(values[..., measure]) for measure in range(3)))
 
+    @torch.compiler.disable
     def align(self, pred: str, ref: str) -> Alignment:
         """Each token's best match, similarity and weight, which add up to the pair's score."""
         for name, text in (("pred", pred), ("ref", ref)):
             if not isinstance(text, str):
                 raise TypeError(f"{name} is of type {type(text).__name__}; expected one string")
             check_texts(text, name)
-        tokens = self._pipeline.engine.tokenize([pred, ref], {})
-        flags = np.array([Flag.TRUNCATED * any(t.truncated for t in tokens.values())], np.uint8)
-        warn_of(flags, self._definition.tokenizer.max_length, self._once)
-        return self._align([(pred, ref)], self._weighting([ref]))[0]
+        pipeline = self.pipeline
+        (alignment,), flags = explain_pairs(
+            pipeline.embedder, self.definition, [(pred, ref)], pipeline.weighting_among([ref])
+        )
+        pipeline.warn_of(flags)
+        return alignment
 
+    @torch.compiler.disable
     def explain(self, scores: Scores) -> list[Alignment]:
         """Align each example with its best reference, as in `scorer.explain(scores.worst(5))`.
 
@@ -119,26 +192,27 @@ class Scorer:
             raise ValueError(f"the scores come from other settings: {'; '.join(unlike)}")
         best = zip(scores.references, scores.best_reference.tolist(), strict=True)
         pairs = list(zip(scores.predictions, (texts[k] for texts, k in best), strict=True))
-        if scores._frequencies is not None:
-            frequencies = Frequencies(*scores._frequencies)
-            return self._align(pairs, weighting_for(self._definition.tokenizer, frequencies))
-        return self._align(pairs, self._weighting([t for ts in scores.references for t in ts]))
+        pipeline = self.pipeline
+        if scores.frequencies is None:
+            weighting = pipeline.weighting_among([t for texts in scores.references for t in texts])
+        else:
+            weighting = weighting_for(pipeline.embedder.tokenizer, Frequencies(*scores.frequencies))
+        return explain_pairs(pipeline.embedder, self.definition, pairs, weighting)[0]
 
-    @property
-    def _pipeline(self) -> Pipeline:
-        device = self.device
-        if device not in self._pipelines:
-            self._pipelines[device] = self._definition.pipeline(device)
-        return self._pipelines[device]
+    def score_layers(
+        self, examples: Examples, ranks: Ranks, weighting: Weighting | None = None
+    ) -> LayerScores:
+        """Internal. Score checked examples together with other ranks, at each scored layer."""
+        pipeline = (
+            self.pipeline if weighting is None else replace(self.pipeline, weighting=weighting)
+        )
+        raw = pipeline.score_across(examples, ranks)
+        return raw._replace(values=rescale(raw.values, self.definition.baseline))
 
-    def _raw(self, examples: Examples, ranks: Ranks, cache_share: float = 1.0) -> RawScores:
-        raw = self._pipeline.run(examples, ranks, cache_share)
-        warn_of(raw.flags, self._definition.tokenizer.max_length, self._once)
-        return raw
-
-    def _score(self, examples: Examples, ranks: Ranks, cache_share: float = 1.0) -> Scores:
-        raw = self._raw(examples, ranks, cache_share)
-        precision, recall, f1 = rescale(raw.values, self._definition.baseline)[:, -1].T
+    def score_examples(self, examples: Examples, ranks: Ranks) -> Scores:
+        """Internal. `score_layers` at the last layer, as `Scores`."""
+        found = self.score_layers(examples, ranks)
+        precision, recall, f1 = found.values[:, -1].T
         return Scores(
             precision=host_tensor(precision),
             recall=host_tensor(recall),
@@ -147,29 +221,57 @@ class Scorer:
             references=[list(texts) for texts in examples.references],
             ids=examples.ids,
             groups=examples.groups,
-            best_reference=host_tensor(raw.best_reference, torch.int64),
-            is_empty=host_tensor(raw.flags & Flag.EMPTY, torch.bool),
-            is_truncated=host_tensor(raw.flags & Flag.TRUNCATED, torch.bool),
+            best_reference=host_tensor(found.best_reference, torch.int64),
+            is_empty=host_tensor(found.flags & Flag.EMPTY, torch.bool),
+            is_truncated=host_tensor(found.flags & Flag.TRUNCATED, torch.bool),
             signature=self.signature,
-            _frequencies=raw.frequencies and (raw.frequencies.documents, raw.frequencies.counts),
+            sources=examples.sources,
+            frequencies=found.frequencies and (found.frequencies[0], found.frequencies[1]),
         )
 
-    def _weighting(self, references: Sequence[str]) -> Weighting:
-        pipeline = self._pipeline
-        return pipeline.weighting or weighting_for(
-            self._definition.tokenizer, pipeline.count(references, Ranks())
-        )
+    @property
+    def source(self) -> Source:
+        """Internal. The model's files as they are now, or as they were when the weights loaded."""
+        if self._source is None:  # a pickle finds this machine's copy of the model
+            self._source = open_source(self.settings)
+        elif not self._is_loaded() and self._source.has_changed():
+            self.definition, self._source = resolve(self.settings, self.definition.output)
+        return self._source
 
-    def _align(self, pairs: Sequence[Pair], weighting: Weighting) -> list[Alignment]:
-        definition = self._definition
-        baseline = None if definition.baseline is None else definition.baseline[-1]
-        floor = definition.colour_floor()
-        return Aligner(self._pipeline, definition.tokenizer, weighting, baseline, floor).align(
-            pairs
-        )
+    def _is_loaded(self) -> bool:
+        pipelines = list(self._pipelines.items())
+        return any(source == self._source and p.embedder.is_loaded for (_, source), p in pipelines)
+
+    @property
+    def pipeline(self) -> Pipeline:
+        """Internal. The pipeline on the current device. Making one loads no weights."""
+        is_given = self._given_tokenizer and self._given_encoder
+        key = self.device, None if is_given else self.source
+        return self._pipelines.get(key) or self._pipelines.setdefault(key, self._build(key[0]))
+
+    def _build(self, device: torch.device) -> Pipeline:
+        definition, settings, given = self.definition, self.settings, self._given_encoder
+        tokenizer = self._given_tokenizer or _tokenizer(settings, self.source)
+        if given is None:
+            source = self.source
+            recipe = partial(Recipe, source, settings.num_layers or 0, definition.output)
+            dtypes = (_dtype(settings, source, device), "float32")
+            load, load_float32 = (partial(shared_encoder, recipe(d, device)) for d in dtypes)
+        else:
+            load = load_float32 = partial(lambda: given)
+        cache = ReferenceCache(settings.cache_bytes, on_host=settings.offload)
+        batch_tokens = settings.batch_tokens or (2048 if device.type == "cpu" else 16384)
+        embedder = Embedder(tokenizer, load, load_float32, cache, batch_tokens, settings.offload)
+        table = definition.idf and Frequencies(definition.idf.documents, definition.idf.frequencies)
+        weighting = None if settings.idf is True else weighting_for(tokenizer, table)
+        return Pipeline(embedder, definition.layers, weighting, settings.progress)
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_pipelines": {}}  # no encoder and no cache in a pickle
+        return pickled(self.definition.to_plain())
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        values = unpickled(state)
+        self._set_up(Definition.from_plain(values) if values else state["_definition"])
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "Scorer":
         # Copies share the cache: `MetricTracker` makes one every epoch, and keeps them all.
@@ -178,7 +280,44 @@ class Scorer:
         return twin
 
     def __repr__(self) -> str:
-        return f"Scorer({self.settings.model!r}, num_layers={self.settings.num_layers})"
+        return f"{type(self).__name__}({', '.join(self.arguments(Settings()))})"
+
+    def arguments(self, defaults: Settings) -> list[str]:
+        """Internal. For `repr`: the model, the layer, and what else differs from the defaults."""
+        if self._source is not None:
+            defaults = replace(defaults, max_length=self._source.max_length)
+        names = (setting.name for setting in fields(Settings)[1:] if setting.repr)
+        values = ((name, getattr(self.settings, name)) for name in names)
+        changed = (f"{k}={value!r}" for k, value in values if value != getattr(defaults, k))
+        return [repr(self.settings.model), *changed]
+
+
+def resolve(settings: Settings, output: Output = "last") -> tuple[Definition, Source]:
+    """Find the model, and check the settings against it and against this machine."""
+    if settings.model is None:
+        lang = settings.lang or "en"
+        settings = replace(settings, model=default_model(lang), lang=lang)
+    if settings.device is not None:
+        device = torch.device(settings.device)
+        count = getattr(getattr(torch, device.type, None), "device_count", int)()
+        if (device.index or 0) >= count:
+            raise ValueError(f"device is '{device}', but torch sees {count} {device.type} devices")
+    source = open_source(settings)
+    definition = Definition.resolve(settings, source, output)
+    _tokenizer(definition.settings, source)
+    if settings.device is not None:
+        _dtype(settings, source, torch.device(settings.device))
+    return definition, source
+
+
+def _tokenizer(settings: Settings, source: Source) -> Tokenizer:
+    vocabulary = source.vocabulary.with_prefix_space(settings.prefix_space)
+    return Tokenizer(vocabulary, settings.max_length or 0, settings.long_text)
+
+
+def _dtype(settings: Settings, source: Source, device: torch.device) -> str:
+    width = getattr(source.config, "hidden_size", 0)
+    return choose_dtype(settings.encoder_dtype, device, source.family, width)
 
 
 def best_device() -> torch.device:
@@ -195,13 +334,40 @@ def keep_loaded(scorer: Scorer) -> None:
     _last_scorer[:] = [scorer]
 
 
-def bert_score(preds: Any, target: Any, model: Any = None, **settings: Any) -> Scores:
-    """Score once: `Scorer(model, **settings).score(preds, target)`.
+@torch.compiler.disable
+@takes_settings
+def bert_score(
+    preds: Texts,
+    target: References,
+    model: Model = None,
+    *,
+    lang: str | None = None,
+    num_layers: int | None = None,
+    known_as: str | None = None,
+    revision: str | None = None,
+    idf: Idf = False,
+    rescale_with_baseline: bool = False,
+    baseline_path: PathLike | None = None,
+    long_text: LongText = "truncate",
+    max_length: int | None = None,
+    device: Device | None = None,
+    encoder_dtype: EncoderDtype = "auto",
+    batch_tokens: int | None = None,
+    cache_bytes: int | None = 0,
+    offload: bool | None = False,
+    progress: bool | None = None,
+    trust_remote_code: bool = False,
+    prefix_space: bool | None = None,
+    token: str | bool | None = None,
+    cache_dir: PathLike | None = None,
+    local_files_only: bool = False,
+) -> Scores:
+    """Score once, as `Scorer(model, ...).score(preds, target)` does.
 
-    The last encoder stays loaded for the next call. References are not cached.
+    The last encoder stays loaded for the next call. `Settings` describes the keywords.
     """
-    examples = check_examples(preds, target)
-    scorer = Scorer(model, **({"cache_bytes": 0} | settings))
-    scores = scorer._score(examples, Ranks())
+    settings, examples = settings_among(locals()), check_examples(preds, target)
+    scorer = Scorer(settings)
+    scores = scorer.score_examples(examples, Ranks())
     keep_loaded(scorer)
     return scores

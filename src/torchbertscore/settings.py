@@ -1,25 +1,54 @@
-"""The settings of a scorer, checked once."""
+"""The settings of a scorer, and their checks. The command line imports this without torch."""
 
 import difflib
+import functools
+import inspect
 import operator
 import os
 import re
-from collections.abc import Mapping
-from dataclasses import dataclass, fields
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, fields
+from typing import Any, Literal, ParamSpec, TypeVar, get_args
 
-import torch
+from torchbertscore.catalog import models
+from torchbertscore.io.files import PathLike
+from torchbertscore.io.formats import Record, pickled, public
+from torchbertscore.notices import warn
+from torchbertscore.text.idf import IdfTable
 
-from torchbertscore import catalog
-from torchbertscore.choices import ENCODER_DTYPES, LONG_TEXT, check_choice
-from torchbertscore.idf import IdfTable
+P = ParamSpec("P")
+T = TypeVar("T")
+
+Measure = Literal["precision", "recall", "f1"]
+LongText = Literal["truncate", "window", "error"]
+EncoderDtype = Literal["auto", "float32", "float16", "float16-plain", "bfloat16", "int8", "fastest"]
+
+MEASURES: tuple[Measure, ...] = get_args(Measure)
+LONG_TEXT: tuple[LongText, ...] = get_args(LongText)
+ENCODER_DTYPES: tuple[EncoderDtype, ...] = get_args(EncoderDtype)
+
+# What bert-score, torchmetrics and transformers call our settings.
+_OTHER_NAMES = {
+    "model_type": "model",
+    "model_name_or_path": "model",
+    "model_name": "model",
+    "batch_size": "batch_tokens",
+    "verbose": "progress",
+    "truncation": "long_text",
+    "use_auth_token": "token",
+}
+# The ISO 639-2 and 639-3 codes of the languages that have a model of their own.
+_TWO_LETTER_CODES = {"eng": "en", "tur": "tr", "zho": "zh", "chi": "zh", "cmn": "zh"}
 
 
+@public
 @dataclass(frozen=True)
-class Settings:
-    """The keyword arguments of `BERTScore`, `Scorer` and `bert_score`.
+class Settings(Record):
+    """The keyword arguments that `BERTScore`, `Scorer` and `bert_score` share.
 
-    Their `.settings` holds the values in force, with the model, layer and length filled in.
+    Their `.settings` holds the values in force, with the model, layer and length filled in. Pass
+    it in place of `model` to make another with the same settings. `None` stands for the default
+    everywhere, as YAML's `null` does.
 
     Attributes:
         model: A hub name, short or with its organisation, or a folder. Default: the model for
@@ -41,16 +70,20 @@ class Settings:
             Default: the model's limit.
         device: Where the encoder runs. Default: where the metric lives; for `Scorer`, CUDA, else
             MPS, else the CPU. Given explicitly, it outlasts `.to()`.
-        encoder_dtype: The arithmetic of the linear layers: `"auto"`, `"float32"`, `"float16"`,
-            `"float16-plain"`, `"bfloat16"`, `"int8"` or `"fastest"`.
-        batch_tokens: The tokens in one pack, which bounds working memory. Default: 2,048 on a
-            CPU and 16,384 on an accelerator.
-        cache_bytes: The budget of the reference cache, on each rank. 0 turns it off.
+        encoder_dtype: The arithmetic of the linear layers.
+        batch_tokens: The tokens in one pass of the encoder, which bounds working memory. Default:
+            2,048 on a CPU and 16,384 on an accelerator.
+        cache_bytes: The budget of the cache, on each rank. 0 turns it off.
         offload: Keep the encoder and the cache in host memory between calls. Default: on in
             `BERTScore`, off in `Scorer`.
         progress: Show a progress bar on rank 0. Default: only on a terminal or in a notebook,
             for work that takes over two seconds.
         trust_remote_code: Let a model run its own Python code.
+        prefix_space: Whether a byte-level tokenizer, such as RoBERTa's, gets a space before the
+            text. Default: as in the paper's code for that family.
+        token: A hub token, for a private or gated model. It is never shown or stored.
+        cache_dir: Where the hub's files are cached. Default: where transformers caches them.
+        local_files_only: Never ask the hub, and fail if the model is not in the cache.
     """
 
     model: str | None = None
@@ -61,35 +94,98 @@ class Settings:
     idf: bool | str | IdfTable = False
     rescale_with_baseline: bool = False
     baseline_path: str | None = None
-    long_text: str = "truncate"
+    long_text: LongText = "truncate"
     max_length: int | None = None
     device: str | None = None
-    encoder_dtype: str = "auto"
+    encoder_dtype: EncoderDtype = "auto"
     batch_tokens: int | None = None
     cache_bytes: int = 2**30
     offload: bool = False
     progress: bool | None = None
     trust_remote_code: bool = False
+    prefix_space: bool | None = None
+    token: str | bool | None = field(default=None, repr=False, compare=False)
+    cache_dir: str | None = None
+    local_files_only: bool = False
 
-
-SETTING_NAMES = tuple(field.name for field in fields(Settings))
-
-
-def check_settings(given: Mapping[str, Any]) -> Settings:
-    """Settings from a user's arguments. `None` stands for the default, as YAML's `null` does."""
-    for name in given:
-        if name not in SETTING_NAMES:
-            close = difflib.get_close_matches(name, SETTING_NAMES, n=1, cutoff=0.5)
-            advice = f"did you mean {close[0]!r}?" if close else f"use one of {SETTING_NAMES}"
-            raise TypeError(f"unknown setting {name!r}; {advice}")
-    values = {name: _check(name, value) for name, value in given.items() if value is not None}
-    if "model" not in values:
-        if "known_as" in values:
+    def __post_init__(self) -> None:
+        for setting in fields(self):
+            value = getattr(self, setting.name)
+            checked = setting.default if value is None else _check(setting.name, value)
+            object.__setattr__(self, setting.name, checked)
+        if self.known_as and not self.model:
             raise ValueError("known_as says what `model` is a copy of, but no model was given")
-        values["model"] = catalog.model_for(values.setdefault("lang", "en"))
-    if "baseline_path" in values and not values.get("rescale_with_baseline"):
-        raise ValueError("baseline_path has no effect without rescale_with_baseline=True")
-    return Settings(**values)
+        if self.baseline_path and not self.rescale_with_baseline:
+            raise ValueError("baseline_path has no effect without rescale_with_baseline=True")
+
+    def __getstate__(self) -> dict[str, Any]:
+        return pickled(vars(self) | {"token": None})
+
+
+SETTING_NAMES = tuple(setting.name for setting in fields(Settings))
+
+# The types that public signatures take. `Settings` holds paths and devices as strings.
+Model = PathLike | Settings | None
+Idf = bool | PathLike | IdfTable
+
+
+def settings_among(arguments: Mapping[str, Any]) -> Settings:
+    """The settings among a function's `locals()`."""
+    return Settings(**{name: arguments[name] for name in SETTING_NAMES})
+
+
+def takes_settings(function: Callable[P, T]) -> Callable[P, T]:
+    """Give a hint for an unknown keyword, and spread a `Settings` that is passed as `model`.
+
+    `None` for a keyword stands for the function's own default.
+    """
+    parameters = inspect.signature(function).parameters
+    place = list(parameters).index("model")
+
+    @functools.wraps(function)
+    def call(*args: Any, **kwargs: Any) -> T:
+        for name in kwargs.keys() - parameters.keys():
+            raise TypeError(f"unknown setting {name!r}; {_hint(name, list(parameters))}")
+        kwargs = {
+            name: value
+            for name, value in kwargs.items()
+            if value is not None or parameters[name].kind is not inspect.Parameter.KEYWORD_ONLY
+        }
+        model = args[place] if place < len(args) else kwargs.get("model")
+        if isinstance(model, Settings):
+            kwargs = vars(model) | kwargs | {"model": model.model}
+            if place < len(args):
+                args = (*args[:place], kwargs.pop("model"), *args[place + 1 :])
+        return function(*args, **kwargs)
+
+    return call
+
+
+def _hint(name: str, known: Sequence[str]) -> str:
+    close = _OTHER_NAMES.get(name) or next(iter(difflib.get_close_matches(name, known, 1, 0.5)), "")
+    return f"did you mean {close!r}?" if close else f"use one of {SETTING_NAMES}"
+
+
+def check_choice(name: str, value: object, choices: Sequence[T]) -> T:
+    if not isinstance(value, str) or value not in choices:
+        raise ValueError(f"{name} is {value!r}; expected one of {', '.join(map(repr, choices))}")
+    return choices[choices.index(value)]
+
+
+def check_confidence(value: float) -> float:
+    if not 0 < value < 1:
+        raise ValueError(f"confidence is {value!r}; expected a number between 0 and 1")
+    return value
+
+
+def check_count(name: str, value: Any, least: int) -> int:
+    if isinstance(value, float) and value.is_integer():  # YAML's 2e9
+        value = int(value)
+    if isinstance(value, bool) or not hasattr(value, "__index__"):
+        raise TypeError(f"{name} is {value!r}; expected a whole number")
+    if value < least:
+        raise ValueError(f"{name} is {value}; expected at least {least}")
+    return operator.index(value)
 
 
 def _check(name: str, value: Any) -> Any:
@@ -106,31 +202,28 @@ def _check(name: str, value: Any) -> Any:
             return check_count(name, value, least=0)
         case "max_length" | "batch_tokens":
             return check_count(name, value, least=1)
-        case "rescale_with_baseline" | "offload" | "progress" | "trust_remote_code":
-            if not isinstance(value, bool):
-                raise TypeError(f"{name} is {value!r}; expected True or False")
-            return value
+        case "model" | "known_as" | "revision" | "baseline_path" | "cache_dir":
+            return _name(name, value, "a name or a path")
         case "idf" if isinstance(value, bool | IdfTable):
             return value
+        case "idf":
+            return _name(name, value, "True, False, an IdfTable or its path")
+        case "token":
+            return value if isinstance(value, bool) else _name(name, value, "a string")
+    if not isinstance(value, bool):
+        raise TypeError(f"{name} is {value!r}; expected True or False")
+    return value
+
+
+def _name(name: str, value: Any, expected: str) -> str:
     if not isinstance(value, str | os.PathLike):
-        expected = "True, False, an IdfTable or its path" if name == "idf" else "a name or a path"
         raise TypeError(f"{name} is of type {type(value).__name__}; expected {expected}")
-    text = os.fspath(value)
+    text = str(os.fspath(value))
     if not text.strip():
         raise ValueError(f"{name} is empty")
-    if name == "known_as" and catalog.find(text) is None:
+    if name == "known_as" and models.find(text) is None:
         raise ValueError(f"known_as is {text!r}, which is not in the catalog")
     return text
-
-
-def check_count(name: str, value: Any, least: int) -> int:
-    if isinstance(value, float) and value.is_integer():  # YAML's 2e9
-        value = int(value)
-    if isinstance(value, bool) or not hasattr(value, "__index__"):
-        raise TypeError(f"{name} is {value!r}; expected a whole number")
-    if value < least:
-        raise ValueError(f"{name} is {value}; expected at least {least}")
-    return operator.index(value)
 
 
 def _language(value: Any) -> str:
@@ -142,13 +235,20 @@ def _language(value: Any) -> str:
     return code if code == "en-sci" else code.partition("-")[0]
 
 
+def default_model(lang: str) -> str:
+    model = models.model_for(lang)
+    if short := _TWO_LETTER_CODES.get(lang):
+        warn(
+            f"lang={lang!r} picks the multilingual {model}. For {models.model_for(short)}, the "
+            f"usual model for that language, pass lang={short!r}"
+        )
+    return model
+
+
 def _device(value: Any) -> str:
+    import torch
+
     try:
-        device = torch.device(f"cuda:{value}" if isinstance(value, int) else value)
+        return str(torch.device(f"cuda:{value}" if isinstance(value, int) else value))
     except (RuntimeError, TypeError):
         raise ValueError(f"device is {value!r}; expected 'cpu', 'cuda', 'cuda:1' or such") from None
-    backend = getattr(torch, device.type, None)
-    count = backend.device_count() if backend and hasattr(backend, "device_count") else 0
-    if (device.index or 0) >= count:
-        raise ValueError(f"device is {value!r}, but torch sees {count} {device.type} devices")
-    return str(device)

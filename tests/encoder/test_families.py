@@ -5,8 +5,8 @@ import transformers
 from tests.support import assert_close, by_definition, sentences
 from tests.tiny import MODELS, save_tiny
 from torchbertscore import Scorer
-from torchbertscore.encoder import attention
 from torchbertscore.encoder.families import FAMILIES, Family, family_of
+from torchbertscore.encoder.packed import attention
 
 DEPTH_KEYS = (
     "num_hidden_layers",
@@ -48,7 +48,7 @@ def test_each_family_equals_the_plain_forward(name, tmp_path, monkeypatch):
     expected = plain_scores(name, tmp_path / "model", layers=2)
     scorer = Scorer(tmp_path / "model", num_layers=2, cache_bytes=0)
     assert_close(scorer.score(PREDS, REFS), expected)
-    assert scorer._pipeline.engine.encoder.packed == bool(family_of(MODELS[name][0]).packing)
+    assert scorer.pipeline.embedder.encoder.packed == bool(family_of(MODELS[name][0]).packing)
     monkeypatch.setattr(attention, "by_runs", attention.by_padding)  # as on a GPU
     assert_close(scorer.score(PREDS, REFS), expected)
     embeddings_only = Scorer(tmp_path / "model", num_layers=0).score(PREDS, REFS)
@@ -62,7 +62,7 @@ def test_the_check_at_load_catches_a_wrong_table_row(name, tmp_path, monkeypatch
     monkeypatch.setitem(FAMILIES, name, wrong)
     scorer = Scorer(tmp_path / "model", num_layers=2)
     assert_close(scorer.score(PREDS, REFS), expected)
-    assert not scorer._pipeline.engine.encoder.packed
+    assert not scorer.pipeline.embedder.encoder.packed
 
 
 @pytest.mark.parametrize(
@@ -72,14 +72,13 @@ def test_the_loop_over_packs_never_reads_from_the_device(name, tmp_path, monkeyp
     """A meta tensor has no values, so any wait for one raises."""
     import numpy as np
 
-    from torchbertscore.matching import Bank, match_pairs
+    from torchbertscore.matching.greedy import match_pairs
 
     save_tiny(name, tmp_path)
-    engine = Scorer(tmp_path, num_layers=2)._pipeline.engine
-    tokens, encoder = engine.tokenize(REFS, {}), engine.encoder
+    embedder = Scorer(tmp_path, num_layers=2).pipeline.embedder
+    tokens, encoder = embedder.tokenize(REFS, {}), embedder.encoder
     encoder.model.to("meta")
     encoder.device = torch.device("meta")
     monkeypatch.setattr(torch.amp.autocast_mode, "is_autocast_available", lambda kind: True)
-    spans = engine.embed(tokens, {})
-    bank = Bank.of(spans, np.ones(sum(s.length for s in spans), np.float32), encoder.device)
+    bank = embedder.embed(tokens, lambda ids: np.ones(len(ids)), {}).bank
     assert match_pairs(bank, np.arange(4), np.arange(4, 8), 64).shape == (4, 1, 2)

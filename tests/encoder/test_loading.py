@@ -112,7 +112,7 @@ def test_a_models_own_code_runs_when_asked_for(folder):
     (folder / "own.py").write_text(code)
     edit_config(folder, auto_map={"AutoModel": "own.Model"})
     scorer = Scorer(folder, num_layers=1, trust_remote_code=True)
-    assert scorer._pipeline.engine.encoder.model.model.own
+    assert scorer.pipeline.embedder.encoder.model.model.own
 
 
 def test_a_tokenizer_written_in_python_is_used_as_it_is(tmp_path):
@@ -121,5 +121,5 @@ def test_a_tokenizer_written_in_python_is_used_as_it_is(tmp_path):
     tokenizer = transformers.ByT5Tokenizer()
     tokenizer.save_pretrained(tmp_path)
     scorer = Scorer(tmp_path, num_layers=1)
-    assert scorer._definition.tokenizer(["é a"])[0].ids.tolist() == tokenizer.encode("é a")
+    assert scorer.pipeline.embedder.tokenizer(["é a"])[0].ids.tolist() == tokenizer.encode("é a")
     assert scorer.align("é a", "é a").f1 == pytest.approx(1)

@@ -5,13 +5,14 @@ from safetensors.torch import load_file, save_file
 from tests.support import DISTILBERT, SMALL, assert_close, corpus, sentences
 from tests.tiny import MODELS, save_tiny
 from torchbertscore import Scorer
-from torchbertscore.encoder import building, precision
+from torchbertscore.encoder import building
 from torchbertscore.encoder.families import FAMILIES, Family
-from torchbertscore.encoder.half import HalfLinear
-from torchbertscore.encoder.int8 import Int8Linear, integer_product
-from torchbertscore.encoder.moments import Moments
-from torchbertscore.encoder.paired import PairedLinear
-from torchbertscore.encoder.precision import BOUNDS, choose_dtype
+from torchbertscore.encoder.precision import choice
+from torchbertscore.encoder.precision.choice import BOUNDS, choose_dtype
+from torchbertscore.encoder.precision.half import HalfLinear
+from torchbertscore.encoder.precision.int8 import Int8Linear, integer_product
+from torchbertscore.encoder.precision.moments import Moments
+from torchbertscore.encoder.precision.paired import PairedLinear
 
 pytestmark = pytest.mark.filterwarnings("ignore::torchbertscore.BERTScoreWarning")
 CPU, CUDA = torch.device("cpu"), torch.device("cuda", 0)
@@ -64,7 +65,7 @@ def test_the_emulations_equal_the_kernels():
     x, weight = torch.randint(-127, 128, (2, 24, 64), generator=torch.Generator().manual_seed(0))
     products = [integer_product(x.char(), weight.char(), native) for native in (False, True)]
     assert torch.equal(products[0].long(), x @ weight.T)
-    if precision.kernel_is_right("int8"):
+    if choice.kernel_is_right("int8"):
         assert torch.equal(products[1].long(), x @ weight.T)
     for dtype in (torch.float16, torch.bfloat16):
         layers = [
@@ -88,7 +89,7 @@ def test_a_cpus_half_kernel_sees_few_shapes_however_many_pack_sizes(dtype, monke
     assert len(shapes) == 3
 
 
-@pytest.mark.parametrize("native", {False, precision.has_kernel("int8", CPU)})
+@pytest.mark.parametrize("native", {False, choice.has_kernel("int8", CPU)})
 def test_int8_is_right_in_every_row_of_a_long_batch(native):
     x = torch.randn(5, 450, 64, generator=torch.Generator().manual_seed(0))
     moments = Moments()
@@ -107,7 +108,7 @@ def test_an_overflow_is_redone_in_float32(dtype, tmp_path):
     preds, refs = sentences(5, 0), sentences(5, 1)
     for _ in range(2):  # the second time from the cache
         assert_close(half.score(preds, refs), exact.score(preds, refs))
-    assert any(span.rows.isnan().any() for span in half._pipeline.engine.cache.spans.values())
+    assert any(span.rows.isnan().any() for span in half.pipeline.embedder.cache.spans.values())
     assert_close(half.pairwise(preds, refs), exact.pairwise(preds, refs))
     assert half.align(preds[0], refs[0]).f1 == pytest.approx(exact.align(preds[0], refs[0]).f1)
 
@@ -126,8 +127,8 @@ def test_an_overflow_is_redone_in_float32(dtype, tmp_path):
 def test_fastest_goes_by_the_hardware_and_the_kernels_result(
     monkeypatch, flags, right, width, expected
 ):
-    monkeypatch.setattr(precision, "cpu_has", flags.__contains__)
-    monkeypatch.setattr(precision, "kernel_is_right", lambda dtype: right)
+    monkeypatch.setattr(choice, "cpu_has", flags.__contains__)
+    monkeypatch.setattr(choice, "kernel_is_right", lambda dtype: right)
     monkeypatch.setattr(torch.backends.mkldnn, "is_available", lambda: True)
     assert choose_dtype("fastest", CPU, FAMILIES["roberta"], width) == expected
     assert choose_dtype("fastest", CPU, Family(), width) == "float32"
@@ -148,7 +149,7 @@ def test_int8_constants_do_not_depend_on_the_users_text(monkeypatch):
     def weights(seed):
         scorer = Scorer(SMALL, encoder_dtype="int8")
         scorer.score(*corpus(4, seed))
-        return [b.clone() for b in scorer._pipeline.engine.encoder.model.buffers()]
+        return [b.clone() for b in scorer.pipeline.embedder.encoder.model.buffers()]
 
     first = weights(0)
     monkeypatch.setattr(building, "_encoders", {})

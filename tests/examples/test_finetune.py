@@ -9,8 +9,9 @@ from hydra.utils import get_object, instantiate
 from transformers import AutoConfig, AutoModelForSeq2SeqLM, AutoTokenizer
 
 from tests.support import ROOT, SMALL, assert_close, curve, read_wandb, run, start, stop
-from torchbertscore import Scores, catalog
-from torchbertscore.settings import SETTING_NAMES, check_settings
+from torchbertscore import Scores
+from torchbertscore.catalog import models
+from torchbertscore.settings import SETTING_NAMES, Settings
 
 FINETUNE = ROOT / "examples" / "finetune.py"
 
@@ -43,8 +44,8 @@ def test_every_config_composes_and_names_real_targets(path):
         config = compose("finetune", [f"{path.parent.name}={path.stem}"])
     for node in (config.model, config.data, config.data.train, config.trainer, config.logger):
         assert callable(get_object(node._target_))
-    settings = check_settings({name: config.metric[name] for name in SETTING_NAMES})
-    assert catalog.find(settings.model)
+    settings = Settings(**{name: config.metric[name] for name in SETTING_NAMES})
+    assert models.find(settings.model or models.model_for(settings.lang))
 
 
 @pytest.mark.parametrize("suffix", ["jsonl", "csv", "tsv", "parquet"])

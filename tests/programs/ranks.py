@@ -10,7 +10,7 @@ import torch.distributed as dist
 
 from tests.support import SMALL, assert_close, corpus
 from torchbertscore import BERTScore, Scorer
-from torchbertscore.engine import Engine
+from torchbertscore.scoring.embedder import Embedder
 
 dist.init_process_group("gloo")
 RANK, SIZE = dist.get_rank(), dist.get_world_size()
@@ -42,8 +42,8 @@ def any_split_gives_the_one_process_result():
 
 
 def each_rank_embeds_its_own_share_and_the_same_every_epoch():
-    seen, embed = [], Engine._embed
-    Engine._embed = lambda self, texts: seen.extend(texts) or embed(self, texts)
+    seen, embed = [], Embedder._encode
+    Embedder._encode = lambda self, texts: seen.extend(texts) or embed(self, texts)
     metric = fill(BERTScore(SMALL), EVEN)
     metric.compute()
     counts = [len(seen)]
@@ -52,7 +52,7 @@ def each_rank_embeds_its_own_share_and_the_same_every_epoch():
         metric.update([f"new {row}" for row in range(30)], REFS[::-1])
     metric.compute()
     counts = torch.tensor([counts[0], len(seen) - counts[0]])
-    Engine._embed = embed
+    Embedder._encode = embed
     assert counts[0] < 1.4 * 90 / SIZE
     dist.all_reduce(counts)
     assert counts[0] <= 90 and counts[1] == 30
@@ -79,12 +79,12 @@ def new_data_on_one_rank_leaves_nobody_waiting():
 
 
 def an_error_on_one_rank_is_raised_on_all():
-    metric, embed = fill(BERTScore(SMALL), EVEN), Engine._embed
+    metric, embed = fill(BERTScore(SMALL), EVEN), Embedder._encode
     if RANK == SIZE - 1:
-        Engine._embed = lambda self, texts: 1 / 0
+        Embedder._encode = lambda self, texts: 1 / 0
     with pytest.raises(ZeroDivisionError, match="division by zero"):
         metric.compute()
-    Engine._embed = embed
+    Embedder._encode = embed
     assert_close(metric.scores(), alone(30))
     with pytest.raises(ValueError, match="different settings"):
         fill(BERTScore(SMALL, num_layers=min(RANK, 1)), EVEN).compute()

@@ -36,7 +36,9 @@ def test_a_released_pickle_gives_its_old_values_also_when_pickled_again(
 @each_pickle
 def test_a_new_pickle_names_public_classes_only(path):
     data = pickle.dumps(pickle.loads(path.read_bytes()), protocol=2)
-    named = {arg.replace(" ", ".") for op, arg, _ in pickletools.genops(data) if op.name == "GLOBAL"}
+    named = {
+        arg.replace(" ", ".") for op, arg, _ in pickletools.genops(data) if op.name == "GLOBAL"
+    }
     ours = {name for name in named if name.startswith("torchbertscore")}
     assert ours and ours <= set(dict(surface.members()))
 

@@ -36,7 +36,7 @@ def test_golden(case):
         metric = BERTScore(model, **options)
         metric.update(*texts)
         assert_close(metric.scores(), expected, 1e-5)
-        assert metric.scorer._pipeline.engine.encoder.packed == (
+        assert metric.scorer.pipeline.embedder.encoder.packed == (
             not IS_OLD and "mpnet" not in model
         )
         layer = metric.settings.num_layers

@@ -3,7 +3,7 @@
 import argparse
 from typing import Any
 
-from torchbertscore.choices import ENCODER_DTYPES, LONG_TEXT, MEASURES
+from torchbertscore.settings import ENCODER_DTYPES, LONG_TEXT, MEASURES
 from torchbertscore.version import __version__
 
 

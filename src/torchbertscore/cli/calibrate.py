@@ -6,9 +6,9 @@ from pathlib import Path
 
 from torchbertscore.cli import reading
 from torchbertscore.cli.scoring import check_outputs, settings_from
-from torchbertscore.figures import save_figure
+from torchbertscore.io.tables import MissingColumnError, number, read_table
 from torchbertscore.notices import warn
-from torchbertscore.tables import MissingColumnError, number, read_table
+from torchbertscore.results.figures import save_figure
 
 
 def run(args: Namespace) -> None:

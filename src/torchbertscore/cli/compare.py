@@ -3,9 +3,9 @@
 import json
 from argparse import Namespace
 
-from torchbertscore.choices import check_confidence
 from torchbertscore.cli.reading import read_texts
 from torchbertscore.cli.scoring import check_outputs, is_first_rank, score_systems, scorer_from
+from torchbertscore.settings import check_confidence
 
 
 def run(args: Namespace) -> None:
@@ -17,9 +17,9 @@ def run(args: Namespace) -> None:
     if len(texts.systems if texts else set(args.saved)) < 2:
         raise ValueError("compare needs two or more different systems")
 
-    from torchbertscore.report.page import write_report
-    from torchbertscore.report.ranking import as_text, rank_systems
-    from torchbertscore.scores import Scores
+    from torchbertscore.analysis.ranking import as_text, rank_systems
+    from torchbertscore.analysis.report import write_report
+    from torchbertscore.results.scores import Scores
 
     # Saved scores need a model only to draw alignments, and only if one is named.
     wants_model = texts or (args.report and (args.model or args.lang))

@@ -13,8 +13,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from torchbertscore.files import decode, read_text, split_lines
-from torchbertscore.tables import Column, Row, read_table
+from torchbertscore.io.files import decode, read_text, split_lines
+from torchbertscore.io.tables import Column, Row, read_table
 
 PREDICTION = ("prediction", "predictions", "candidate", "hypothesis", "pred", "cand", "hyp")
 REFERENCE = ("reference", "references", "target", "ref", "refs")

@@ -5,13 +5,13 @@ from argparse import Namespace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from torchbertscore.choices import MEASURES
 from torchbertscore.cli.reading import read_texts
 from torchbertscore.cli.scoring import check_outputs, is_first_rank, score_systems, scorer_from
 from torchbertscore.notices import warn
+from torchbertscore.settings import MEASURES
 
 if TYPE_CHECKING:
-    from torchbertscore.scores import Scores
+    from torchbertscore.results.scores import Scores
 
 
 def run(args: Namespace) -> None:
@@ -26,9 +26,9 @@ def run(args: Namespace) -> None:
             "--pred_column COLUMN.SYSTEM, or use `torchbertscore compare`"
         )
 
-    from torchbertscore.hashcode import hashcode
-    from torchbertscore.report.page import write_report
-    from torchbertscore.report.spreadsheet import write_spreadsheet
+    from torchbertscore.analysis.report import write_report
+    from torchbertscore.analysis.spreadsheet import write_spreadsheet
+    from torchbertscore.results.hashcode import hashcode
 
     scorer = scorer_from(args, cache_bytes=None if args.report else 0)
     systems = score_systems(args, scorer, texts)

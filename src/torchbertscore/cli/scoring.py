@@ -12,8 +12,8 @@ from torchbertscore.cli.reading import Texts
 
 if TYPE_CHECKING:
     from torchbertscore.distributed import Ranks
+    from torchbertscore.results.scores import Scores
     from torchbertscore.scorer import Scorer
-    from torchbertscore.scores import Scores
 
 
 def is_first_rank(args: Namespace) -> bool:
@@ -76,7 +76,7 @@ def score_systems(args: Namespace, scorer: "Scorer", texts: Texts) -> dict[str, 
 
     with _ranks(args) as ranks:
         return {
-            name: scorer._score(
+            name: scorer.score_examples(
                 check_examples(predictions, texts.references, texts.ids, texts.groups).by_id(),
                 ranks,
             )

@@ -4,8 +4,8 @@ from argparse import Namespace
 from pathlib import Path
 
 from torchbertscore.cli.scoring import check_outputs, scorer_from
-from torchbertscore.figures import save_figure
-from torchbertscore.files import write_whole
+from torchbertscore.io.files import write_whole
+from torchbertscore.results.figures import save_figure
 
 
 def run(args: Namespace) -> None:

@@ -9,17 +9,17 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from torchbertscore import catalog
+from torchbertscore.catalog import models
 from torchbertscore.distributed import Ranks
-from torchbertscore.figures import pyplot, save_figure
-from torchbertscore.hashcode import hashcode
 from torchbertscore.inputs import check_examples, check_texts
-from torchbertscore.layers import HiddenStatesScorer, score_layers
+from torchbertscore.matching.weights import Weighting, lookup, weighting_for
 from torchbertscore.notices import warn
-from torchbertscore.scorer import Scorer, best_device, keep_loaded
-from torchbertscore.scores import host_tensor
+from torchbertscore.results.figures import pyplot, save_figure
+from torchbertscore.results.hashcode import hashcode
+from torchbertscore.results.scores import host_tensor
+from torchbertscore.scorer import Scorer, best_device, keep_loaded, resolve
+from torchbertscore.settings import Settings
 from torchbertscore.version import __version__
-from torchbertscore.weighting import Weighting, lookup, weighting_for
 
 __all__ = ["BERTScorer", "__version__", "plot_example", "score"]
 
@@ -50,11 +50,11 @@ class BERTScorer:
         if lang is None and model_type is None:
             raise ValueError("pass lang or model_type")
         self._lang, self._idf, self._use_fast_tokenizer = lang, idf, use_fast_tokenizer
-        self._model_type = model_type or catalog.model_for(str(lang).lower())
+        self._model_type = model_type or models.model_for(str(lang).lower())
         self.batch_size, self.nthreads, self.all_layers = batch_size, nthreads, all_layers
         self.device = str(best_device()) if device is None else device
         self.baseline_path, self.use_custom_baseline = baseline_path, baseline_path is not None
-        self._scorer = (HiddenStatesScorer if all_layers else Scorer)(
+        self._scorer = self._make(
             self._model_type,
             lang=lang if rescale_with_baseline and baseline_path is None else None,
             num_layers=num_layers,
@@ -64,12 +64,16 @@ class BERTScorer:
             baseline_path=baseline_path if rescale_with_baseline else None,
             cache_bytes=self._cache_bytes,
         )
-        entry = catalog.find(str(self._model_type))
+        entry = models.find(str(self._model_type))
         tuned = entry.layer if entry else self._scorer.settings.num_layers
         self._num_layers = tuned if num_layers is None else num_layers
         self._weights = _given_weights(idf) if idf and isinstance(idf, Mapping) else None
         if idf_sents is not None:
             self.compute_idf(idf_sents)
+
+    def _make(self, model: Any, **settings: Any) -> Scorer:
+        output = "hidden" if self.all_layers else "last"
+        return Scorer.from_parts(*resolve(Settings(model, **settings), output))
 
     @property
     def lang(self) -> str | None:
@@ -98,12 +102,12 @@ class BERTScorer:
     @property
     def baseline_vals(self) -> Tensor:
         """`[3]`, or `[layers, 1, 3]` with `all_layers`."""
-        values = self._scorer._definition.baseline
+        values = self._scorer.definition.baseline
         if values is None:
             options = {"lang": self.lang, "baseline_path": self.baseline_path}
-            values = type(self._scorer)(
+            values = self._make(
                 self.model_type, num_layers=self.num_layers, rescale_with_baseline=True, **options
-            )._definition.baseline
+            ).definition.baseline
         return host_tensor(values)[:, None] if self.all_layers else host_tensor(values)[0]
 
     @property
@@ -116,8 +120,8 @@ class BERTScorer:
         """Take the idf weights from these texts."""
         if self._weights is not None:
             warn("compute_idf replaces the earlier idf weights")
-        frequencies = self._scorer._pipeline.count(check_texts(sents, "sents"), Ranks())
-        self._weights = weighting_for(self._scorer._definition.tokenizer, frequencies)
+        frequencies = self._scorer.pipeline.count(check_texts(sents, "sents"), Ranks())
+        self._weights = weighting_for(self._scorer.pipeline.embedder.tokenizer, frequencies)
 
     def score(
         self,
@@ -135,11 +139,8 @@ class BERTScorer:
     def _score(self, cands: Any, refs: Any, verbose: bool, return_hash: bool) -> Any:
         examples, start = check_examples(cands, refs), time.perf_counter()
         scorer = self._scorer
-        pipeline = dataclasses.replace(scorer._pipeline, progress=bool(verbose))
-        if self.idf:
-            pipeline = dataclasses.replace(pipeline, weighting=self._weights)
-        scorer._pipelines[scorer.device] = pipeline
-        values = host_tensor(score_layers(scorer, examples, Ranks()).T)  # [3, layers, examples]
+        found = scorer.score_layers(examples, Ranks(), self._weights if self.idf else None)
+        values = host_tensor(found.values.T)  # [3, layers, examples]
         result = tuple(torch.unbind(values if self.all_layers else values[:, 0]))
         if verbose:
             seconds = time.perf_counter() - start

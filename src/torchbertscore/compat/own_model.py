@@ -14,12 +14,12 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from torchbertscore.encoder.batching import MAX_PADDING, padded_batches
+from torchbertscore.encoder.encoder import in_batches, pad, unpad
 from torchbertscore.encoder.families import Family, family_of
 from torchbertscore.encoder.loading import find_final_norm
-from torchbertscore.encoder.running import in_batches, pad, unpad
 from torchbertscore.encoder.source import length_limit, vocabulary_of
-from torchbertscore.spans import Span
-from torchbertscore.tokens import Ids, Tokenizer, Tokenizes, Tokens
+from torchbertscore.encoder.spans import Span
+from torchbertscore.text.tokenizer import Ids, Tokenizer, Tokenizes, Tokens
 
 
 class GivenTokens:

@@ -12,26 +12,22 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from torchbertscore import catalog
-from torchbertscore.baselines import find_baselines, rescale
-from torchbertscore.cache import ReferenceCache
-from torchbertscore.choices import MEASURES
+from torchbertscore.catalog import models
+from torchbertscore.catalog.baselines import find_baselines, rescale
 from torchbertscore.compat.own_model import OwnEncoder, device_of, given_rows, own_tokenizer
+from torchbertscore.definition import Definition
 from torchbertscore.distributed import Ranks
 from torchbertscore.encoder.isolation import undisturbed_loading
 from torchbertscore.encoder.loading import load_model
 from torchbertscore.encoder.source import depth_of, open_source
-from torchbertscore.engine import Engine, default_batch_tokens
 from torchbertscore.inputs import Examples, check_examples
-from torchbertscore.layers import HiddenStatesScorer
 from torchbertscore.metric.base import TextMetric
 from torchbertscore.metric.state import collect, encode_batch, merge
-from torchbertscore.notices import Once, warn
-from torchbertscore.pipeline import Pipeline, warn_of
-from torchbertscore.scorer import Scorer, keep_loaded
-from torchbertscore.scores import host_tensor
-from torchbertscore.tokens import Tokenizes
-from torchbertscore.weighting import weighting_for
+from torchbertscore.notices import warn
+from torchbertscore.results.scores import host_tensor
+from torchbertscore.scorer import Scorer, keep_loaded, resolve
+from torchbertscore.settings import MEASURES, Settings
+from torchbertscore.text.tokenizer import Tokenizes
 
 __all__ = ["BERTScore", "bert_score"]
 
@@ -79,8 +75,8 @@ class _Job:
 
     @cached_property
     def scorer(self) -> Scorer:
-        source = open_source(self.name, None, trust_remote_code=False)
-        return (HiddenStatesScorer if self.all_layers else Scorer)(
+        source = open_source(Settings(self.name))
+        settings = Settings(
             self.name,
             num_layers=source.depth if self.num_layers is None else self.num_layers,
             idf=self.idf,
@@ -91,11 +87,12 @@ class _Job:
             cache_bytes=self.cache_bytes,
             offload=True,
         )
+        return Scorer.from_parts(*resolve(settings, "hidden" if self.all_layers else "last"))
 
     @property
     def depth(self) -> int:
         if self.model is None:
-            return self.scorer._definition.source.depth
+            return self.scorer.source.depth
         if not hasattr(self.model, "config"):
             raise ValueError("this model has no config to tell its layers by; pass num_layers")
         return depth_of(self.model.config)
@@ -106,7 +103,7 @@ class _Job:
             return None
         top = self.depth if self.all_layers or self.num_layers is None else self.num_layers
         layers = range(0 if self.all_layers else top, top + 1)
-        entry = catalog.find(self.name)
+        entry = models.find(self.name)
         with tempfile.TemporaryDirectory() as folder:
             path = self.baseline_path
             if path is None and self.baseline_url:
@@ -121,12 +118,11 @@ class _Job:
         if not examples:
             warn("there are no predictions and references to score")
         if given or self.model is not None or self.user_tokenizer or self.user_forward_fn:
-            pipeline = self._own_pipeline(given, home)
-            raw = pipeline.run(examples, ranks)
-            warn_of(raw.flags, pipeline.engine.tokenizer.max_length, Once())
+            scorer = self._own_scorer(given, home)
         else:
-            self.scorer._home = home
-            raw = self.scorer._raw(examples, ranks)
+            scorer = self.scorer
+            scorer.default_device = home
+        raw = scorer.score_layers(examples, ranks)
         values = host_tensor(rescale(raw.values, self.baseline).T)  # [3, layers, examples]
         result: dict[str, Any] = {
             measure: side.squeeze() for measure, side in zip(MEASURES, values, strict=True)
@@ -136,25 +132,30 @@ class _Job:
             result["hash"] = f"{self.model_name_or_path}_L{self.num_layers}_{weights}"
         return result
 
-    def _own_pipeline(self, given: Tokenizes | None, home: torch.device) -> Pipeline:
+    def _own_scorer(self, given: Tokenizes | None, home: torch.device) -> Scorer:
         model = self.model
         if model is None:
             with undisturbed_loading():
-                model = load_model(self.scorer._definition.source, self.depth)
+                model = load_model(self.scorer.source, self.depth)
         tokenizer = given
         if tokenizer is None and self.user_tokenizer is not None:
             tokenizer = own_tokenizer(self.user_tokenizer, model, self.max_length, self.truncation)
         elif tokenizer is None:
-            tokenizer = replace(self, num_layers=0).scorer._definition.tokenizer
+            tokenizer = replace(self, num_layers=0).scorer.pipeline.embedder.tokenizer
         device = torch.device(self.device or (device_of(model) if home.type == "cpu" else home))
         layers = self.depth + 1 if self.all_layers else 1
         encoder = OwnEncoder(
             model, self.user_forward_fn, tokenizer, self.num_layers, layers, device
         )
-        cache = ReferenceCache(0, on_host=False)  # the user's model may be in training
-        engine = Engine(tokenizer, lambda: encoder, cache, default_batch_tokens(device), False)
-        weighting = None if self.idf else weighting_for(tokenizer, None)
-        return Pipeline(engine, lambda: engine, layers, weighting, bool(self.verbose))
+        settings = Settings(
+            num_layers=layers - 1,
+            idf=self.idf,
+            device=str(device),
+            cache_bytes=0,  # the user's model may be in training
+            progress=bool(self.verbose),
+        )
+        definition = Definition(settings, self.name, "hidden", None, None)
+        return Scorer.from_parts(definition, tokenizer=tokenizer, encoder=encoder)
 
 
 class BERTScore(TextMetric):

@@ -11,18 +11,18 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from torchbertscore import catalog
-from torchbertscore.encoder.activation import use_in_place_gelu
+from torchbertscore.catalog import models
 from torchbertscore.encoder.batching import MAX_PADDING
-from torchbertscore.encoder.deberta import PackedDeberta
+from torchbertscore.encoder.encoder import Encoder, pad
 from torchbertscore.encoder.isolation import undisturbed_loading
 from torchbertscore.encoder.loading import find_final_norm, is_causal, load_model
-from torchbertscore.encoder.packing import PackedModel
-from torchbertscore.encoder.precision import BOUNDS, has_kernel, lower_precision
-from torchbertscore.encoder.running import Encoder, pad
+from torchbertscore.encoder.packed.activation import use_in_place_gelu
+from torchbertscore.encoder.packed.deberta import PackedDeberta
+from torchbertscore.encoder.packed.model import PackedModel
+from torchbertscore.encoder.precision.choice import BOUNDS, has_kernel, lower_precision
 from torchbertscore.encoder.source import Source
 from torchbertscore.notices import warn
-from torchbertscore.tokens import Ids, Tokenizer
+from torchbertscore.text.tokenizer import Ids, Tokenizer
 
 # The last layer alone; every layer as the model gives it; or each with the final norm applied.
 Output = Literal["last", "hidden", "normed"]
@@ -76,7 +76,7 @@ def _build(recipe: Recipe) -> Encoder:
 
 
 def _calibrate(encoder: Encoder, source: Source) -> None:
-    lines = catalog.data_file("calibration.txt").splitlines()
+    lines = models.data_file("calibration.txt").splitlines()
     encoder.embed([t.ids for t in Tokenizer(source.vocabulary, source.max_length)(lines)], 2048)
 
 

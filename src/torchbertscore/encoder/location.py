@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from torchbertscore import catalog
+from torchbertscore.catalog import models
 from torchbertscore.encoder.families import family_of
-from torchbertscore.files import parse_json, read_text
+from torchbertscore.io.files import parse_json, read_text
 
 SENTENCEPIECE_FILES = ("spiece.model", "sentencepiece.bpe.model", "spm.model")
 
@@ -24,7 +24,7 @@ _WEIGHTS = (("model", "safetensors"), ("pytorch_model", "bin"))
 def is_folder(model: str) -> bool:
     # A folder of results that happens to be named after a hub model is not that model.
     folder = Path(model).expanduser()
-    return folder.is_dir() and ((folder / "config.json").is_file() or not catalog.find(model))
+    return folder.is_dir() and ((folder / "config.json").is_file() or not models.find(model))
 
 
 def locate(model: str, revision: str | None, with_code: bool) -> Path:
@@ -93,7 +93,7 @@ def _is_complete(folder: Path, with_code: bool) -> bool:
 def _from_hub(model: str, revision: str | None, with_code: bool) -> Path:
     from huggingface_hub import snapshot_download, try_to_load_from_cache
 
-    entry = catalog.find(model)
+    entry = models.find(model)
     names = list(dict.fromkeys([entry.name, entry.full_name] if entry else [model]))
     usable = None
     try:

@@ -8,14 +8,15 @@ from typing import Any
 from torchbertscore.encoder import location
 from torchbertscore.encoder.families import Family, family_of
 from torchbertscore.encoder.isolation import undisturbed_loading
-from torchbertscore.subwords import (
+from torchbertscore.settings import Settings
+from torchbertscore.text.splitters import (
     AlbertSplitter,
     FastSplitter,
     PythonSplitter,
     SentencePieceSplitter,
     Splitter,
 )
-from torchbertscore.tokens import Vocabulary
+from torchbertscore.text.tokenizer import Vocabulary
 
 _NO_LIMIT = 10**7  # a `model_max_length` beyond this declares nothing
 _UNDECLARED_LIMIT = 4096  # for models with relative positions and no stated limit
@@ -32,6 +33,10 @@ class Source:
     vocabulary: Vocabulary = field(compare=False)
     max_length: int = field(compare=False)
 
+    def has_changed(self) -> bool:
+        """Whether the folder now holds other weights."""
+        return location.weights_digest(self.folder) != self.weights
+
     @property
     def family(self) -> Family:
         return family_of(self.config.model_type)
@@ -47,9 +52,10 @@ class Source:
         )
 
 
-def open_source(model: str, revision: str | None, trust_remote_code: bool) -> Source:
+def open_source(settings: Settings) -> Source:
+    model, trust_remote_code = str(settings.model), settings.trust_remote_code
     with undisturbed_loading():
-        folder = location.locate(model, revision, trust_remote_code)
+        folder = location.locate(model, settings.revision, trust_remote_code)
         weights = location.weights_digest(folder)
         touched = max(path.stat().st_mtime_ns for path in folder.glob("*.json"))
         try:
@@ -113,7 +119,7 @@ def vocabulary_of(tokenizer: Any, family: Family, folder: Path) -> Vocabulary:
     else:
         by_class = type(tokenizer).__name__.startswith(("Roberta", "GPT2"))
         prefix_space = by_class if family.prefix_space is None else family.prefix_space
-        splitter = FastSplitter(tokenizer, prefix_space)
+        splitter = FastSplitter(tokenizer, prefix_space or None)
     return Vocabulary(tokenizer, splitter, ends_once=family.sentencepiece == "t5")
 
 

@@ -4,16 +4,15 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-from torchbertscore.choices import check_confidence
-from torchbertscore.files import check_stamp, stamp
+from torchbertscore.analysis.summary import Summary
+from torchbertscore.io.formats import check_stamp, stamp
 from torchbertscore.lightning import internals
 from torchbertscore.lightning.loggers import Media, define_maxima, log_media
 from torchbertscore.lightning.sampling import as_list, sharding_of
-from torchbertscore.lightning.summary import Summary
 from torchbertscore.metric.metric import BERTScore
 from torchbertscore.metric.state import TRAINING
 from torchbertscore.notices import Once
-from torchbertscore.settings import check_count
+from torchbertscore.settings import check_confidence, check_count
 
 _VERSION = 1
 

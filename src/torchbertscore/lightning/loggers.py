@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from torchbertscore.alignment import Alignment
-from torchbertscore.choices import MEASURES
+from torchbertscore.analysis.summary import Summary
 from torchbertscore.lightning.internals import classes
-from torchbertscore.lightning.summary import Summary
-from torchbertscore.scores import Scores, values_of
+from torchbertscore.results.alignment import Alignment
+from torchbertscore.results.scores import Scores, values_of
+from torchbertscore.settings import MEASURES
 
 _COLUMNS = ("epoch", "id", "group", "prediction", "reference", "precision", "recall", "f1")
 

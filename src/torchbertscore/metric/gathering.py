@@ -8,10 +8,11 @@ from weakref import WeakValueDictionary
 from torch import Tensor
 
 from torchbertscore.distributed import Ranks
+from torchbertscore.io.formats import digest
 from torchbertscore.metric.state import TRAINING, Loader, Sharding, batch_bytes, collect, merge
+from torchbertscore.results.scores import Scores
+from torchbertscore.results.signature import differences
 from torchbertscore.scorer import Scorer
-from torchbertscore.scores import Scores
-from torchbertscore.signature import differences, digest
 
 
 @dataclass(frozen=True)
@@ -57,7 +58,8 @@ def gather_and_score(
     collected = ranks.gather(lambda: collect(batches, shardings))
     present = sorted({loader for rank in collected for loader in rank}, key=_loader_order)
     loaders = [loader for loader in present if only is None or loader == only]
-    scores = scorer._score(merge(collected, loaders), ranks, cache_share)
+    with scorer.pipeline.embedder.cache.limited(cache_share):
+        scores = scorer.score_examples(merge(collected, loaders), ranks)
 
     notes = {}
     doubts = (rank[k].doubt for rank in collected for k in loaders if k in rank and rank[k].doubt)

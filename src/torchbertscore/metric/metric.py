@@ -9,16 +9,15 @@ import torch
 from torch import Tensor
 from torchmetrics import Metric
 
-from torchbertscore.choices import MEASURES, check_choice
 from torchbertscore.inputs import check_decoder, check_examples
 from torchbertscore.metric.base import TextMetric
 from torchbertscore.metric.gathering import Result, gather_and_score, state_digest
 from torchbertscore.metric.state import TRAINING, Loader, Sharding, decode_batch, encode_batch
 from torchbertscore.metric.views import MeasureView
 from torchbertscore.notices import Once, warn
+from torchbertscore.results.scores import Scores, host_tensor
 from torchbertscore.scorer import Scorer
-from torchbertscore.scores import Scores, host_tensor
-from torchbertscore.settings import Settings
+from torchbertscore.settings import MEASURES, Settings, check_choice
 
 _METRIC_KWARGS = frozenset(
     {
@@ -90,7 +89,7 @@ class BERTScore(TextMetric):
     def scorer(self) -> Scorer:
         """The `Scorer` behind the metric, for `align` and `explain`. It uses this rank alone."""
         is_usable = self.device.type in ("cuda", "mps")
-        self._scorer._home = self.device if is_usable else torch.device("cpu")
+        self._scorer.default_device = self.device if is_usable else torch.device("cpu")
         return self._scorer
 
     @property

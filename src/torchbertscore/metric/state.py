@@ -11,8 +11,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from torchbertscore.files import check_stamp, stamp
 from torchbertscore.inputs import Examples
+from torchbertscore.io.formats import check_stamp, stamp
 
 _VERSION = 1
 

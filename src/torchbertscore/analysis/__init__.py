@@ -1,0 +1,1 @@
+"""Working with finished scores: comparisons, rankings, summaries and reports."""

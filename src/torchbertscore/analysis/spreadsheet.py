@@ -1,0 +1,35 @@
+"""Per-example scores as CSV or TSV, in which text stays text."""
+
+import csv
+import json
+import re
+from typing import Any
+
+from torchbertscore.io.files import PathLike, write_whole
+from torchbertscore.results.scores import Scores, columns_of
+
+# What a spreadsheet would run as a formula, or turn into a number, a date or a truth value.
+_NOT_TEXT = re.compile(
+    r"""[\t\r'] | \s*[=+\-@\uff1d\uff0b\uff0d\uff20] | \s*(true|false|\#n/a)\s*$
+    | [\s$\u20ac\u00a3(.]*\d[\d\s.,:/%()e+-]*([ap]m)?\s*$
+    | [\d\s,./-]*(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]{0,6}
+      [\s,./-]*\d[\d\s,./-]*$""",
+    re.IGNORECASE | re.VERBOSE,
+)
+
+
+def write_spreadsheet(path: PathLike, scores: Scores, separator: str) -> None:
+    columns = columns_of(scores)
+    # With a byte-order mark, by which Excel knows UTF-8.
+    with write_whole(path, "utf-8-sig") as file:
+        writer = csv.writer(file, delimiter=separator, quoting=csv.QUOTE_NONNUMERIC)
+        writer.writerow(columns)
+        writer.writerows(map(_cell, row) for row in zip(*columns.values(), strict=True))
+
+
+def _cell(value: Any) -> Any:
+    if isinstance(value, list):
+        value = value[0] if len(value) == 1 else json.dumps(value, ensure_ascii=False)
+    if isinstance(value, str):
+        return f"'{value}" if _NOT_TEXT.match(value) else value
+    return round(value, 7) if isinstance(value, float) else value

@@ -1,0 +1,54 @@
+"""What the callback has to say about one run's scores."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from torchbertscore.analysis.comparison import paired_test
+from torchbertscore.io.formats import digest
+from torchbertscore.results.scores import Scores, values_of
+from torchbertscore.results.signature import definition
+from torchbertscore.scorer import Scorer
+from torchbertscore.settings import MEASURES
+
+
+@dataclass(frozen=True)
+class Summary:
+    scorer: Scorer
+    scores: Scores  # in an order that is the same every epoch
+    prefix: str
+    suffix: str  # names the dataloader, if there are several
+
+    @classmethod
+    def of(cls, scorer: Scorer, scores: Scores, prefix: str, suffix: str) -> "Summary":
+        if scores.ids is None:  # a shuffled dataloader must not break the pairing of epochs
+            scores = scores.select(sorted(range(len(scores)), key=scores.references.__getitem__))
+        return cls(scorer, scores, prefix, suffix)
+
+    def key(self, name: str) -> str:
+        return f"{self.prefix}{name}{self.suffix}"
+
+    def record(self, epoch: int) -> dict[str, Any]:
+        """Enough to test a later epoch against this one, and no text."""
+        scores = self.scores
+        identity = digest([definition(scores.signature), scores.references])
+        return {"epoch": epoch, "digest": identity, "f1": scores.f1.clone()}
+
+    def scalars(self, best: dict[str, Any] | None, confidence: float) -> dict[str, float]:
+        scores = self.scores
+        found = {measure: scores.mean(measure) for measure in MEASURES}
+        found["f1_low"], found["f1_high"] = scores.interval("f1", confidence)
+        found["empty"], found["truncated"] = scores.empty, scores.truncated
+        for label, part in scores.by_group().items():
+            found |= {f"{measure}/{label}": part.mean(measure) for measure in MEASURES}
+        if best is not None:
+            gaps = values_of(scores, "f1") - best["f1"].cpu().numpy()
+            test = paired_test(gaps, confidence)
+            found["f1_vs_best"], found["f1_vs_best_p"] = test.difference, test.p_value
+            found["f1_vs_best_low"], found["f1_vs_best_high"] = test.interval
+        return {self.key(name): float(value) for name, value in found.items()}
+
+    def followed(self, count: int) -> Scores:
+        """Examples spread evenly over the set: the same ones every epoch, and after a resume."""
+        total = len(self.scores)
+        count = min(count, total)
+        return self.scores.select([(2 * k + 1) * total // (2 * count) for k in range(count)])

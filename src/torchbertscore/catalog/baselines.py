@@ -1,0 +1,62 @@
+"""Baselines for rescaling, and the CSV format that they share with bert-score."""
+
+from collections.abc import Mapping
+
+import numpy as np
+from numpy.typing import NDArray
+
+from torchbertscore.catalog import models
+from torchbertscore.io.files import PathLike, read_text, write_whole
+from torchbertscore.io.tables import number, read_table
+
+_COLUMNS = (("LAYER",), ("P", "precision"), ("R", "recall"), ("F", "F1"))
+
+
+def read_baselines(path: PathLike) -> dict[int, list[float]]:
+    """Precision, recall and F1 by layer."""
+    table: dict[int, list[float]] = {}
+    for row in read_table(read_text(path), str(path), _COLUMNS):
+        layer, *values = (
+            number(cell, row.where, column[0])
+            for cell, column in zip(row.cells, _COLUMNS, strict=True)
+        )
+        if layer < 0 or not layer.is_integer() or int(layer) in table:
+            raise ValueError(f"{row.where}: LAYER is {layer:g}; expected each of 0, 1, 2... once")
+        if not all(-1 <= value < 1 for value in values):
+            raise ValueError(f"{row.where}: found {values}; a baseline lies from -1 to below 1")
+        table[int(layer)] = values
+    return table
+
+
+def write_baselines(path: PathLike, rows: NDArray[np.float64]) -> None:
+    with write_whole(path) as file:
+        file.write("LAYER,P,R,F\n")
+        for layer, values in enumerate(rows):
+            file.write(f"{layer}," + ",".join(f"{value:.8f}" for value in values) + "\n")
+
+
+def find_baselines(
+    model: str, lang: str | None, path: PathLike | None, layers: range
+) -> NDArray[np.float64]:
+    """`[layers, 3]`, from the file if there is one, else from the catalog."""
+    table: Mapping[int, list[float]]
+    if path is not None:
+        table = read_baselines(path)
+    else:
+        known = models.baselines(model)
+        if lang not in known:
+            problem = f"has no baseline for lang={lang!r}" if lang else "needs a lang to rescale"
+            raise ValueError(
+                f"{model} {problem}; the catalog has {', '.join(known) or 'no language'} for it. "
+                "Make a baseline with `torchbertscore calibrate baseline` and pass it as "
+                "baseline_path, or set known_as if this is a copy of a catalog model"
+            )
+        table = dict(enumerate(known[lang]))
+    for layer in layers:
+        if layer not in table:
+            raise ValueError(f"the baseline in {path or 'the catalog'} lacks layer {layer}")
+    return np.array([table[layer] for layer in layers])
+
+
+def rescale(raw: NDArray[np.float64], baseline: NDArray[np.float64] | None) -> NDArray[np.float64]:
+    return raw if baseline is None else (raw - baseline) / (1 - baseline)

@@ -1,0 +1,140 @@
+"""Running a loaded model over many texts, packed or padded."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from itertools import chain
+from typing import Any, Protocol
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from torchbertscore.encoder.batching import packs, padded_batches
+from torchbertscore.encoder.packed.attention import Pack
+from torchbertscore.encoder.packed.model import hidden_states
+from torchbertscore.encoder.spans import Span, upload
+from torchbertscore.text.tokenizer import Ids
+
+
+class Embeds(Protocol):
+    """What scoring needs of an encoder."""
+
+    @property
+    def device(self) -> torch.device: ...
+
+    @property
+    def layers(self) -> int:
+        """How many layers' embeddings each token gets."""
+
+    @property
+    def causal(self) -> bool: ...
+
+    def embed(self, texts: Sequence[Ids], batch_tokens: int) -> list[Span]: ...
+
+    def resident(self, offload: bool) -> AbstractContextManager[None]:
+        """Have the weights on the device, and with `offload` take them off afterwards."""
+
+
+class Encoder:
+    """A model that gives unit-length embeddings. It is no module, so no trainer can find it."""
+
+    def __init__(
+        self,
+        model: Any,
+        layers: int,
+        causal: bool,
+        final_norm: nn.Module | None,  # for the layers before the last
+    ) -> None:
+        self.model = model
+        self.packed = False
+        self.padding = 0.0  # the share of a batch, if not packed
+        self.layers = layers
+        self.causal = causal
+        self.device = torch.device("cpu")
+        self._final_norm = final_norm
+        self._host: list[Tensor] = []
+        self._on_device = False
+
+    def embed(self, texts: Sequence[Ids], batch_tokens: int) -> list[Span]:
+        lengths = [len(text) for text in texts]
+        if self.packed:
+            return in_batches(texts, packs(lengths, batch_tokens), self._run_packed)
+        window = int(np.max(getattr(self.model.config, "attention_window", 1)))  # Longformer, LED
+        batches = padded_batches(lengths, batch_tokens, self.padding, window)
+        return in_batches(texts, batches, self._run_padded)
+
+    def _run_packed(self, texts: Sequence[Ids]) -> list[Span]:
+        pack = Pack([len(text) for text in texts], self.device)
+        slab = unit_slab(self._normed(self.model(np.concatenate(texts), pack, self.layers > 1)))
+        starts = pack.offsets.tolist()
+        return [Span(slab, start, len(text)) for start, text in zip(starts, texts, strict=False)]
+
+    def _run_padded(self, texts: Sequence[Ids]) -> list[Span]:
+        inputs = pad(texts, getattr(self.model.config, "pad_token_id", None) or 0, self.device)
+        states = hidden_states(self.model, inputs, self.layers > 1)
+        return unpad(self._normed(states), texts)
+
+    def _normed(self, states: list[Tensor]) -> list[Tensor]:
+        if self._final_norm is None:
+            return states
+        return [*map(self._final_norm, states[:-1]), states[-1]]
+
+    @contextmanager
+    def resident(self, offload: bool) -> Iterator[None]:
+        if self.device.type == "cpu":
+            yield
+            return
+        # The host keeps its copy, so offloading moves nothing: it only lets go.
+        tensors = list(chain(self.model.parameters(), self.model.buffers()))
+        is_cuda = self.device.type == "cuda"
+        self._host = self._host or [t.data.pin_memory() if is_cuda else t.data for t in tensors]
+        try:
+            if not self._on_device:
+                for tensor, host in zip(tensors, self._host, strict=True):
+                    tensor.data = host.to(self.device, non_blocking=is_cuda)
+                self._on_device = True
+            yield
+        finally:
+            if offload:
+                for tensor, host in zip(tensors, self._host, strict=True):
+                    tensor.data = host
+                self._on_device = False
+                release_memory(self.device)
+
+
+def release_memory(device: torch.device) -> None:
+    if device.type in ("cuda", "mps"):
+        getattr(torch, device.type).empty_cache()
+
+
+def in_batches(
+    texts: Sequence[Ids], batches: Iterator[list[int]], run: Callable[[list[Ids]], list[Span]]
+) -> list[Span]:
+    spans: dict[int, Span] = {}
+    for batch in batches:
+        spans.update(zip(batch, run([texts[index] for index in batch]), strict=True))
+    return [spans[index] for index in range(len(texts))]
+
+
+def pad(texts: Sequence[Ids], pad_id: int, device: torch.device) -> dict[str, Tensor]:
+    lengths = np.array([len(text) for text in texts])
+    mask = np.arange(lengths.max()) < lengths[:, None]
+    ids = np.full(mask.shape, pad_id, dtype=np.int64)
+    ids[mask] = np.concatenate(texts)
+    return {
+        "input_ids": upload(ids, device),
+        "attention_mask": upload(mask.astype(np.int64), device),
+    }
+
+
+def unpad(states: Sequence[Tensor], texts: Sequence[Ids]) -> list[Span]:
+    longest = max(map(len, texts))
+    slab = unit_slab([state[:, :longest] for state in states])
+    return [Span(slab, row * longest, len(text)) for row, text in enumerate(texts)]
+
+
+def unit_slab(states: Sequence[Tensor]) -> Tensor:
+    """From a `[texts, length, width]` for each layer to `[tokens, layers, width]` of length 1."""
+    stacked = states[0][:, :, None] if len(states) == 1 else torch.stack(list(states), 2)
+    return F.normalize(stacked.flatten(0, 1).float(), dim=-1)

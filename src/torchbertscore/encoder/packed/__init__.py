@@ -1,0 +1,1 @@
+"""Forward passes over packs: texts laid end to end, with no padding."""

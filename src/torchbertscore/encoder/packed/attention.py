@@ -1,0 +1,170 @@
+"""Attention within each text of a pack."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cache, cached_property
+from itertools import groupby
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from numpy.typing import NDArray
+from torch import Tensor
+
+from torchbertscore.encoder.batching import padded_batches
+from torchbertscore.encoder.spans import upload
+
+_PADDING = 0.5  # only q, k and v are padded, so fewer and larger calls win
+_MOST_TEXTS = 65_535  # the side of a CUDA grid
+
+
+@dataclass(frozen=True)
+class Pack:
+    """Texts laid end to end, longest first."""
+
+    lengths: Sequence[int]
+    device: torch.device
+
+    @cached_property
+    def offsets(self) -> NDArray[np.int64]:
+        return np.cumsum([0, *self.lengths])
+
+    @cached_property
+    def steps(self) -> NDArray[np.int64]:
+        """Each token's place in its own text."""
+        return np.arange(self.offsets[-1]) - np.repeat(self.offsets[:-1], self.lengths)
+
+    @cached_property
+    def runs(self) -> list[tuple[slice, int]]:
+        """The tokens and the length of each run of equally long texts."""
+        runs, start = [], 0
+        for length, texts in groupby(self.lengths):
+            stop = start + length * len(list(texts))
+            runs.append((slice(start, stop), length))
+            start = stop
+        return runs
+
+    @cached_property
+    def boundaries(self) -> Tensor:
+        return upload(self.offsets.astype(np.int32), self.device)
+
+    @cached_property
+    def paddings(self) -> list[tuple[Tensor, Tensor, Tensor]]:
+        """For each batch of similar lengths: the tokens to take, which are real, and where."""
+        batches = []
+        for texts in padded_batches(self.lengths, 2 * int(self.offsets[-1]), _PADDING):
+            lengths = np.array([self.lengths[text] for text in texts])[:, None]
+            steps = np.arange(lengths[0, 0])
+            # A text is padded with its own last token, so an overflow never reaches another.
+            tokens = self.offsets[texts][:, None] + np.minimum(steps, lengths - 1)
+            arrays = (tokens, steps < lengths, np.flatnonzero(steps < lengths))
+            take, real, keep = (upload(array, self.device) for array in arrays)
+            batches.append((take, real, keep))
+        return batches
+
+
+@dataclass(frozen=True)
+class Rule:
+    """How a layer attends."""
+
+    scale: float | None = None
+    causal: bool = False
+    reach: int | None = None  # the furthest token attended to, on either side
+    bias: Callable[[Tensor, Tensor], Tensor] | None = None  # from q and k, added to the logits
+
+
+def attend(q: Tensor, k: Tensor, v: Tensor, pack: Pack, rule: Rule) -> Tensor:
+    """`q`, `k`, `v` and the result are `[tokens, heads, head width]`."""
+    if q.device.type == "cpu":
+        return by_runs(q.float(), k.float(), v.float(), pack, rule)
+    q, k = q.to(v.dtype), k.to(v.dtype)
+    fits = rule.bias is None and len(pack.lengths) <= _MOST_TEXTS
+    fits = fits and (rule.reach is None or q.dtype != torch.float32)
+    if fits and varlen_works(q.device, q.dtype, q.shape[-1]):
+        return by_varlen(q, k, v, pack, rule)
+    return by_padding(q, k, v, pack, rule)
+
+
+def by_runs(q: Tensor, k: Tensor, v: Tensor, pack: Pack, rule: Rule) -> Tensor:
+    """One call for each run of equal lengths, on views. The fastest on a CPU."""
+    parts = []
+    for tokens, length in pack.runs:
+        run = [x[tokens].unflatten(0, (-1, length)) for x in (q, k, v)]
+        parts.append(_batched(run, None, rule))
+    return torch.cat(parts)
+
+
+def by_padding(q: Tensor, k: Tensor, v: Tensor, pack: Pack, rule: Rule) -> Tensor:
+    """A few calls on padded copies, for devices where each call has a price."""
+    parts = [
+        _batched([x[take] for x in (q, k, v)], real, rule).index_select(0, keep)
+        for take, real, keep in pack.paddings
+    ]
+    return torch.cat(parts)
+
+
+def by_varlen(q: Tensor, k: Tensor, v: Tensor, pack: Pack, rule: Rule) -> Tensor:
+    """One call of a variable-length CUDA kernel. It takes no bias, and in float32 no reach."""
+    ends, longest = pack.boundaries, pack.lengths[0]
+    if q.dtype == torch.float32:  # the public kernel is for half precision only
+        outputs: list[Tensor] = torch.ops.aten._efficient_attention_forward(
+            *(q[None], k[None], v[None], None, ends, ends, longest, longest),
+            dropout_p=0.0,
+            custom_mask_type=int(rule.causal),
+            scale=rule.scale,
+        )
+        return outputs[0][0]
+
+    from torch.nn.attention.varlen import varlen_attn
+
+    reach = -1 if rule.reach is None else rule.reach
+    window = (reach, 0 if rule.causal else reach)
+    result = varlen_attn(
+        q, k, v, ends, ends, longest, longest, scale=rule.scale, window_size=window
+    )
+    assert isinstance(result, Tensor)
+    return result
+
+
+@cache
+def varlen_works(device: torch.device, dtype: torch.dtype, head_width: int) -> bool:
+    """Whether this torch and this card have the kernel, and it agrees with plain attention."""
+    if device.type != "cuda":
+        return False
+    pack = Pack([9, 4], device)
+    values = torch.arange(3 * 13 * 2 * head_width, device=device).sin().to(dtype)
+    q, k, v = values.view(3, 13, 2, head_width)
+    rules, tolerance = [Rule(0.3), Rule(causal=True)], 1e-5
+    if dtype != torch.float32:
+        rules, tolerance = [*rules, Rule(reach=2)], 0.03
+    try:
+        return all(
+            (by_varlen(q, k, v, pack, rule) - by_padding(q, k, v, pack, rule)).abs().max()
+            < tolerance
+            for rule in rules
+        )
+    except torch.OutOfMemoryError:
+        raise
+    except (ImportError, AttributeError, TypeError, RuntimeError):
+        return False
+
+
+def _batched(qkv: Sequence[Tensor], real: Tensor | None, rule: Rule) -> Tensor:
+    """From three of `[texts, length, heads, head width]` to `[texts * length, heads, ...]`."""
+    q, k, v = (x.transpose(1, 2) for x in qkv)
+    length = q.shape[2]
+    allowed = None if real is None else real[:, None, None, :]
+    reach = length if rule.reach is None else rule.reach
+    if rule.causal or reach < length - 1:
+        near = torch.ones(length, length, dtype=torch.bool, device=q.device)
+        near = near.tril(0 if rule.causal else reach).triu(-reach)
+        if allowed is not None:  # a padded row keeps itself, so that no row is wholly masked
+            near = near & allowed | torch.eye(length, dtype=torch.bool, device=q.device)
+        allowed = near
+    mask = allowed
+    if rule.bias is not None:
+        mask = rule.bias(q, k).to(q.dtype).contiguous()
+        if allowed is not None:
+            mask = torch.where(allowed, mask, -torch.inf)
+    result = F.scaled_dot_product_attention(q, k, v, mask, scale=rule.scale)
+    return result.transpose(1, 2).flatten(0, 1)

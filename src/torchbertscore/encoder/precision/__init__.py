@@ -1,0 +1,1 @@
+"""Linear layers in dtypes below float32, and the choice among them."""

@@ -1,0 +1,62 @@
+"""The version stamp of our stored formats, and the form of our pickles."""
+
+import hashlib
+import json
+from typing import Any, TypeVar
+
+C = TypeVar("C", bound=type)
+
+_PICKLE_VERSION = 1
+
+
+def stamp(kind: str, version: int) -> dict[str, Any]:
+    """The fields that open each of our stored formats."""
+    return {"format": f"torchbertscore.{kind}", "version": version}
+
+
+def check_stamp(header: object, kind: str, newest: int, name: str) -> None:
+    if not isinstance(header, dict) or header.get("format") != f"torchbertscore.{kind}":
+        raise ValueError(f"{name} is not in the torchbertscore.{kind} format")
+    version = header.get("version")
+    if not isinstance(version, int | float) or version < 1 or version % 1:
+        raise ValueError(f"{name} is damaged: its format version is {version!r}, not a count")
+    if version > newest:
+        raise ValueError(
+            f"{name} has format version {version}, and this release reads up to {newest}; "
+            "upgrade torchbertscore"
+        )
+
+
+def digest(value: object) -> str:
+    """A short, stable name for anything that JSON can hold."""
+    return hashlib.sha256(json.dumps(value).encode()).hexdigest()[:16]
+
+
+def public(cls: C) -> C:
+    """Have pickles name the class as `torchbertscore.NAME`, so that its module is free to move."""
+    cls.__module__ = "torchbertscore"
+    return cls
+
+
+def pickled(values: dict[str, Any]) -> dict[str, Any]:
+    """The state that an object pickles: its plain values, under a version."""
+    return stamp("pickle", _PICKLE_VERSION) | {"values": values}
+
+
+def unpickled(state: dict[str, Any]) -> dict[str, Any] | None:
+    """The values of a pickled state, or `None` if it is from 0.1.0, which pickled attributes."""
+    if "format" not in state:
+        return None
+    check_stamp(state, "pickle", _PICKLE_VERSION, "the pickle")
+    return dict(state["values"])
+
+
+class Record:
+    """The base of a public dataclass, which pickles its fields by name."""
+
+    def __getstate__(self) -> dict[str, Any]:
+        return pickled(dict(vars(self)))
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        values = unpickled(state) or {name.lstrip("_"): value for name, value in state.items()}
+        vars(self).update(values)

@@ -1,1 +1,0 @@
-"""Results for people: rankings, spreadsheets and the HTML page."""

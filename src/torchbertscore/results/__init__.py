@@ -1,0 +1,1 @@
+"""The values that scoring returns, and their statistics and figures."""

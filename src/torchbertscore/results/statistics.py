@@ -1,0 +1,50 @@
+"""Seeded resampling of per-example values, in bounded memory."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from torchbertscore.settings import check_confidence
+
+RESAMPLES = 2000
+_BLOCK = 2**21  # values drawn at a time
+
+
+def mean_interval(values: NDArray[np.float64], confidence: float, seed: int) -> tuple[float, float]:
+    """The percentile bootstrap's interval for the mean."""
+    from scipy import stats  # takes half a second to import
+
+    check_confidence(confidence)
+    if len(values) == 0:
+        raise ValueError("there are no scores to draw an interval from")
+    if np.ptp(values) == 0:
+        return float(values[0]), float(values[0])
+    # Sorted, so that the interval does not depend on the order in which examples came.
+    low, high = stats.bootstrap(
+        (np.sort(values),),
+        np.mean,
+        n_resamples=RESAMPLES,
+        batch=max(1, _BLOCK // len(values)),
+        confidence_level=confidence,
+        method="percentile",
+        rng=np.random.default_rng(seed),
+    ).confidence_interval
+    return float(low), float(high)
+
+
+def sign_flip_p_value(differences: NDArray[np.float64], seed: int) -> float:
+    """The two-sided paired permutation test of a mean difference of 0.
+
+    SciPy's `permutation_test` shuffles each pair on its own, where a random bit is enough.
+    """
+    values = np.sort(differences)
+    count, total = len(values), values.sum()
+    observed = abs(total) - 1e-9 * np.abs(values).sum()  # a tie counts, despite rounding
+    rng = np.random.default_rng(seed)
+    batch = max(1, _BLOCK // count)
+    as_extreme = 0
+    for done in range(0, RESAMPLES, batch):
+        shape = (min(batch, RESAMPLES - done), (count + 7) // 8)
+        flipped = np.unpackbits(rng.integers(256, size=shape, dtype=np.uint8), axis=1, count=count)
+        sums = total - 2 * np.einsum("rn,n->r", flipped, values)
+        as_extreme += int((np.abs(sums) >= observed).sum())
+    return (as_extreme + 1) / (RESAMPLES + 1)

@@ -1,0 +1,1 @@
+"""The steps from examples to scores."""

@@ -1,0 +1,156 @@
+"""From text to the ids that the encoder reads: special tokens, and the length limit."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from torchbertscore.io.formats import digest
+from torchbertscore.text.splitters import FastSplitter, Splitter
+
+MAX_WINDOWED_TOKENS = 32_768
+
+Ids = NDArray[np.int64]
+
+_SURROGATE = re.compile("[\ud800-\udfff]")
+
+
+class Tokens(NamedTuple):
+    """A text's ids. `ids[start:stop]` is its content, and the rest was added around it."""
+
+    ids: Ids
+    start: int
+    stop: int
+    truncated: bool = False
+    mostly_unknown: bool = False
+
+    @property
+    def empty(self) -> bool:
+        return self.start == self.stop
+
+
+class Tokenizes(Protocol):
+    """What scoring needs of a tokenizer."""
+
+    @property
+    def max_length(self) -> int: ...
+
+    def __call__(self, texts: Sequence[str]) -> list[Tokens]: ...
+
+    def is_marker(self, ids: Ids) -> NDArray[np.bool_]:
+        """Which ids are CLS or SEP, which can be matched but weigh nothing."""
+
+    def refusal(self, text: str) -> str | None:
+        """Why this text is too long to score, if it is."""
+
+
+class Vocabulary:
+    """A model's tokenizer: how it splits text, and what it adds around it."""
+
+    def __init__(self, tokenizer: Any, splitter: Splitter, ends_once: bool = False) -> None:
+        self._tokenizer = tokenizer
+        self.splitter = splitter
+        self.ends_once = ends_once  # T5 adds no second end mark to a text that has one
+        self.unknown: int | None = tokenizer.unk_token_id
+        markers = (tokenizer.cls_token_id, tokenizer.sep_token_id)
+        self.markers = [token for token in markers if token is not None]
+        bare = tokenizer.encode("a", add_special_tokens=False)
+        full = tokenizer.encode("a")
+        start = next(i for i in range(len(full) + 1) if full[i : i + len(bare)] == bare)
+        self.prefix: list[int] = full[:start]
+        self.suffix: list[int] = full[start + len(bare) :]
+
+    def changed_by(self, prefix_space: bool | None) -> bool:
+        """Whether this value of the setting splits text otherwise than the default does."""
+        default = getattr(self.splitter, "prefix_space", None)
+        return None not in (default, prefix_space) and default != prefix_space
+
+    def with_prefix_space(self, prefix_space: bool | None) -> "Vocabulary":
+        if not self.changed_by(prefix_space):
+            return self
+        return Vocabulary(self._tokenizer, FastSplitter(self._tokenizer, prefix_space))
+
+    @cached_property
+    def fingerprint(self) -> str:
+        # Added tokens are left out: versions of transformers disagree about them.
+        special = set(self._tokenizer.all_special_ids) | set(self._tokenizer.added_tokens_decoder)
+        pieces = self._tokenizer.get_vocab().items()
+        return digest(sorted((token, piece) for piece, token in pieces if token not in special))
+
+    def name(self, token: int) -> str:
+        return str(self._tokenizer.convert_ids_to_tokens(token))
+
+
+@dataclass(frozen=True)
+class Tokenizer:
+    vocabulary: Vocabulary
+    max_length: int
+    long_text: str = "truncate"
+
+    def __post_init__(self) -> None:
+        if self._room < 1:
+            raise ValueError(f"max_length is {self.max_length}, which special tokens alone fill")
+
+    @property
+    def _room(self) -> int:
+        return self.max_length - len(self.vocabulary.prefix) - len(self.vocabulary.suffix)
+
+    @property
+    def _limit(self) -> int:
+        return max(MAX_WINDOWED_TOKENS, self._room) if self.long_text == "window" else self._room
+
+    def _contents(self, texts: Sequence[str]) -> list[list[int]]:
+        contents = self.vocabulary.splitter.ids([_clean(text) for text in texts])
+        if self.vocabulary.ends_once:
+            return [ids[:-1] if ids[-1:] == self.vocabulary.suffix else ids for ids in contents]
+        return contents
+
+    def __call__(self, texts: Sequence[str]) -> list[Tokens]:
+        vocabulary, limit = self.vocabulary, self._limit
+        start = len(vocabulary.prefix)
+        result = []
+        for text, content in zip(texts, self._contents(texts), strict=True):
+            truncated = len(content) > limit
+            if truncated and self.long_text != "truncate":
+                raise ValueError(f"the text {text!r:.60} {self._too_long(len(content))}")
+            content = content[:limit]
+            if all(token in vocabulary.markers for token in content):
+                content = []  # a literal "[CLS] [SEP]" is what an empty output decodes to
+            ids = np.array(vocabulary.prefix + content + vocabulary.suffix, dtype=np.int64)
+            unknown = 0 if vocabulary.unknown is None else content.count(vocabulary.unknown)
+            stop = start + len(content)
+            result.append(Tokens(ids, start, stop, truncated, 2 * unknown > len(content)))
+        return result
+
+    def is_marker(self, ids: Ids) -> NDArray[np.bool_]:
+        return np.isin(ids, self.vocabulary.markers)
+
+    def refusal(self, text: str) -> str | None:
+        # A character has at most 4 bytes, so most texts need no tokenizing to pass.
+        if self.long_text == "truncate" or len(text) * (1 if text.isascii() else 4) < self._limit:
+            return None
+        length = len(self._contents([text])[0])
+        return self._too_long(length) if length > self._limit else None
+
+    def _too_long(self, length: int) -> str:
+        advice = "split it" if self.long_text == "window" else "use 'truncate' or 'window'"
+        return (
+            f"has {length:,} tokens, and the limit with long_text={self.long_text!r} is "
+            f"{self._limit:,}; {advice}"
+        )
+
+    def spell(self, text: str, tokens: Tokens) -> list[str]:
+        """What each of the text's tokens stands for. The content's pieces join up to the text."""
+        content = self.vocabulary.splitter.spell(_clean(text))[: tokens.stop - tokens.start]
+        before, after = tokens.ids[: tokens.start].tolist(), tokens.ids[tokens.stop :].tolist()
+        return [*map(self.vocabulary.name, before), *content, *map(self.vocabulary.name, after)]
+
+
+def _clean(text: str) -> str:
+    text = text.strip()
+    # A lone surrogate is no character, and the Rust tokenizers refuse it.
+    return text if text.isascii() else _SURROGATE.sub("\ufffd", text)
