@@ -15,6 +15,8 @@ class Family:
     pads: bool = True
     # Positions count from after the padding id, and skip it.
     roberta_positions: bool = False
+    # Positions start after the padding id, so fewer tokens fit than the table has rows.
+    positions_after_padding: bool = False
     # Whether the text gets a space in front. None goes by the tokenizer's class.
     prefix_space: bool | None = None
     # How the slow tokenizer uses its sentencepiece model, if it has one.
@@ -22,6 +24,11 @@ class Family:
     # The dtypes whose F1 was measured within their bound, on real weights of this family.
     measured: frozenset[str] = frozenset()
     refusal: str | None = None
+
+    @property
+    def offsets_positions(self) -> bool:
+        """Whether the first `pad_token_id + 1` rows of the position table hold no position."""
+        return self.roberta_positions or self.positions_after_padding
 
 
 # Not in float16 by default, since the larger ones are known to overflow it.
@@ -47,7 +54,7 @@ FAMILIES = {
     "mpnet": Family(roberta_positions=True, measured=_FLOAT16),
     "mt5": _T5,
     "pegasus": Family("table", sentencepiece="plain"),
-    "prophetnet": Family(),
+    "prophetnet": Family(positions_after_padding=True),
     "roberta": Family("positions", roberta_positions=True, prefix_space=True, measured=_ALL),
     "squeezebert": Family(),
     "t5": _T5,
