@@ -1,39 +1,25 @@
 """Examples with a `source`, its `references` and maybe a `group`, from files or the hub."""
 
-import csv
-from pathlib import Path
 from typing import Any
 
 import lightning as L
 from torch.utils.data import DataLoader, DistributedSampler
 
 from torchbertscore import collate
+from torchbertscore.io.files import read_file
+from torchbertscore.io.tables import Row, read_table, record_rows
+from torchbertscore.text.cells import label_in, references_in, text_in
 
 Example = dict[str, Any]
 
 
-def from_file(path: str, source: str, target: str, group: str | None = None) -> list[Example]:
-    from datasets import Dataset, Features, Value
-
-    suffix = Path(path).suffix.lower()
-    if suffix in (".csv", ".tsv"):
-        with open(path, encoding="utf-8-sig", newline="") as file:
-            line = file.readline()
-        separator = max(",\t;", key=line.count)
-        header = next(csv.reader([line], delimiter=separator))
-        _columns(header, path, source, target, group)
-        # Read as text, so that "007" and "N/A" stay what they are.
-        text = Features({name: Value("string") for name in header})
-        rows = Dataset.from_csv(
-            path, features=text, sep=separator, na_filter=False, index_col=False
-        )
-    elif suffix in (".jsonl", ".json"):
-        rows = Dataset.from_json(path)
-    elif suffix == ".parquet":
-        rows = Dataset.from_parquet(path)
-    else:
-        raise ValueError(f"{path}: expected a .jsonl, .csv, .tsv or .parquet file")
-    return _examples(rows, path, source, target, group)
+def from_file(
+    path: str, source: str, target: str, group: str | None = None, encoding: str | None = None
+) -> list[Example]:
+    """Read any table that `torchbertscore score --data` reads."""
+    file = read_file(path, encoding, "data.train.encoding")
+    columns = [[name] for name in (source, target, group) if name]
+    return _examples(read_table(file, columns), source)
 
 
 def from_hub(
@@ -41,30 +27,21 @@ def from_hub(
 ) -> list[Example]:
     from datasets import load_dataset
 
-    return _examples(load_dataset(path, split=split, **options), path, source, target, group)
+    columns = [[name] for name in (source, target, group) if name]
+    return _examples(record_rows(load_dataset(path, split=split, **options), path, columns), source)
 
 
-def _columns(found: list[str], path: str, *wanted: str | None) -> list[str]:
-    """The file's own spelling of each wanted column."""
-    spelled = {name.strip().lower(): name for name in found}
-    for name in filter(None, wanted):
-        if name.lower() not in spelled:
-            raise ValueError(f"{path} has no column {name!r} in its first row; found {found}")
-    return [spelled[name.lower()] for name in filter(None, wanted)]
-
-
-def _examples(rows: Any, path: str, source: str, target: str, group: str | None) -> list[Example]:
-    columns = _columns(rows.column_names, path, source, target, group)
+def _examples(rows: list[Row], source: str) -> list[Example]:
     examples = []
-    for number, row in enumerate(rows, 1):
-        if not any(row.values()):
+    for row in rows:
+        if not any(row.cells):
             continue
-        text, targets, *label = (row[column] for column in columns)
-        references = targets if isinstance(targets, list) else [targets]
-        if not references or not all(isinstance(t, str) for t in [text, *references]):
-            raise ValueError(f"{path}, row {number}: {source!r} and {target!r} must hold text")
-        grouped = {"group": str(label[0])} if label else {}
-        examples.append({"source": text, "references": references, **grouped})
+        text, targets, *label = row.cells
+        example = {
+            "source": text_in(text, row.where, source),
+            "references": references_in([targets], row.where),
+        }
+        examples.append(example | ({"group": str(label_in(label[0]))} if label else {}))
     return examples
 
 

@@ -1,6 +1,6 @@
 """Fitting an encoder outside the catalog: its best layer, its baseline, and idf weights."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -9,7 +9,15 @@ from numpy.typing import NDArray
 
 from torchbertscore.catalog.baselines import write_baselines
 from torchbertscore.distributed import Ranks
-from torchbertscore.inputs import Examples, Labels, References, Texts, check_examples, check_texts
+from torchbertscore.inputs import (
+    Examples,
+    Label,
+    Labels,
+    References,
+    Texts,
+    check_examples,
+    check_texts,
+)
 from torchbertscore.io.files import PathLike
 from torchbertscore.io.formats import Record
 from torchbertscore.notices import warn
@@ -136,19 +144,16 @@ def layer(
     settings = settings_among(locals())
     examples = check_examples(preds, target, groups=groups)
     judged = _check_human(human, len(examples))
-    labels = examples.groups or [None] * len(examples)
-    parts = {k: np.flatnonzero([label == k for label in labels]) for k in dict.fromkeys(labels)}
-    for label, rows in (parts or {None: np.zeros(0, int)}).items():
-        if len(rows) < 3 or np.ptp(judged[rows]) == 0:
-            where = "the data" if label is None else f"group {label!r}"
-            raise ValueError(f"{where} needs 3 or more examples whose human scores differ")
+    parts = rows_by_group(judged, examples.groups, [f"index {i}" for i in range(len(judged))])
     scorer = _every_layer(settings)
     f1 = scorer.score_layers(examples, Ranks()).values[:, :, 2]
-    with np.errstate(invalid="ignore"):
-        within = [np.corrcoef(judged[rows], f1[rows].T)[0, 1:] for rows in parts.values()]
+    within = []
+    for name, rows in parts.items():
+        with np.errstate(invalid="ignore"):
+            within.append(np.corrcoef(judged[rows], f1[rows].T)[0, 1:])
+        if np.isnan(within[-1]).all():
+            raise ValueError(f"all examples in {name} have the same F1, so there is no correlation")
     correlations = np.mean(within, axis=0)
-    if np.isnan(correlations).all():
-        raise ValueError("the examples of a group all have the same F1, so it has no correlation")
     return LayerCorrelations(str(scorer.settings.model), tuple(correlations.tolist()))
 
 
@@ -245,6 +250,25 @@ def idf(
     scorer = _every_layer(settings)
     frequencies = scorer.pipeline.count(texts, Ranks())
     return IdfTable(*frequencies, scorer.source.vocabulary.fingerprint, scorer.definition.name)
+
+
+def rows_by_group(
+    human: Any, groups: Sequence[Label | None] | None, places: Sequence[str]
+) -> dict[str, list[int]]:
+    """Each group's rows, by its name in messages. `places` says where each example stands."""
+    if not places:
+        raise ValueError("preds is empty; a correlation needs 3 or more examples")
+    unlabelled = "the group with no label" if groups else "the data"
+    parts: dict[str, list[int]] = {}
+    for row, label in enumerate(groups or [None] * len(places)):
+        parts.setdefault(unlabelled if label is None else f"group {label!r}", []).append(row)
+    for name, rows in parts.items():
+        if len(rows) < 3 or len({human[row] for row in rows}) == 1:
+            raise ValueError(
+                f"{name} needs 3 or more examples whose human scores differ; it has {len(rows)}, "
+                f"the first at {places[rows[0]]}"
+            )
+    return parts
 
 
 def _every_layer(settings: Settings) -> Scorer:

@@ -1,4 +1,5 @@
 import csv
+import gzip
 import io
 import json
 import re
@@ -7,8 +8,10 @@ from pathlib import Path
 import pytest
 
 from tests.support import SMALL, assert_close, run, sentences, stacked, torchrun
-from torchbertscore import IdfTable, Scorer, Scores
+from torchbertscore import IdfTable, Scorer, Scores, Settings
+from torchbertscore.cli.arguments import build_parser
 from torchbertscore.cli.main import main
+from torchbertscore.cli.scoring import settings_from
 
 PREDS = [*sentences(3, 0), "", "a\tgreen\u2028train", ""]
 REFS, OTHERS = sentences(6, 1), sentences(6, 2)
@@ -26,6 +29,7 @@ def cli(capsys):
     def call(line, *more, status=0):
         assert main([*line.split(), *more, "-m", SMALL]) == status
         out, err = capsys.readouterr()
+        call.err = err
         return err if status else out
 
     return call
@@ -52,6 +56,7 @@ def test_bert_scores_flags_give_its_format(cli):
 )
 def test_literal_sentences(cli, sentence):
     assert cli("score", "-c", sentence, "-r", "no match", sentence).endswith("F1: 1.000000\n")
+    assert "taken as sentences" in cli.err
 
 
 def test_blank_lines_that_end_every_file_are_no_examples(cli):
@@ -103,6 +108,15 @@ def test_standard_input_and_utf16(cli, monkeypatch):
         ("score -c c.txt -r r.txt --report r.txt", "also an input"),
         ("score -c c.txt -r r.txt -l 9", "has 2 layers"),
         ("score --data null.jsonl", "null.jsonl, line 1: prediction is null"),
+        ("score --data latin.txt", "name its encoding with --encoding"),
+        ("score -c long.txt -r long.txt", "long.txt, line 2: the text has 1,000,001 characters"),
+        ("score --data two.jsonl", "line 1: prediction is ['a', 'b']; expected a string. NAME.0"),
+        ("score --data two.jsonl --pred_column prediction.2", "prediction has no column '2'"),
+        ("score -c t.xlsx -r r.txt", "t.xlsx is a table, and has no lines; read it with --data"),
+        ("score -c c.txt -r r.txt --source_column s", "column names go with --data"),
+        ("calibrate layer --data two.csv", "group 'y' needs 3 or more examples whose human"),
+        ("calibrate layer --data two.csv", "it has 1, the first at two.csv, line 5"),
+        ("calibrate layer --data two.csv --group_column kind", "the group with no label needs"),
         ("score -c c.txt", "give predictions and references"),
         ("compare -c c.txt -r r.txt", "two or more"),
     ],
@@ -111,6 +125,12 @@ def test_errors_name_the_cause(cli, line, message):
     Path("short.txt").write_text("one")
     Path("latin.txt").write_bytes(b"ok\ncaf\xe9\n")
     Path("null.jsonl").write_text('{"prediction": null, "reference": "a"}')
+    Path("long.txt").write_text("a\n" + "b" * 1_000_001)
+    Path("two.jsonl").write_text('{"prediction": ["a", "b"], "reference": "a"}')
+    Path("two.csv").write_text(
+        "pred,ref,human,pair,kind\na,b,1,x,k\na,b,2,x,k\na,b,3,x,k\na,b,4,y,"
+    )
+    Path("t.xlsx").write_bytes(b"PK")
     err = cli(line, status=1)
     assert message in err and "Traceback" not in err
 
@@ -129,6 +149,76 @@ def test_tables_with_named_columns_ids_and_groups(cli, scorer):
     expected = scorer.score(PREDS, [REFS[0], *zip(REFS[1:], OTHERS[1:], strict=True)])
     assert_close([row["f1"] for row in results[0]["segments"]], expected.f1.flip(0))
     assert_close(results[0]["groups"]["y"]["f1"], expected.f1[1::2].mean())
+
+
+def saved(cli, line):
+    cli(f"score {line} -o saved.jsonl")
+    return Scores.load("saved.jsonl")
+
+
+def write_rows(*rows):
+    Path("t.jsonl").write_text("\n".join(map(json.dumps, rows)))
+
+
+def test_a_lone_cr_is_no_line_end_among_lfs(cli):
+    Path("c.txt").write_bytes(b"a\rb\nc\nd\n")
+    Path("r.gz").write_bytes(gzip.compress(b"e\r\nf\r\ng\rh\r\n"))
+    scores = saved(cli, "-c c.txt -r r.gz")
+    assert (scores.predictions, scores.references) == (["a\rb", "c", "d"], [["e"], ["f"], ["g\rh"]])
+    assert "r.gz, line 3: a CR" in cli.err
+
+
+@pytest.mark.parametrize("name", ["t.jsonl", "t.out"])
+def test_json_lines_taken_as_texts_give_a_warning(cli, name):
+    Path(name).write_text('{"text": "a river"}\n')
+    cli(f"score -c {name} -r {name}")
+    assert cli.err.count("use --data") == 1
+
+
+def test_an_encoding_can_be_named(cli):
+    Path("t.csv").write_text("prediction,reference\nnaïve,“so”\n", "cp1252")
+    scores = saved(cli, "--data t.csv --encoding cp1252")
+    assert (scores.predictions, scores.references) == (["naïve"], [["“so”"]])
+
+
+@pytest.mark.parametrize("column", ["answers", "answers.0", "samples.0.1"])
+def test_predictions_inside_lists(cli, column):
+    write_rows(*({"answers": [p], "samples": [["no", p]], "target": "a"} for p in OTHERS))
+    assert saved(cli, f"--data t.jsonl --pred_column {column}").predictions == OTHERS
+
+
+def test_repeated_ids_give_one_warning_with_both_counts(cli):
+    Path("t.csv").write_text("n,x,y,reference\n7,a,b,c\n7,d,e,c\n8,f,g,h\n")
+    for command in ("score --pred_column x", "compare --pred_column x y"):
+        cli(f"{command} --data t.csv --id_column n")
+        assert cli.err.count("only 2 of 3 examples") == 1
+
+
+def test_sources_follow_their_examples(cli):
+    write_rows(*({"n": -i, "q": q, "pred": "a", "ref": "b"} for i, q in enumerate(["Why?", None])))
+    assert saved(cli, "--data t.jsonl --id_column n --source_column q").sources == ["", "Why?"]
+
+
+def test_a_label_that_stdout_cannot_encode_is_escaped(cli, monkeypatch):
+    write_rows({"prediction": "a", "reference": "a", "lang": "Čeština"})
+    out = io.BytesIO()
+    monkeypatch.setattr("sys.stdout", io.TextIOWrapper(out, "cp1252"))
+    cli("score --data t.jsonl --group_column lang")
+    assert "\\u010ceština (1) P: 1.000000" in out.getvalue().decode("cp1252")
+
+
+@pytest.mark.parametrize(
+    ("flags", "expected"),
+    [
+        ("", (None, None, False)),
+        ("--prefix_space --cache_dir hub", (True, "hub", False)),
+        ("--no-prefix_space --local-files-only", (False, None, True)),
+    ],
+)
+def test_flags_reach_the_settings(flags, expected):
+    for command in ("score", "compare", "show -c a -r b", "calibrate layer -m m --data d"):
+        found = Settings(**settings_from(build_parser().parse_args(f"{command} {flags}".split())))
+        assert (found.prefix_space, found.cache_dir, found.local_files_only) == expected
 
 
 def test_csv_output_keeps_text_as_text(cli):

@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from torchbertscore.catalog.baselines import read_baselines
-from torchbertscore.io.files import decode, split_lines, write_whole
+from torchbertscore.io.files import File, split_lines, write_whole
 from torchbertscore.io.tables import read_table
 
 seeded = settings(derandomize=True, max_examples=200, deadline=None, database=None)
@@ -18,8 +18,12 @@ encodings = st.sampled_from(["utf-8", "utf-8-sig", "utf-16", "utf-32"])
 endings = st.sampled_from(["\n", "\r\n", "\r"])
 
 
+def decode(data, name):
+    return File(name, data).text()
+
+
 def read(text, name="t.csv"):
-    return [tuple(row.cells) for row in read_table(text, name, COLUMNS)]
+    return [tuple(row.cells) for row in read_table(File(name, text.encode()), COLUMNS)]
 
 
 @seeded
@@ -62,6 +66,13 @@ def test_quotation_marks_in_an_unquoted_tsv_are_text():
         ("prediction,reference,reference\na,b,c\n", "2 columns are named"),
         ("prediction,reference\n", "no rows"),
         ('{"prediction": "a", "reference": "b"}\n{"prediction": \n', "line 2 is not JSON"),
+        (
+            '[{"prediction": "a",\n "reference": b}]',
+            "not JSON: Expecting value at line 2, column 15",
+        ),
+        pytest.param('{"a": ' * 100_000, "input, line 1 nests JSON too deeply", id="deep"),
+        pytest.param('{"a": ' + "1" * 5000 + "}", "input, line 1: Exceeds the limit", id="digits"),
+        ("prediction,reference\na\rb,c\n", "line 2 has 1 fields"),
     ],
 )
 def test_a_broken_table_names_the_cause(text, message):
@@ -72,6 +83,8 @@ def test_a_broken_table_names_the_cause(text, message):
 def test_undecodable_bytes_name_their_line():
     with pytest.raises(ValueError, match="f, line 3: byte 0xe9"):
         decode("a\r\n\r\ncafé\r\n".encode("latin-1"), "f")
+    with pytest.raises(ValueError, match="f, line 2: byte 0xe9"):
+        decode(b"\xef\xbb\xbfa\n\xe9\n", "f")
     assert decode("one\ntwo\n".encode("utf-16-le"), "f") == "one\ntwo\n"
 
 

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from torchbertscore.catalog import models
-from torchbertscore.io.files import PathLike, read_text, write_whole
+from torchbertscore.io.files import PathLike, read_file, write_whole
 from torchbertscore.io.tables import number, read_table
 
 _COLUMNS = (("LAYER",), ("P", "precision"), ("R", "recall"), ("F", "F1"))
@@ -15,7 +15,7 @@ _COLUMNS = (("LAYER",), ("P", "precision"), ("R", "recall"), ("F", "F1"))
 def read_baselines(path: PathLike) -> dict[int, list[float]]:
     """Precision, recall and F1 by layer."""
     table: dict[int, list[float]] = {}
-    for row in read_table(read_text(path), str(path), _COLUMNS):
+    for row in read_table(read_file(path), _COLUMNS):
         layer, *values = (
             number(cell, row.where, column[0])
             for cell, column in zip(row.cells, _COLUMNS, strict=True)

@@ -6,6 +6,8 @@ from typing import Any
 from torchbertscore.settings import ENCODER_DTYPES, LONG_TEXT, MEASURES
 from torchbertscore.version import __version__
 
+_TABLE = "a JSONL, CSV, TSV, Parquet or .xlsx file, maybe as .gz, or - for stdin"
+
 
 def build_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
@@ -54,7 +56,7 @@ def _flag(parser: Any, *names: str, **options: Any) -> None:
 
 
 def _encoding(parser: Any) -> None:
-    _flag(parser, "--encoding", help="of the input files (default: UTF-8, or UTF-16 by its mark)")
+    _flag(parser, "--encoding", help="of the input files (default: UTF-8, UTF-16 or UTF-32)")
 
 
 def _texts(parser: argparse.ArgumentParser, several: bool) -> None:
@@ -67,10 +69,11 @@ def _texts(parser: argparse.ArgumentParser, several: bool) -> None:
         _flag(group, "-c", "--cand", help="a file of predictions, - for stdin, or one sentence")
         _flag(group, "--pred_column", help="default: prediction")
     _flag(group, "-r", "--ref", **many, help="files of references, or sentences")
-    _flag(group, "--data", help="a JSONL, CSV or TSV file, or - for stdin")
+    _flag(group, "--data", help=_TABLE)
     _flag(group, "--ref_column", **many, help="default: reference or references")
     _flag(group, "--id_column", help="a column that names each example")
     _flag(group, "--group_column", help="a column to break the scores down by")
+    _flag(group, "--source_column", help="a column of inputs or prompts, shown but not scored")
     _encoding(group)
 
 
@@ -84,6 +87,8 @@ def _settings(parser: argparse.ArgumentParser, model_required: bool = False) -> 
     group = parser.add_argument_group("settings")
     _flag(group, "-m", "--model", required=model_required, help="a hub name or a folder")
     _flag(group, "--revision", help="the hub revision")
+    _flag(group, "--cache_dir", help="where hub files are cached (default: transformers' cache)")
+    _flag(group, "--local_files_only", action="store_true", help="never ask the hub")
     if not model_required:
         _flag(group, "--lang", help="picks the model and the baseline (default: en)")
         _flag(group, "-l", "--num_layers", type=int, help="default: the tuned layer")
@@ -95,12 +100,20 @@ def _settings(parser: argparse.ArgumentParser, model_required: bool = False) -> 
         _flag(group, "--cache_bytes", type=int, help="the reference cache's budget")
         for ignored in (("-b", "--batch_size"), ("--nthreads",)):
             _flag(group, *ignored, type=int, help="bert-score's flag; has no effect")
-        _flag(group, "--use_fast_tokenizer", action="store_true", help="likewise")
+        _flag(
+            group, "--use_fast_tokenizer", action="store_true", help="no effect; see --prefix_space"
+        )
+    _flag(
+        group,
+        "--prefix_space",
+        action=argparse.BooleanOptionalAction,
+        help="put a space before the text, for byte-level tokenizers (default: as in the paper)",
+    )
     _flag(group, "--long_text", choices=LONG_TEXT, help="default: truncate")
     _flag(group, "--max_length", type=int, help="default: the model's limit")
     _flag(group, "--device", help="default: cuda, else mps, else cpu")
     _flag(group, "--encoder_dtype", choices=ENCODER_DTYPES, help="default: auto")
-    _flag(group, "--batch_tokens", type=int, help="the tokens in one pack")
+    _flag(group, "--batch_tokens", type=int, help="the tokens in one pass of the encoder")
     _flag(group, "--trust_remote_code", action="store_true", help="let the model run its own code")
     _flag(group, "--progress", action=argparse.BooleanOptionalAction, help="default: on a terminal")
     _flag(group, "-v", "--verbose", action="store_true", help="show progress and the signature")
@@ -108,7 +121,7 @@ def _settings(parser: argparse.ArgumentParser, model_required: bool = False) -> 
 
 def _calibration(commands: Any) -> None:
     layer = _command(commands, "layer", "find the layer that best agrees with human scores")
-    _flag(layer, "--data", required=True, help="a JSONL, CSV or TSV file, or - for stdin")
+    _flag(layer, "--data", required=True, help=_TABLE)
     _flag(layer, "--pred_column", help="default: prediction")
     _flag(layer, "--ref_column", nargs="+", help="default: reference or references")
     _flag(layer, "--human_column", default="human", help="default: human")
@@ -118,7 +131,7 @@ def _calibration(commands: Any) -> None:
     idf = _command(commands, "idf", "save the idf table of a corpus")
     for parser in (baseline, idf):
         _flag(parser, "--corpus", required=True, help="a text a line, or a table with --column")
-        _flag(parser, "--column", help="the column of a JSONL, CSV or TSV corpus")
+        _flag(parser, "--column", help="the column, if the corpus is a table")
         _flag(parser, "-o", "--output", required=True, help="the file to write")
     _flag(baseline, "--pairs", type=int, default=10_000, help="the most pairs (default: 10000)")
     _flag(baseline, "--seed", type=int, default=0, help="default: 0")

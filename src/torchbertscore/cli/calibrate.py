@@ -2,13 +2,13 @@
 
 from argparse import Namespace
 from importlib.util import find_spec
-from pathlib import Path
 
 from torchbertscore.cli import reading
 from torchbertscore.cli.scoring import check_outputs, settings_from
-from torchbertscore.io.tables import MissingColumnError, number, read_table
+from torchbertscore.io.tables import TABLE_SUFFIXES, MissingColumnError, number, read_table
 from torchbertscore.notices import warn
 from torchbertscore.results.figures import save_figure
+from torchbertscore.text.cells import label_in, references_in, text_in
 
 
 def run(args: Namespace) -> None:
@@ -32,32 +32,34 @@ def run(args: Namespace) -> None:
 
 
 def _corpus(args: Namespace) -> list[str]:
-    is_table = Path(args.corpus).suffix.lower() in (".jsonl", ".json", ".csv", ".tsv")
-    if not (args.column or is_table):
-        return [line for line in reading.read_lines(args.corpus, args.encoding) if line.strip()]
+    file = reading.read_input(args.corpus, args.encoding)
+    if not (args.column or file.suffix in TABLE_SUFFIXES):
+        return [line for line in reading.read_lines(file, "--column") if line.strip()]
     column = [args.column] if args.column else ["text", *reading.REFERENCE]
-    rows = read_table(*reading.read_source(args.corpus, args.encoding), [column])
-    return [text for row in rows for text in reading.references_in(row, slice(1))]
+    return [
+        text for row in read_table(file, [column]) for text in references_in(row.cells, row.where)
+    ]
 
 
 def _layer(args: Namespace) -> None:
     check_outputs(args, args.plot)
-    text, name = reading.read_source(args.data, args.encoding)
+    file = reading.read_input(args.data, args.encoding)
     refs = reading.reference_columns(args)
     columns = [[args.pred_column] if args.pred_column else reading.PREDICTION, [args.human_column]]
     try:
-        rows = read_table(text, name, [*columns, *refs, [args.group_column or "pair"]])
-        groups = [reading.label_in(row.cells[-1]) for row in rows]
+        rows = read_table(file, [*columns, *refs, [args.group_column or "pair"]])
+        groups = [label_in(row.cells[-1]) for row in rows]
     except MissingColumnError:
         if args.group_column:
             raise
-        rows, groups = read_table(text, name, [*columns, *refs]), None
-    preds = [reading.text_in(row.cells[0], row.where, "the prediction") for row in rows]
+        rows, groups = read_table(file, [*columns, *refs]), None
+    preds = [text_in(row.cells[0], row.where, "the prediction") for row in rows]
     human = [number(row.cells[1], row.where, args.human_column) for row in rows]
-    target = [reading.references_in(row, slice(2, 2 + len(refs))) for row in rows]
+    target = [references_in(row.cells[2 : 2 + len(refs)], row.where) for row in rows]
 
     from torchbertscore import calibrate
 
+    calibrate.rows_by_group(human, groups, [row.where for row in rows])  # an error names the line
     found = calibrate.layer(
         preds=preds, target=target, human=human, groups=groups, **settings_from(args)
     )

@@ -1,5 +1,6 @@
 """The entry point: parse, run one command, and turn errors into messages."""
 
+import io
 import os
 import sys
 import warnings
@@ -12,6 +13,8 @@ from torchbertscore.cli.arguments import build_parser
 
 def main(argv: Sequence[str] | None = None) -> int:
     args = build_parser().parse_args(argv)
+    if isinstance(sys.stdout, io.TextIOWrapper):  # its encoding may lack a label's letters
+        sys.stdout.reconfigure(errors="backslashreplace")
     with warnings.catch_warnings():
         warnings.showwarning = _show_warning
         try:

@@ -1,20 +1,25 @@
 """From the input flags to texts. Nothing here imports torch, so a bad file fails at once."""
 
-import ast
-import json
 import os
 import re
 import sys
-import unicodedata
 from argparse import Namespace
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from torchbertscore.io.files import decode, read_text, split_lines
-from torchbertscore.io.tables import Column, Row, read_table
+from torchbertscore.io.files import File, read_file, split_lines
+from torchbertscore.io.tables import (
+    BINARY_SUFFIXES,
+    TABLE_SUFFIXES,
+    Column,
+    Row,
+    looks_like_json,
+    read_table,
+)
+from torchbertscore.notices import warn
+from torchbertscore.text.cells import label_in, references_in, source_in, text_in
 
 PREDICTION = ("prediction", "predictions", "candidate", "hypothesis", "pred", "cand", "hyp")
 REFERENCE = ("reference", "references", "target", "ref", "refs")
@@ -26,13 +31,14 @@ class Texts:
     references: list[list[str]]
     ids: list[Any] | None = None
     groups: list[Any] | None = None
+    sources: list[str] | None = None
 
 
-def read_source(name: str, encoding: str | None) -> tuple[str, str]:
-    """The text of a file or of standard input, and what to call it."""
+def read_input(name: str, encoding: str | None) -> File:
+    """A file, or standard input for "-"."""
     if name == "-":
-        return decode(sys.stdin.buffer.read(), "standard input", encoding), "standard input"
-    return read_text(name, encoding), name
+        return File("standard input", sys.stdin.buffer.read(), encoding, "--encoding")
+    return read_file(name, encoding, "--encoding")
 
 
 def read_texts(args: Namespace) -> Texts:
@@ -43,14 +49,17 @@ def read_texts(args: Namespace) -> Texts:
         return _from_table(args)
     if not cands or not args.ref:
         raise ValueError("give predictions and references with -c and -r, or a table with --data")
-    if args.pred_column or args.ref_column or args.id_column or args.group_column:
+    if any(value for flag, value in vars(args).items() if flag.endswith("_column")):
         raise ValueError("column names go with --data; -c and -r read a text a line")
     names = [*cands, *args.ref]
     if not any(name == "-" or os.path.exists(name) or _looks_like_path(name) for name in names):
+        warn(f"no file is named {names[0]!r:.40}, so -c and -r are taken as sentences")
         return Texts({cand: [cand] for cand in cands}, [args.ref])
     if names.count("-") > 1:
         raise ValueError("only one input can be - (standard input)")
-    lines = {name: read_lines(name, args.encoding) for name in dict.fromkeys(names)}
+    lines = {
+        name: read_lines(read_input(name, args.encoding), "--data") for name in dict.fromkeys(names)
+    }
     for name in names:
         if len(lines[name]) != len(lines[names[0]]):
             raise ValueError(
@@ -65,11 +74,25 @@ def read_texts(args: Namespace) -> Texts:
     return Texts({name: lines[name] for name in cands}, references)
 
 
-def read_lines(name: str, encoding: str | None) -> list[str]:
-    text, shown = read_source(name, encoding)
+def read_lines(file: File, table_flag: str) -> list[str]:
+    """A text a line. `table_flag` is what to advise if the file is a table."""
+    if file.suffix in BINARY_SUFFIXES:
+        raise ValueError(f"{file.name} is a table, and has no lines; read it with {table_flag}")
+    text = file.text()
     if not text:
-        raise ValueError(f"{shown} is empty")
-    return [line.lstrip("\ufeff") for line in split_lines(text)]  # joined files keep their marks
+        raise ValueError(f"{file.name} is empty")
+    if file.suffix in TABLE_SUFFIXES or looks_like_json(text):
+        warn(
+            f"{file.name} looks like JSON or a table, but each whole line is taken as a text; "
+            f"to read its columns, use {table_flag}"
+        )
+    lines = [
+        text_in(line.lstrip("\ufeff"), f"{file.name}, line {number}", "the text")
+        for number, line in enumerate(split_lines(text), 1)  # joined files keep their marks
+    ]
+    if stray := [number for number, line in enumerate(lines, 1) if "\r" in line.strip()]:
+        warn(f"{file.name}, line {stray[0]}: a CR without an LF is taken as part of the line")
+    return lines
 
 
 def _looks_like_path(name: str) -> bool:
@@ -78,31 +101,38 @@ def _looks_like_path(name: str) -> bool:
         return False
     if re.fullmatch(r"\S*([/\\]\S*|\.[A-Za-z][\w-]*|[A-Za-z]\.\d+)", name):
         return True
-    has_suffix = re.search(r"\S\.(txt|csv|tsv|jsonl?|hyp|ref|out)$", name, re.IGNORECASE)
+    has_suffix = re.search(
+        r"\S\.(txt|csv|tsv|jsonl?|hyp|ref|out|parquet|xlsx|gz)$", name, re.IGNORECASE
+    )
     in_folder = os.path.isdir(os.path.dirname(name)) and bool(os.path.basename(name))
     return bool(has_suffix) or in_folder
 
 
 def _from_table(args: Namespace) -> Texts:
-    text, name = read_source(args.data, args.encoding)
+    file = read_input(args.data, args.encoding)
     asked = [args.pred_column] if isinstance(args.pred_column, str) else args.pred_column
     preds: list[Column] = [[column] for column in asked] if asked else [PREDICTION]
     refs = reference_columns(args)
-    labels = [[column] for column in (args.id_column, args.group_column) if column]
-    rows = read_table(text, name, [*preds, *refs, *labels])
+    others = [name for name in (args.id_column, args.group_column, args.source_column) if name]
+    rows = read_table(file, [*preds, *refs, *([name] for name in others)])
+    place_of = {name: place for place, name in enumerate(others, len(preds) + len(refs))}
+
     systems: dict[str, list[str]] = {}
     for place, column in enumerate(preds):
         first = rows[0].cells[place]
         # An object of texts holds one for each system.
-        for system in first if isinstance(first, dict) else [None]:
-            key = system or (column[0] if asked else Path(name).stem)
+        for system in first if isinstance(first, dict) and first else [None]:
+            key = system or (column[0] if asked else Path(file.name.removesuffix(".gz")).stem)
             systems[key] = [_system_text(row, place, system, column[0]) for row in rows]
-    return Texts(
-        systems,
-        [references_in(row, slice(len(preds), len(preds) + len(refs))) for row in rows],
-        _ids(rows, len(preds) + len(refs)) if args.id_column else None,
-        [label_in(row.cells[-1]) for row in rows] if args.group_column else None,
-    )
+    references = [references_in(row.cells[len(preds) :][: len(refs)], row.where) for row in rows]
+    ids = groups = sources = None
+    if name := args.id_column:
+        ids = _ids(rows, place_of[name])
+    if name := args.group_column:
+        groups = [label_in(row.cells[place_of[name]]) for row in rows]
+    if name := args.source_column:
+        sources = [source_in(row.cells[place_of[name]], row.where, name) for row in rows]
+    return Texts(systems, references, ids, groups, sources)
 
 
 def reference_columns(args: Namespace) -> list[Column]:
@@ -114,44 +144,6 @@ def _system_text(row: Row, place: int, system: str | None, column: str) -> str:
     if system is not None:
         cell, column = cell.get(system) if isinstance(cell, dict) else None, f"{column}.{system}"
     return text_in(cell, row.where, column)
-
-
-def text_in(cell: Any, where: str, column: str) -> str:
-    if not isinstance(cell, str):
-        raise ValueError(f"{where}: {column} is {json.dumps(cell)[:60]}; expected a string")
-    return cell
-
-
-def references_in(row: Row, places: slice) -> list[str]:
-    """A row's references. Among several, a blank cell is no reference."""
-    found: list[Any] = []
-    for cell in row.cells[places]:
-        if isinstance(cell, str) and re.fullmatch(r"""(?s)\[(['"]).*['"]\]""", cell):
-            cell = _list_in(cell)
-        found += cell.values() if isinstance(cell, dict) else cell if type(cell) is list else [cell]
-    if len(found) > 1:
-        found = [c for c in found if c is not None and str(c).strip()] or found[:1]
-    if not found:
-        raise ValueError(f"{row.where}: the list of references is empty")
-    return [text_in(cell, row.where, "a reference") for cell in found]
-
-
-def _list_in(cell: str) -> Any:
-    """A list of references in one cell: JSON, a Python list, or a NumPy array without commas."""
-    with suppress(ValueError):
-        return json.loads(cell)
-    quoted = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\""""
-    if re.fullmatch(rf"\[(?:(?:{quoted})[,\s]*)+\]", cell):
-        with suppress(ValueError, SyntaxError):
-            return [ast.literal_eval(text) for text in re.findall(quoted, cell)]
-    return cell
-
-
-def label_in(cell: Any) -> int | str | None:
-    if cell is None or type(cell) is int:
-        return cell
-    label = unicodedata.normalize("NFC", str(cell).strip())
-    return re.sub(r"^(-?\d+)\.0$", r"\1", label) or None  # pandas' whole numbers
 
 
 def _ids(rows: Sequence[Row], place: int) -> list[Any]:

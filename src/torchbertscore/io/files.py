@@ -1,68 +1,96 @@
-"""Decoding files as people save them, writing them whole, and checking our formats' versions."""
+"""Reading files as people save them, and writing them whole."""
 
-import codecs
+import gzip
+import io
 import json
 import os
 import re
 import shutil
 import uuid
+import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path
+from dataclasses import dataclass
+from pathlib import Path, PurePath
 from typing import IO, Any
 
 PathLike = str | os.PathLike[str]
 
-# UTF-32's little-endian mark starts with UTF-16's, so it comes first.
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
+MAX_CHARACTERS = 1_000_000  # in one text
+MAX_UNPACKED_BYTES = 2**30  # in one compressed file
 
 
-def decode(data: bytes, name: str, encoding: str | None = None) -> str:
-    """The text of a file, without its byte-order mark. UTF-8, unless the bytes say otherwise."""
-    codec = encoding or _encoding_of(data)
-    try:
-        text = data.decode(codec)
-    except LookupError:
-        raise ValueError(f"{codec!r} is not a text encoding") from None
-    except UnicodeDecodeError as error:
-        line = len(split_lines(data[: error.start].decode(codec, "replace") + "."))
-        raise ValueError(
-            f"{name}, line {line}: byte 0x{data[error.start]:02x} is not valid {codec.upper()}; "
-            "save the file as UTF-8"
-        ) from None
-    if "\0" in text:
-        line = len(split_lines(text[: text.index("\0") + 1]))
-        raise ValueError(f"{name}, line {line}: found a NUL byte; save the file as UTF-8 text")
-    return text.lstrip("\ufeff")
+@dataclass(frozen=True)
+class File:
+    name: str
+    data: bytes
+    encoding: str | None = None
+    encoding_option: str | None = None  # how the user can name an encoding, for messages
+
+    @property
+    def suffix(self) -> str:
+        """The format's suffix: ".csv" for "a.CSV" and for "a.csv.gz"."""
+        return PurePath(self.name.lower().removesuffix(".gz")).suffix
+
+    def text(self) -> str:
+        """The text, without its byte-order mark."""
+        codec = self.encoding or json.detect_encoding(self.data)
+        advice = "save the file as UTF-8 text"
+        if self.encoding_option:
+            advice += f", or name its encoding with {self.encoding_option}, such as cp1252"
+        try:
+            text = self.data.decode(codec)
+        except LookupError:
+            raise ValueError(f"{codec!r} is not a text encoding") from None
+        except UnicodeDecodeError as error:
+            before = error.object[: error.start].decode(codec, "replace")
+            found = f"byte 0x{error.object[error.start]:02x} is not valid {codec.upper()}"
+        else:
+            if "\0" not in text:
+                return text.lstrip("\ufeff")
+            before, found = text[: text.index("\0")], "found a NUL byte"
+        raise ValueError(f"{self.name}, line {len(split_lines(before + '.'))}: {found}; {advice}")
 
 
-def _encoding_of(data: bytes) -> str:
-    for mark, codec in _MARKS:
-        if data.startswith(mark):
-            return codec
-    # UTF-16 without a mark: the high byte of each Latin letter is zero.
-    even, odd = data[0::2].count(0), data[1::2].count(0)
-    if len(data) % 2 == 0 and max(even, odd) > max(len(data) // 8, 8 * min(even, odd)):
-        return "utf-16-le" if odd > even else "utf-16-be"
-    return "utf-8"
-
-
-def read_text(path: PathLike, encoding: str | None = None) -> str:
+def read_file(
+    path: PathLike, encoding: str | None = None, encoding_option: str | None = None
+) -> File:
+    """The file's bytes, unpacked if it is a `.gz`."""
+    name = os.fspath(path)
     try:
         data = Path(path).expanduser().read_bytes()
     except OSError as error:
-        raise ValueError(f"cannot read {path}: {error.strerror}") from None
-    return decode(data, str(path), encoding)
+        raise ValueError(f"cannot read {name}: {error.strerror}") from None
+    # The name is not enough: `Scores.save` writes plain text under any name.
+    if name.lower().endswith(".gz") and data.startswith(b"\x1f\x8b"):
+        data = _gunzip(data, name)
+    return File(name, data, encoding, encoding_option)
+
+
+def read_text(path: PathLike) -> str:
+    return read_file(path).text()
+
+
+def _gunzip(data: bytes, name: str) -> bytes:
+    try:
+        with gzip.open(io.BytesIO(data)) as file:
+            check_unpacked_size(file.seek(MAX_UNPACKED_BYTES + 1), name)  # counts, keeping nothing
+            file.seek(0)
+            return file.read()
+    except (OSError, EOFError, zlib.error) as error:
+        raise ValueError(f"{name} is a damaged gzip file: {error}") from None
+
+
+def check_unpacked_size(size: int, name: str) -> None:
+    if size > MAX_UNPACKED_BYTES:
+        raise ValueError(
+            f"{name} unpacks to more than the limit of {MAX_UNPACKED_BYTES:,} bytes; split it"
+        )
 
 
 def split_lines(text: str) -> list[str]:
-    """Lines end at LF, CRLF or CR, and nowhere else: U+2028 and form feeds are part of a line."""
-    lines = re.split(r"\r*\n|\r", text)
+    """Lines end at LF or CRLF, or at CR in a text without LF. U+2028 and form feeds end none."""
+    lines = re.split(r"\r*\n" if "\n" in text else r"\r", text)
     return lines[:-1] if lines[-1] == "" else lines
 
 
@@ -70,12 +98,18 @@ def parse_json(text: str, where: str) -> Any:
     try:
         return json.loads(text)
     except json.JSONDecodeError as error:
-        raise ValueError(f"{where} is not JSON: {error.msg} at column {error.colno}") from None
+        place = f"line {error.lineno}, column" if "\n" in text else "column"
+        raise ValueError(f"{where} is not JSON: {error.msg} at {place} {error.colno}") from None
+    except RecursionError:
+        raise ValueError(f"{where} nests JSON too deeply; keep it under 900 levels") from None
+    except ValueError as error:  # a number of thousands of digits
+        raise ValueError(f"{where}: {error}") from None
 
 
 def json_lines(text: str, name: str) -> Iterator[tuple[str, dict[str, Any]]]:
     """Each object of a JSONL file, after its place for use in messages."""
-    for number, line in enumerate(split_lines(text), 1):
+    # JSON escapes a CR inside a string, so here each one ends a line.
+    for number, line in enumerate(re.split(r"\r*\n|\r", text), 1):
         if line.strip():
             where = f"{name}, line {number}"
             row = parse_json(line.lstrip("\ufeff"), where)

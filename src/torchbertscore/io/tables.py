@@ -1,15 +1,22 @@
-"""Named columns from CSV, TSV and JSONL text, as people and spreadsheets save them."""
+"""Named columns from CSV, TSV, JSONL, Parquet and Excel files, as people and programs save them."""
 
 import csv
 import io
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from pathlib import PurePath
+from itertools import islice
 from typing import Any
 
-from torchbertscore.io.files import json_lines, parse_json
+from torchbertscore.io.containers import LostText, parquet_rows, sheets
+from torchbertscore.io.files import File, json_lines, parse_json
+from torchbertscore.notices import warn
+
+_JSON = (".jsonl", ".ndjson", ".json")
+_DELIMITED = (".csv", ".tsv")
+BINARY_SUFFIXES = (".parquet", ".xlsx")
+TABLE_SUFFIXES = (*_JSON, *_DELIMITED, *BINARY_SUFFIXES)
 
 _SEPARATORS = ",\t;|"
 _HEADER_SEARCH_ROWS = 30
@@ -27,18 +34,27 @@ class Row:
     cells: list[Any]  # one for each column asked for
 
 
-def read_table(text: str, name: str, columns: Sequence[Column]) -> list[Row]:
+def read_table(file: File, columns: Sequence[Column]) -> list[Row]:
     """The asked columns of each row that is not wholly empty."""
-    suffix = PurePath(name).suffix.lower()
-    looks_like_json = re.match(r'\s*(\[\s*)?\{\s*"', text) and suffix not in (".csv", ".tsv")
-    if suffix in (".jsonl", ".ndjson", ".json") or looks_like_json:
-        rows = [_json_row(where, row, columns) for where, row in _json_objects(text, name)]
+    if file.suffix == ".parquet":
+        records = parquet_rows(file, lambda names: _outer_names(names, columns, file.name))
+        rows = record_rows(records, file.name, columns)
+    elif file.suffix == ".xlsx":
+        rows = _workbook(file, columns)
+    elif file.suffix in (".xls", ".xlsb", ".ods"):
+        raise ValueError(f"cannot read {file.name}; save it as .xlsx or .csv")
     else:
-        with _long_fields():
-            rows = _delimited(text, name, columns)
+        rows = _text_table(file, columns)
     if not rows:
-        raise ValueError(f"{name} has no rows")
+        raise ValueError(f"{file.name} has no rows")
     return rows
+
+
+def record_rows(
+    records: Iterable[Mapping[str, Any]], name: str, columns: Sequence[Column]
+) -> list[Row]:
+    """The asked columns of rows that are dicts, such as those of a `datasets.Dataset`."""
+    return [_row(f"{name}, row {n}", record, columns) for n, record in enumerate(records, 1)]
 
 
 def number(cell: Any, where: str, column: str) -> float:
@@ -52,6 +68,18 @@ def number(cell: Any, where: str, column: str) -> float:
     if not re.fullmatch(r"[+-]?(\d+[.,]?\d*|[.,]\d+)([eE][+-]?\d{1,2})?", spelled):
         raise ValueError(f"{where}: {column} is {cell!r}; expected a number")
     return float(spelled.replace(",", "."))
+
+
+def looks_like_json(text: str) -> bool:
+    return bool(re.match(r'\s*(\[\s*)?\{\s*"', text))
+
+
+def _text_table(file: File, columns: Sequence[Column]) -> list[Row]:
+    text = file.text()
+    if file.suffix in _JSON or (file.suffix not in _DELIMITED and looks_like_json(text)):
+        return [_row(where, record, columns) for where, record in _json_objects(text, file.name)]
+    with _long_fields():
+        return _delimited(text, file.name, columns)
 
 
 def _fold(name: str) -> str:
@@ -86,18 +114,83 @@ def _json_objects(text: str, name: str) -> Iterator[tuple[str, dict[str, Any]]]:
         yield f"{name}, item {index}", row
 
 
-def _json_row(where: str, row: dict[str, Any], columns: Sequence[Column]) -> Row:
-    return Row(where, [_json_cell(where, row, column) for column in columns])
+def _row(where: str, record: Mapping[str, Any], columns: Sequence[Column]) -> Row:
+    return Row(where, [_field(where, record, column) for column in columns])
 
 
-def _json_cell(where: str, row: dict[str, Any], column: Column) -> Any:
-    keys = list(row)
+def _field(where: str, record: Mapping[str, Any], column: Column) -> Any:
+    keys = list(record)
     if (place := _find(keys, column, where)) is not None:
-        return row[keys[place]]
-    outer, _, inner = column[0].partition(".")  # "predictions.system" names a nested field
-    if inner and isinstance(row.get(outer), dict):
-        return _json_cell(where, row[outer], [inner])
+        return record[keys[place]]
+    outer, _, inner = column[0].partition(".")  # "outputs.system" and "outputs.0" are nested
+    nested = record.get(outer)
+    if isinstance(nested, list):
+        nested = {str(index): item for index, item in enumerate(nested)}
+    if inner and isinstance(nested, dict):
+        return _field(f"{where}: {outer}", nested, [inner])
     raise _missing(where, column, keys)
+
+
+def _outer_names(names: list[str], columns: Sequence[Column], where: str) -> list[str]:
+    """The top-level names that hold the asked columns."""
+    chosen = []
+    for column in columns:
+        place = _find(names, [*column, column[0].partition(".")[0]], where)
+        if place is None:
+            raise _missing(where, column, names)
+        chosen.append(names[place])
+    return list(dict.fromkeys(chosen))
+
+
+def _workbook(file: File, columns: Sequence[Column]) -> list[Row]:
+    tables, errors = {}, []
+    for title, grid in sheets(file).items():
+        try:
+            tables[title] = _sheet(grid, f"{file.name}, sheet {title!r}", columns)
+        except MissingColumnError as error:
+            errors.append(str(error))
+    if errors and not tables:
+        raise MissingColumnError(". ".join(errors[:3]))
+    titles = [title for title, rows in tables.items() if rows]
+    if len(titles) > 1:
+        warn(f"{file.name}: the sheets {titles} all have the columns, and only the first is read")
+    return tables[titles[0]] if titles else []
+
+
+def _sheet(grid: list[list[Any]], name: str, columns: Sequence[Column]) -> list[Row]:
+    top = [list(map(str, cells)) for cells in grid[:_HEADER_SEARCH_ROWS]]
+    start = _header_among(top, name, columns)
+    places = _places(top[start], name, columns)
+    rows = []
+    for number, cells in enumerate(grid[start + 1 :], start + 2):
+        if not any(str(cell).strip() for cell in cells) or cells == grid[start]:
+            continue
+        row = Row(f"{name}, row {number}", [cells[p] if p < len(cells) else "" for p in places])
+        for cell, place in zip(row.cells, places, strict=True):
+            if isinstance(cell, LostText):
+                raise ValueError(
+                    f"{row.where}: {top[start][place]} holds {cell.found}; store it as text"
+                )
+        rows.append(row)
+    return rows
+
+
+def _places(header: Sequence[str], name: str, columns: Sequence[Column]) -> list[int]:
+    """The places of those columns that the header has."""
+    return [place for column in columns if (place := _find(header, column, name)) is not None]
+
+
+def _header_among(rows: Sequence[Sequence[str]], name: str, columns: Sequence[Column]) -> int:
+    """The index of the first row that names every column."""
+    closest: Sequence[str] = rows[0] if rows else []
+    most = 0
+    for index, cells in enumerate(rows):
+        found = len(_places(cells, name, columns))
+        if found == len(columns):
+            return index
+        if found > most:
+            closest, most = cells, found
+    raise _missing(name, next(c for c in columns if _find(closest, c, name) is None), closest)
 
 
 @contextmanager
@@ -111,7 +204,7 @@ def _long_fields() -> Iterator[None]:
 
 def _delimited(text: str, name: str, columns: Sequence[Column]) -> list[Row]:
     separator, header_line, header = _find_header(text, name, columns)
-    places = [_find(header, column, name) for column in columns]
+    places = _places(header, name, columns)
     width = max(i for i, cell in enumerate(header) if cell.strip()) + 1
     rows = []
     for line, cells in _records(text, name, separator, width):
@@ -124,28 +217,20 @@ def _delimited(text: str, name: str, columns: Sequence[Column]) -> list[Row]:
                 f"contains {separator!r} or a line break in double quotes"
             )
         if cells[:width] != header[:width]:  # joined files repeat their header
-            rows.append(Row(where, [cells[place] for place in places if place is not None]))
+            rows.append(Row(where, [cells[place] for place in places]))
     return rows
 
 
 def _find_header(text: str, name: str, columns: Sequence[Column]) -> tuple[str, int, list[str]]:
     """The separator, line and cells of the first row that names every column."""
-    closest: tuple[tuple[int, int], list[str]] = ((0, 0), [])
-    for line, content in zip(
-        range(1, _HEADER_SEARCH_ROWS + 1), io.StringIO(text, newline=""), strict=False
-    ):
+    candidates = []
+    for line, content in enumerate(islice(io.StringIO(text, newline=""), _HEADER_SEARCH_ROWS), 1):
         splits = [
-            (separator, next(csv.reader([content], delimiter=separator, skipinitialspace=True)))
-            for separator in _SEPARATORS
+            (mark, line, next(csv.reader([content], delimiter=mark, skipinitialspace=True)))
+            for mark in _SEPARATORS
         ]
-        for separator, cells in sorted(splits, key=lambda split: -len(split[1])):
-            found = sum(_find(cells, column, name) is not None for column in columns)
-            if found == len(columns):
-                return separator, line, cells
-            if (found, line == 1) > closest[0]:
-                closest = ((found, line == 1), cells)
-    header = closest[1]
-    raise _missing(name, next(c for c in columns if _find(header, c, name) is None), header)
+        candidates += sorted(splits, key=lambda split: -len(split[2]))
+    return candidates[_header_among([cells for _, _, cells in candidates], name, columns)]
 
 
 def _records(text: str, name: str, separator: str, width: int) -> list[tuple[int, list[str]]]:

@@ -1,0 +1,65 @@
+"""What a table's cell stands for: a text, a list of references or a label."""
+
+import ast
+import json
+import re
+import reprlib
+import unicodedata
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any
+
+from torchbertscore.io.files import MAX_CHARACTERS
+
+
+def text_in(cell: Any, where: str, column: str) -> str:
+    """A string, also as the only item of a list."""
+    while isinstance(cell, list) and len(cell) == 1:
+        cell = cell[0]
+    if not isinstance(cell, str):
+        found = "null" if cell is None else reprlib.repr(cell)
+        hint = ". NAME.0 names the first item of column NAME" if type(cell) is list and cell else ""
+        raise ValueError(f"{where}: {column} is {found}; expected a string{hint}")
+    if len(cell) > MAX_CHARACTERS:
+        raise ValueError(
+            f"{where}: {column} has {len(cell):,} characters; the limit is {MAX_CHARACTERS:,}"
+        )
+    return cell
+
+
+def source_in(cell: Any, where: str, column: str) -> str:
+    """An input or prompt. It is never scored, so it may be missing."""
+    return "" if cell is None else text_in(cell, where, column)
+
+
+def references_in(cells: Sequence[Any], where: str) -> list[str]:
+    """The references in a row's cells. Among several, a blank cell is no reference."""
+    found: list[Any] = []
+    for cell in cells:
+        if isinstance(cell, str) and re.fullmatch(r"""(?s)\[(['"]).*['"]\]""", cell):
+            cell = _list_in(cell)
+        found += cell.values() if isinstance(cell, dict) else cell if type(cell) is list else [cell]
+    if len(found) > 1:
+        found = [c for c in found if c is not None and str(c).strip()] or found[:1]
+    if not found:
+        raise ValueError(f"{where}: the list of references is empty")
+    return [text_in(cell, where, "a reference") for cell in found]
+
+
+def _list_in(cell: str) -> Any:
+    """A list of references in one cell: JSON, a Python list, or a NumPy array without commas."""
+    with suppress(ValueError, RecursionError):
+        return json.loads(cell)
+    quoted = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\""""
+    if re.fullmatch(rf"\[(?:(?:{quoted})[,\s]*)+\]", cell):
+        with suppress(ValueError, SyntaxError):
+            return [ast.literal_eval(text) for text in re.findall(quoted, cell)]
+    return cell
+
+
+def label_in(cell: Any) -> int | str | None:
+    """An id or a group, which is the same however the file spells its spaces and accents."""
+    if cell is None or type(cell) is int:
+        return cell
+    label = unicodedata.normalize("NFC", str(cell).strip())
+    return re.sub(r"^(-?\d+)\.0$", r"\1", label) or None  # pandas writes 3 as 3.0

@@ -1,0 +1,133 @@
+import datetime
+import gzip
+import zipfile
+
+import openpyxl
+import pandas as pd
+import pytest
+
+from torchbertscore import BERTScoreWarning
+from torchbertscore.io import containers, files
+from torchbertscore.io.files import read_file, read_text
+from torchbertscore.io.tables import read_table
+
+HEADER = ["prediction", "reference"]
+ROWS = [["007", "N/A"], ['a, "b"\nc', "今天"], ["", "é"]]
+SUFFIXES = ["csv", "tsv", "jsonl", "parquet", "xlsx"]
+
+
+def read(path, columns=HEADER):
+    return [row.cells for row in read_table(read_file(path), [[name] for name in columns])]
+
+
+def write(folder, suffix, rows=ROWS):
+    frame, path = pd.DataFrame(rows, columns=HEADER), folder / f"t.{suffix}"
+    {
+        "csv": lambda: frame.to_csv(path),
+        "tsv": lambda: frame.to_csv(path, sep="\t"),
+        "jsonl": lambda: frame.to_json(path, orient="records", lines=True),
+        "parquet": lambda: frame.to_parquet(path),
+        "xlsx": lambda: frame.to_excel(path),
+    }[suffix]()
+    return path
+
+
+def zipped(path):
+    target = path.with_name(f"{path.name}.gz")
+    target.write_bytes(gzip.compress(path.read_bytes()))
+    return target
+
+
+def workbook(folder, **sheets):
+    book = openpyxl.Workbook()
+    book.remove(book.active)
+    for title, rows in sheets.items():
+        sheet = book.create_sheet(title)
+        for row in rows:
+            sheet.append(row)
+        sheet.sheet_state = "hidden" if title == "hidden" else "visible"
+    book.save(folder / "t.xlsx")
+    return folder / "t.xlsx"
+
+
+@pytest.mark.parametrize("suffix", SUFFIXES)
+def test_each_format_gives_the_same_rows_also_as_gz(tmp_path, suffix):
+    path = write(tmp_path, suffix)
+    assert read(path) == read(zipped(path)) == ROWS
+    with pytest.raises(ValueError, match=r"has no column 'gold'; found .*'prediction'"):
+        read(path, ["prediction", "gold"])
+
+
+def test_plain_text_that_was_saved_under_a_gz_name_still_opens(tmp_path):
+    with files.write_whole(tmp_path / "scores.jsonl.gz") as file:
+        file.write("plain")
+    assert read_text(tmp_path / "scores.jsonl.gz") == "plain"
+
+
+@pytest.mark.parametrize("suffix", ["parquet", "xlsx", "gz"])
+def test_a_file_that_unpacks_past_the_limit_is_refused(tmp_path, monkeypatch, suffix):
+    monkeypatch.setattr(files, "MAX_UNPACKED_BYTES", 100_000)
+    # Parquet stores the repeated text once, and states a size below the limit.
+    rows = [["a" * 2000, "b" * 2000 + str(n) if suffix == "xlsx" else "b"] for n in range(60)]
+    path = zipped(write(tmp_path, "csv", rows)) if suffix == "gz" else write(tmp_path, suffix, rows)
+    assert path.stat().st_size < 20_000
+    with pytest.raises(ValueError, match=f"{suffix} unpacks to more than the limit of 100,000"):
+        read(path)
+
+
+@pytest.mark.parametrize("suffix", ["parquet", "xlsx", "gz"])
+def test_a_cut_file_is_named(tmp_path, suffix):
+    path = zipped(write(tmp_path, "csv")) if suffix == "gz" else write(tmp_path, suffix)
+    path.write_bytes(path.read_bytes()[:-30])
+    with pytest.raises(ValueError, match=f"{path.name} is (not a readable|a damaged)"):
+        read(path)
+
+
+@pytest.mark.parametrize("extra", ["parquet", "xlsx"])
+def test_a_missing_extra_is_named(tmp_path, monkeypatch, extra):
+    monkeypatch.setattr(containers, "find_spec", lambda package: None)
+    with pytest.raises(ImportError, match=rf"torchbertscore\[{extra}\]"):
+        read(write(tmp_path, extra))
+
+
+def test_nested_parquet_columns(tmp_path):
+    rows = [{"out": {"a": "x", "b": "y"}, "refs": ["r", "s"], "image": b"\xff"}]
+    pd.DataFrame(rows).to_parquet(tmp_path / "t.parquet")
+    found = read(tmp_path / "t.parquet", ["out.b", "Refs", "refs.1"])
+    assert found == [["y", ["r", "s"], "s"]]
+
+
+def test_a_workbook_as_people_keep_it(tmp_path):
+    day = datetime.datetime(2024, 3, 4)
+    rows = [
+        ["Run 2"],
+        [],
+        [None, " Prediction", "REFERENCE", "=1/0"],
+        [None, 42, 3.5],
+        [],
+        [1, True],
+    ]
+    rows += [[None, "a_x000D_\nb", day, "#N/A"]]
+    path = workbook(tmp_path, notes=[["read me"]], hidden=[HEADER, ["old", "old"]], data=rows)
+    assert read(path) == [["42", "3.5"], ["TRUE", ""], ["a\r\nb", day]]
+
+
+def test_rows_beyond_a_sheets_stated_size_are_read(tmp_path):
+    path = workbook(tmp_path, data=[HEADER, ["a", "b"], ["c", "d"]])
+    with zipfile.ZipFile(path) as book, zipfile.ZipFile(tmp_path / "u.xlsx", "w") as copy:
+        assert b'ref="A1:B3"' in book.read("xl/worksheets/sheet1.xml")
+        for name in book.namelist():
+            copy.writestr(name, book.read(name).replace(b'ref="A1:B3"', b'ref="A1:B2"'))
+    assert read(tmp_path / "u.xlsx") == [["a", "b"], ["c", "d"]]
+
+
+@pytest.mark.parametrize(("cell", "found"), [("=a+b", "a formula"), ("#NAME?", "the error #NAME")])
+def test_a_cell_that_lost_its_text_is_an_error(tmp_path, cell, found):
+    with pytest.raises(ValueError, match=f"sheet 'data', row 2: reference holds {found}"):
+        read(workbook(tmp_path, data=[HEADER, ["a", cell]]))
+
+
+def test_a_second_sheet_with_the_columns_gives_a_warning(tmp_path):
+    path = workbook(tmp_path, dev=[HEADER, ["a", "b"]], test=[HEADER, ["c", "d"]])
+    with pytest.warns(BERTScoreWarning, match=r"\['dev', 'test'\].*only the first"):
+        assert read(path) == [["a", "b"]]
