@@ -1,5 +1,6 @@
 import dataclasses
 import json
+import pickle
 
 import numpy as np
 import pytest
@@ -7,9 +8,10 @@ import torch
 from scipy import stats
 
 from tests.support import SMALL, assert_close, corpus, sentences
-from torchbertscore import Scorer, Scores, compare
+from torchbertscore import Comparison, Scorer, Scores, compare
 from torchbertscore.analysis.comparison import paired_test
-from torchbertscore.results.scores import columns_of
+from torchbertscore.results.scores import columns_of, group_means
+from torchbertscore.results.statistics import holm, mean_interval
 
 
 @pytest.fixture(scope="module")
@@ -23,6 +25,7 @@ def test_groups_and_worst_keep_each_example_whole(scores):
     groups = scores.by_group()
     assert list(groups) == ["a", "b"] and groups["a"].ids == list(range(1, 30, 3))
     assert_close(groups["a"].f1, scores.f1[1::3], 0)
+    assert group_means(scores, "f1") == pytest.approx({k: v.mean() for k, v in groups.items()})
     worst = scores.worst(4)
     assert_close(worst.f1, scores.f1.sort().values[:4], 0)
     assert worst.predictions == [scores.predictions[i] for i in worst.ids]
@@ -59,6 +62,7 @@ def test_a_cut_newer_or_foreign_file_is_refused(scores, tmp_path):
         ([newer, *lines], "upgrade"),
         ([header.replace('"version": 2', '"version": "2"'), *lines], "damaged"),
         ([header, json.dumps(json.loads(lines[0]) | {"f1": float("nan")}), *lines[1:]], "NaN"),
+        ([header, json.dumps(json.loads(lines[0]) | {"prediction": None}), *lines[1:]], "no text"),
         (lines, "not in the torchbertscore.scores format"),
     ]:
         path.write_text("\n".join(content), "utf-8")
@@ -85,6 +89,31 @@ def test_compare_gives_a_minus_b_and_pairs_by_id(scorer, scores):
     assert result.p_value < 0.001
     same = compare(scores, scores.worst(30))
     assert (same.difference, same.interval, same.p_value) == (0, (0, 0), 1)
+
+
+def test_a_comparison_names_the_examples_that_lost_and_gained(scorer):
+    refs = sentences(5, 0)
+    a = scorer.score([refs[0], "", refs[2], "winter", refs[4]], refs, ids=range(5))
+    b = scorer.score([refs[0], refs[1], "song", refs[3], refs[4]], refs, ids=range(5))
+    result = pickle.loads(pickle.dumps(compare(a, b.select([4, 2, 0, 1, 3]), "recall")))
+    assert_close(result.differences, a.recall - b.recall)
+    now, before = result.regressions(4)
+    assert now.ids == before.ids == [1, 3] and before.predictions == [refs[1], refs[3]]
+    assert result.regressions(1)[0].predictions == [""]
+    assert [part.predictions for part in result.improvements(9)] == [[refs[2]], ["song"]]
+    assert list(dataclasses.asdict(result)) == ["difference", "interval", "p_value"]
+    with pytest.raises(ValueError, match="holds no examples"):
+        Comparison(0, (0, 0), 1).regressions(1)
+
+
+def test_holms_correction_on_a_worked_example():
+    assert holm([0.01, 0.04, 0.03, 0.005]) == pytest.approx([0.03, 0.06, 0.06, 0.02])
+    assert (holm([0.6, 0.9]), holm([])) == ([1, 1], [])
+
+
+def test_the_interval_is_the_same_on_every_scipy():
+    values = np.linspace(0, 1, 50) ** 2
+    assert mean_interval(values, 0.9, 3) == pytest.approx((0.264947938, 0.407455227), abs=1e-9)
 
 
 def test_the_p_value_agrees_with_the_exact_permutation_test():

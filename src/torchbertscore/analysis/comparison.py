@@ -1,15 +1,20 @@
 """The paired test of two systems, or two epochs, on the same references."""
 
-from dataclasses import dataclass
+from dataclasses import InitVar, dataclass, field
 
 import numpy as np
 from numpy.typing import NDArray
+from torch import Tensor
 
 from torchbertscore.io.formats import Record, public
-from torchbertscore.results.scores import Scores, values_of
+from torchbertscore.results.scores import Scores, host_tensor, values_of
 from torchbertscore.results.signature import differences
 from torchbertscore.results.statistics import mean_interval, sign_flip_p_value
-from torchbertscore.settings import Measure
+from torchbertscore.settings import Measure, check_count
+
+NOISE = 1e-6  # batching alone moves a score by this much, which is no evidence of a difference
+
+Paired = tuple[Scores, Scores, Measure]  # a, b in a's order, and the measure
 
 
 @public
@@ -27,6 +32,32 @@ class Comparison(Record):
     difference: float
     interval: tuple[float, float]
     p_value: float
+    # No field, so that `repr`, `==` and `dataclasses.asdict` are about the three figures alone.
+    _paired: InitVar[Paired | None] = field(default=None, kw_only=True)
+
+    def __post_init__(self, _paired: Paired | None) -> None:
+        vars(self)["_paired"] = _paired
+
+    @property
+    def differences(self) -> Tensor:
+        """a minus b for each example, in a's order."""
+        a, b, measure = self._examples()
+        return host_tensor(values_of(a, measure) - values_of(b, measure))
+
+    def regressions(self, k: int) -> tuple[Scores, Scores]:
+        """a's and b's scores of the `k` examples where a lost most, or of fewer if fewer lost."""
+        return largest_losses(*self._examples(), k)
+
+    def improvements(self, k: int) -> tuple[Scores, Scores]:
+        """The same for the examples where a gained most."""
+        a, b, measure = self._examples()
+        return largest_losses(b, a, measure, k)[::-1]
+
+    def _examples(self) -> Paired:
+        paired: Paired | None = vars(self).get("_paired")
+        if paired is None:
+            raise ValueError("this comparison holds no examples; make it again with compare(a, b)")
+        return paired
 
 
 def compare(
@@ -40,6 +71,13 @@ def compare(
         ValueError: If the references differ, or a setting that defines the score does. Another
             version or `encoder_dtype` is no obstacle.
     """
+    b = in_order_of(a, b)
+    test = paired_test(values_of(a, measure) - values_of(b, measure), confidence, seed)
+    return Comparison(test.difference, test.interval, test.p_value, _paired=(a, b, measure))
+
+
+def in_order_of(a: Scores, b: Scores) -> Scores:
+    """b with its examples in a's order. Raises if the two cannot be compared."""
     for name, scores in (("a", a), ("b", b)):
         if not isinstance(scores, Scores):
             raise TypeError(f"{name} is of type {type(scores).__name__}; expected Scores")
@@ -56,11 +94,20 @@ def compare(
                 f"a and b have different references at example {row}: {ours!r:.80} against "
                 f"{theirs!r:.80}; a paired test needs the same examples in the same order, or ids"
             )
-    return paired_test(values_of(a, measure) - values_of(b, measure), confidence, seed)
+    return b
 
 
 def paired_test(gaps: NDArray[np.float64], confidence: float = 0.95, seed: int = 0) -> Comparison:
-    # Batching alone moves a score by up to 1e-6, which is no evidence of a difference.
-    evidence = np.where(np.abs(gaps) > 1e-6, gaps, 0.0)
     interval = mean_interval(gaps, confidence, seed)
-    return Comparison(float(gaps.mean()), interval, sign_flip_p_value(evidence, seed))
+    return Comparison(float(gaps.mean()), interval, paired_p_value(gaps, seed))
+
+
+def paired_p_value(gaps: NDArray[np.float64], seed: int = 0) -> float:
+    return sign_flip_p_value(np.where(np.abs(gaps) > NOISE, gaps, 0.0), seed)
+
+
+def largest_losses(a: Scores, b: Scores, measure: Measure, k: int) -> tuple[Scores, Scores]:
+    gaps = values_of(a, measure) - values_of(b, measure)
+    rows = np.argsort(gaps, kind="stable")[: check_count("k", k, least=0)]
+    rows = rows[gaps[rows] < -NOISE]
+    return a.select(rows), b.select(rows)

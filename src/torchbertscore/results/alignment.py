@@ -1,7 +1,10 @@
 """Which token matched which: the explanation of one score."""
 
 import html
+import unicodedata
+from collections.abc import Iterable
 from dataclasses import dataclass, field
+from itertools import islice
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -16,8 +19,9 @@ if TYPE_CHECKING:
 
 MAX_PLOTTED_TOKENS = 1024
 
-_MADE_UP = "234,88,12"  # orange and blue, which colour-blind readers can tell apart
-_MISSED = "37,99,235"
+_COLOURS = ("234,88,12", "37,99,235")  # orange and blue, which colour-blind readers can tell apart
+
+Shade = tuple[str, float, str]  # a token, the opacity of its colour, and its match in words
 
 
 @public
@@ -54,6 +58,8 @@ class Alignment(Record):
         similarities: `[prediction tokens, reference tokens]`, rescaled as F1 is. `None` if a side
             is empty or has over 1,024 tokens.
         floor: About the similarity of unrelated tokens, at which the colour is strongest.
+        unscored: The ends of the prediction and of the reference that were cut off.
+        warnings: What `align` warned of, also where an earlier call had already shown it.
     """
 
     prediction: list[TokenMatch] = field(repr=False)
@@ -63,6 +69,8 @@ class Alignment(Record):
     f1: float
     similarities: NDArray[np.float64] | None = field(repr=False)
     floor: float = field(default=0.0, repr=False, kw_only=True)
+    unscored: tuple[str, str] = field(default=("", ""), repr=False, kw_only=True)
+    warnings: tuple[str, ...] = field(default=(), repr=False, kw_only=True)
 
     def plot(self, ax: "Axes | None" = None) -> "Figure":
         """Draw the similarities as a heat map, with each token's best match marked."""
@@ -86,11 +94,16 @@ class Alignment(Record):
 
     def to_html(self) -> str:
         """Both texts, coloured by what the prediction made up and what it missed."""
-        prediction, reference = coloured_sides(self)
+        prediction, reference = map(_coloured, shaded_sides(self), _COLOURS, self.unscored)
+        warnings = "".join(
+            f'<div role="alert" style="border-left:4px solid #d97706;padding-left:.6em">'
+            f"Warning: {html.escape(message)}</div>"
+            for message in self.warnings
+        )
         note = 'style="opacity:.7;font-size:.85em"'
         return (
             '<div style="font-family:system-ui,sans-serif;line-height:1.7">'
-            f"<div><b>{self._headline()}</b></div>"
+            f"<div><b>{self._headline()}</b></div>{warnings}"
             f"<div {note}>Prediction (orange: not in the reference)</div><div>{prediction}</div>"
             f"<div {note}>Reference (blue: missed by the prediction)</div><div>{reference}</div>"
             "</div>"
@@ -107,26 +120,48 @@ def _content(side: list[TokenMatch]) -> dict[int, TokenMatch]:
     return {place: token for place, token in enumerate(side) if not token.special}
 
 
-def coloured_sides(alignment: Alignment) -> tuple[str, str]:
-    """The prediction and the reference as HTML, with every character of theirs escaped."""
+def scored_length(text: str, tokens: Iterable[str]) -> int:
+    """How many characters of `text` its first tokens stand for.
+
+    Tokenizers change spaces and accents, so only the other characters are counted off.
+    """
+
+    def counts(character: str) -> bool:
+        return unicodedata.category(character)[0] not in "CMZ"
+
+    places = (place for place, character in enumerate(text) if counts(character))
+    return next(islice(places, sum(map(counts, "".join(tokens))), None), len(text))
+
+
+def shaded_sides(alignment: Alignment) -> tuple[list[Shade], list[Shade]]:
+    """The prediction's and the reference's tokens, each the darker the worse its match is."""
+
+    def shade(token: TokenMatch, other: list[TokenMatch]) -> Shade:
+        strength = min(1.0, max(0.0, (1 - token.similarity) / (1 - alignment.floor)))
+        match = other[token.match].token.strip() if token.match >= 0 else "nothing"
+        return token.token, round(0.7 * strength**1.5, 2), f"{token.similarity:.3f} with {match}"
+
     return (
-        _coloured(alignment.prediction, alignment.reference, _MADE_UP, alignment.floor),
-        _coloured(alignment.reference, alignment.prediction, _MISSED, alignment.floor),
+        [shade(token, alignment.reference) for token in _content(alignment.prediction).values()],
+        [shade(token, alignment.prediction) for token in _content(alignment.reference).values()],
     )
 
 
-def _coloured(side: list[TokenMatch], other: list[TokenMatch], colour: str, floor: float) -> str:
+def _coloured(side: list[Shade], colour: str, unscored: str) -> str:
     parts: list[str] = []
-    for token in _content(side).values():
-        word = token.token.lstrip()
-        if token.token != word and parts:
+    for token, opacity, title in side:
+        word = token.lstrip()
+        if token != word and parts:
             parts.append(" ")
         if word:
-            strength = min(1.0, max(0.0, (1 - token.similarity) / (1 - floor)))
-            match = other[token.match].token.strip() if token.match >= 0 else "nothing"
             parts.append(
-                f'<span style="background:rgba({colour},{0.7 * strength**1.5:.2f})" '
-                f'title="{token.similarity:.3f} with {html.escape(match)}">'
-                f"{html.escape(word)}</span>"
+                f'<span style="background:rgba({colour},{opacity})" '
+                f'title="{html.escape(title)}">{html.escape(word)}</span>'
             )
+    if unscored:
+        parts.append(f' <span style="opacity:.6"><i>Not scored:</i> {html.escape(unscored)}</span>')
     return f'<span dir="auto">{"".join(parts)}</span>' if parts else "<i>(empty)</i>"
+
+
+def coloured_sides(alignment: Alignment) -> tuple[str, ...]:
+    return tuple(map(_coloured, shaded_sides(alignment), _COLOURS, alignment.unscored))

@@ -1,6 +1,7 @@
 """Figures, and the heat map of a pair. matplotlib is imported only when one is drawn."""
 
 from collections.abc import Sequence, Set
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -8,7 +9,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from torchbertscore.io.files import PathLike, write_whole
-from torchbertscore.notices import warn
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -16,6 +16,12 @@ if TYPE_CHECKING:
 
 _MOST_NUMBERED = 24  # tokens a side
 _MOST_LABELLED = 100
+# For the scripts that matplotlib's own font lacks, on Linux, macOS and Windows.
+_FALLBACK_FONTS = (
+    *(f"Noto Sans {script}" for script in ("CJK SC", "CJK JP", "Devanagari", "Bengali", "Thai")),
+    *("WenQuanYi Zen Hei", "Hiragino Sans", "Arial Unicode MS"),
+    *("Microsoft YaHei", "Yu Gothic", "Malgun Gothic", "Nirmala UI", "Leelawadee UI"),
+)
 
 
 def pyplot() -> Any:
@@ -55,11 +61,16 @@ def draw_heatmap(
     if longest <= _MOST_LABELLED:
         rows, columns = ([_label(token) for token in side] for side in (rows, columns))
         # Tokens are the user's text: `$x$` is no formula.
-        style = {"parse_math": False, "usetex": False, "family": _fonts("".join([*rows, *columns]))}
+        style = {"parse_math": False, "usetex": False, "family": _fonts()}
         axes.set_yticks(range(len(rows)), rows, **style)
-        is_wordy = max(map(len, columns)) > 2
-        slant = {"rotation": 45, "ha": "right", "rotation_mode": "anchor"}
-        axes.set_xticks(range(len(columns)), columns, **style, **(slant if is_wordy else {}))
+        widest = max(map(len, columns))
+        slanted = widest > 1 and len(columns) <= _MOST_NUMBERED
+        if slanted:
+            style |= {"rotation": 45, "ha": "right", "rotation_mode": "anchor"}
+        elif widest > 1:
+            style |= {"rotation": 90}
+        axes.set_xticks(range(len(columns)), columns, **style)
+        _shrink_labels(axes, slanted)
         for row, column in marked:
             corner = (column - 0.5, row - 0.5)
             axes.add_patch(plt.Rectangle(corner, 1, 1, fill=False, color="#ea580c", linewidth=1.5))
@@ -75,29 +86,24 @@ def _label(token: str) -> str:
     return "".join(c for c in token.strip() if c.isprintable())[:24] or "…"
 
 
-def _fonts(text: str) -> list[str]:
-    """The default font, then installed ones for the characters that it lacks."""
+def _fonts() -> list[str]:
+    """The default font, then the installed ones that matplotlib may fall back on."""
     from matplotlib import font_manager, rcParams
 
-    def lacking(path: Any, characters: Set[str]) -> set[str]:
-        font = font_manager.get_font(path)
-        return {c for c in characters if not font.get_char_index(ord(c))}
+    # matplotlib lists the fonts on its first run, and would miss those installed later.
+    listed = {font.fname for font in font_manager.fontManager.ttflist}
+    for path in set(font_manager.findSystemFonts()) - listed:
+        with suppress(OSError, RuntimeError):  # bitmap and broken fonts
+            font_manager.fontManager.addfont(path)
+    installed = set(font_manager.get_font_names())
+    return [*rcParams["font.family"], *(name for name in _FALLBACK_FONTS if name in installed)]
 
-    families = list(rcParams["font.family"])
-    missing = lacking(font_manager.findfont(font_manager.FontProperties()), set(text))
-    if missing:
-        # Listed afresh, since matplotlib's own list misses fonts installed after its first run.
-        paths = font_manager.findSystemFonts()
-        for path in sorted(paths, key=lambda p: ("Regular" not in p, "Sans" not in p, p)):
-            try:
-                if (rest := lacking(path, missing)) != missing:
-                    font_manager.fontManager.addfont(path)
-                    families.append(font_manager.get_font(path).family_name)
-                    missing = rest
-            except (OSError, RuntimeError):  # bitmap and broken fonts
-                continue
-            if not missing:
-                break
-    if missing:
-        warn(f"no installed font has {''.join(sorted(missing))[:10]!r}; install the Noto fonts")
-    return families
+
+def _shrink_labels(axes: "Axes", slanted: bool) -> None:
+    """Make the tokens' labels small enough for their rows and columns."""
+    axes.figure.canvas.figure.draw_without_rendering()  # settles the layout
+    box, points = axes.get_window_extent(), 72 / axes.figure.dpi
+    width = box.width * (0.7 if slanted else 1)
+    for labels, room in ((axes.get_xticklabels(), width), (axes.get_yticklabels(), box.height)):
+        for label in labels:
+            label.set_fontsize(min(float(label.get_fontsize()), 0.8 * room * points / len(labels)))

@@ -1,7 +1,7 @@
 """Per-example results, and their file format."""
 
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -18,7 +18,7 @@ from torchbertscore.settings import MEASURES, Measure, check_choice, check_count
 if TYPE_CHECKING:
     import pandas as pd
 
-_VERSION = 2  # 2 added `source`
+_VERSION = 2  # 2 added `source`, `is_unknown`, `scored_lengths` and `warnings`
 _TENSORS = {
     "precision": torch.float32,
     "recall": torch.float32,
@@ -26,6 +26,7 @@ _TENSORS = {
     "best_reference": torch.int64,
     "is_empty": torch.bool,
     "is_truncated": torch.bool,
+    "is_unknown": torch.bool,
 }
 _LISTS = {
     "id": "ids",
@@ -34,6 +35,7 @@ _LISTS = {
     "prediction": "predictions",
     "references": "references",
 }
+_OPTIONAL = ("id", "group", "source", "is_unknown")
 
 
 def host_tensor(values: Any, dtype: torch.dtype = torch.float32) -> Tensor:
@@ -67,6 +69,10 @@ class Scores(Record):
         is_truncated: For each example, whether its prediction or a reference was cut.
         signature: Names everything that can change a score.
         sources: The examples' inputs or prompts, or `None`.
+        is_unknown: For each example, whether its prediction or a reference consists mostly of
+            tokens unknown to the model. `None` for scores that 0.1.0 made.
+        scored_lengths: For each text that was cut, how many of its characters were scored.
+        warnings: What the whole run warned of, also where an earlier run had already shown it.
         frequencies: With `idf=True`, the whole run's number of references and each token's
             document frequency, which `Scorer.explain` weighs by. It is not saved in files.
     """
@@ -83,6 +89,9 @@ class Scores(Record):
     is_truncated: Tensor
     signature: str
     sources: list[str | None] | None = field(default=None, kw_only=True)
+    is_unknown: Tensor | None = field(default=None, kw_only=True)
+    scored_lengths: Mapping[str, int] | None = field(default=None, kw_only=True)
+    warnings: tuple[str, ...] = field(default=(), kw_only=True)
     frequencies: tuple[int, Mapping[int, int]] | None = field(default=None, kw_only=True)
 
     def __len__(self) -> int:
@@ -101,7 +110,7 @@ class Scores(Record):
     def mean(self, measure: Measure = "f1") -> float:
         """The mean of `"precision"`, `"recall"` or `"f1"`. NaN if there are no examples."""
         values = values_of(self, measure)
-        return float(values.mean()) if len(values) else float("nan")
+        return float(values.sum() / len(values)) if len(values) else float("nan")
 
     def interval(
         self, measure: Measure = "f1", confidence: float = 0.95, *, seed: int = 0
@@ -116,13 +125,20 @@ class Scores(Record):
             if given.shape != (len(self),):
                 raise ValueError(f"the mask has shape {given.shape}, for {len(self)} examples")
             given = np.flatnonzero(given)
-        rows = given.tolist()
-        index = host_tensor(rows, torch.int64)
-        parts: dict[str, Any] = {name: getattr(self, name)[index] for name in _TENSORS}
-        for name in _LISTS.values():
-            column = getattr(self, name)
-            parts[name] = column and [column[row] for row in rows]
-        return replace(self, **parts)
+        return self._parts([given.tolist()])[0]
+
+    def _parts(self, selections: Iterable[list[int]]) -> list["Scores"]:
+        # NumPy indexes a short array several times as fast as torch does.
+        arrays = {name: tensor.numpy() for name, tensor in _tensors_of(self).items()}
+        lists = {name: getattr(self, name) for name in _LISTS.values() if getattr(self, name)}
+        parts = []
+        with torch.inference_mode(False):
+            for rows in selections:
+                values = vars(self) | {k: [v[row] for row in rows] for k, v in lists.items()}
+                index = np.array(rows, np.intp)
+                values |= {name: torch.from_numpy(array[index]) for name, array in arrays.items()}
+                parts.append(type(self)(**values))
+        return parts
 
     def worst(self, k: int) -> "Scores":
         """The `k` examples with the lowest F1, lowest first."""
@@ -131,11 +147,8 @@ class Scores(Record):
 
     def by_group(self) -> dict[Label, "Scores"]:
         """The scores of each group, in label order. Examples without a label are left out."""
-        rows: dict[Label, list[int]] = {}
-        for row, label in enumerate(self.groups or []):
-            if label is not None:
-                rows.setdefault(label, []).append(row)
-        return {label: self.select(rows[label]) for label in sorted(rows, key=label_order)}
+        rows = rows_by_group(self)
+        return dict(zip(rows, self._parts(rows.values()), strict=True))
 
     def to_dataframe(self) -> "pd.DataFrame":
         """A pandas data frame with a row for each example."""
@@ -145,10 +158,14 @@ class Scores(Record):
 
     def save(self, path: files.PathLike) -> None:
         """Write JSONL: a header with the format version and signature, then a line an example."""
-        header = {"signature": self.signature, "examples": len(self)}
+        header: dict[str, Any] = {"signature": self.signature, "examples": len(self)}
+        header |= {"warnings": self.warnings} if self.warnings else {}
         with files.write_whole(path) as file:
             file.write(files.json_line(stamp("scores", _VERSION) | header))
-            file.writelines(map(files.json_line, rows_of(self)))
+            for row in rows_of(self):
+                if self.scored_lengths and row["is_truncated"]:
+                    row["scored_lengths"] = list(map(self.scored_lengths.get, _texts_in(row)))
+                file.write(files.json_line(row))
 
     @classmethod
     def load(cls, path: files.PathLike) -> "Scores":
@@ -160,43 +177,87 @@ class Scores(Record):
         if len(rows) != header.get("examples"):
             raise ValueError(f"{path} holds {len(rows)} of its {header.get('examples')} examples")
         try:
+            absent = {key for key in _OPTIONAL if not any(key in row for row in rows)}
             parts: dict[str, Any] = {
                 name: host_tensor([row[name] for row in rows], dtype)
                 for name, dtype in _TENSORS.items()
+                if name not in absent
             }
-            for key, name in _LISTS.items():
-                absent = key in ("id", "group", "source") and not any(key in row for row in rows)
-                parts[name] = None if absent else [row[key] for row in rows]
-            if not all(parts[name].isfinite().all() for name in _TENSORS):
+            if not all(tensor.isfinite().all() for tensor in parts.values()):
                 raise ValueError("a score is NaN or infinite")
-            return cls(**parts, signature=header["signature"])
+            for key, name in _LISTS.items():
+                parts[name] = None if key in absent else [row[key] for row in rows]
+            for row in rows:
+                if type(row["references"]) is not list or set(map(type, _texts_in(row))) != {str}:
+                    raise TypeError("a prediction or a reference is no text")
+            lengths = {
+                text: int(length)
+                for row in rows
+                for text, length in zip(_texts_in(row), row.get("scored_lengths", ()), strict=False)
+                if length is not None
+            }
+            return cls(
+                **parts,
+                signature=header["signature"],
+                scored_lengths=lengths or None,
+                warnings=tuple(header.get("warnings", ())),
+            )
         except (KeyError, TypeError, ValueError) as error:
             raise ValueError(f"{path} is damaged: a field is missing or wrong: {error}") from None
 
     def __repr__(self) -> str:
-        means = ", ".join(f"{measure}={self.mean(measure):.4f}" for measure in MEASURES)
+        means = ", ".join(f"{measure}={self.mean(measure):.4f}" for measure in measures_of(self))
         counts = "".join(f", {n}={c}" for n in ("empty", "truncated") if (c := getattr(self, n)))
         return f"Scores(examples={len(self)}, {means}{counts})"
 
     def __str__(self) -> str:
         parts = {"all": self} | {f"  {label}": part for label, part in self.by_group().items()}
         width = max(map(len, parts))
-        lines = [f"{'':{width}}  examples  precision     recall         f1"]
+        measures = measures_of(self)
+        lines = [f"{'':{width}}  examples" + "".join(f"{measure:>11}" for measure in measures)]
         for label, part in parts.items():
-            means = "".join(f"{part.mean(measure):11.4f}" for measure in MEASURES)
+            means = "".join(f"{part.mean(measure):11.4f}" for measure in measures)
             lines.append(f"{label:{width}}{len(part):10}{means}")
         counts = f"{self.empty} with an empty text, {self.truncated} with a truncated text"
         return "\n".join([*lines, counts, self.signature])
 
 
+def measures_of(scores: Scores) -> list[Measure]:
+    """The measures that these scores hold."""
+    return [measure for measure in MEASURES if getattr(scores, measure) is not None]
+
+
 def values_of(scores: Scores, measure: str) -> NDArray[np.float64]:
-    values: Tensor = getattr(scores, check_choice("measure", measure, MEASURES))
+    values: Tensor = getattr(scores, check_choice("measure", measure, measures_of(scores)))
     return values.numpy().astype(np.float64)
+
+
+def rows_by_group(scores: Scores) -> dict[Label, list[int]]:
+    rows: dict[Label, list[int]] = {}
+    for row, label in enumerate(scores.groups or []):
+        if label is not None:
+            rows.setdefault(label, []).append(row)
+    return {label: rows[label] for label in sorted(rows, key=label_order)}
+
+
+def group_means(scores: Scores, measure: str) -> dict[Label, float]:
+    """Each group's mean, at less cost than by way of `by_group`."""
+    values = values_of(scores, measure).tolist()
+    groups = rows_by_group(scores).items()
+    return {label: sum(values[row] for row in rows) / len(rows) for label, rows in groups}
+
+
+def _tensors_of(scores: Scores) -> dict[str, Tensor]:
+    return {name: tensor for name in _TENSORS if (tensor := getattr(scores, name)) is not None}
+
+
+def _texts_in(row: Mapping[str, Any]) -> list[str]:
+    return [row["prediction"], *row["references"]]
 
 
 def columns_of(scores: Scores) -> dict[str, list[Any]]:
     lists = {key: getattr(scores, name) for key, name in _LISTS.items()}
-    tensors = {name: getattr(scores, name).tolist() for name in _TENSORS}
+    tensors = {name: tensor.tolist() for name, tensor in _tensors_of(scores).items()}
     return {key: column for key, column in (lists | tensors).items() if column is not None}
 
 

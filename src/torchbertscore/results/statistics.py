@@ -1,5 +1,7 @@
 """Seeded resampling of per-example values, in bounded memory."""
 
+from collections.abc import Sequence
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -26,9 +28,17 @@ def mean_interval(values: NDArray[np.float64], confidence: float, seed: int) -> 
         batch=max(1, _BLOCK // len(values)),
         confidence_level=confidence,
         method="percentile",
-        rng=np.random.default_rng(seed),
+        random_state=np.random.default_rng(seed),  # `rng`, its newer name, needs SciPy 1.15
     ).confidence_interval
     return float(low), float(high)
+
+
+def holm(p_values: Sequence[float]) -> list[float]:
+    """Holm's correction: the chance of any false alarm among these tests stays below the level."""
+    order = np.argsort(p_values)
+    adjusted = np.empty(len(order))
+    adjusted[order] = np.maximum.accumulate(np.sort(p_values) * np.arange(len(order), 0, -1))
+    return [min(1.0, float(value)) for value in adjusted]
 
 
 def sign_flip_p_value(differences: NDArray[np.float64], seed: int) -> float:
