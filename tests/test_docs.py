@@ -1,14 +1,16 @@
 """Runs the code in the README and the docs: each page's Python, and its `console` commands."""
 
+import contextlib
 import doctest
 import json
 import re
-import runpy
 import shlex
+from importlib import import_module
 from pathlib import Path
 
 import pytest
 
+from tests.released import surface
 from tests.support import ROOT, sentences
 from torchbertscore.catalog import models
 from torchbertscore.cli.main import main
@@ -41,7 +43,7 @@ def test_the_code_on_each_page_runs_and_its_links_lead_somewhere(page, sample_fi
         for line in re.findall(r"(?m)^\$ torchbertscore (.*)", block.replace("\\\n", "")):
             assert main(shlex.split(line)) == 0, line
     names = {"__name__": "docs"}
-    for block in blocks(page, "python"):
+    for block in blocks(page, "python") if page.name != "api.md" else ():  # those are signatures
         exec(compile(block, page.name, "exec"), names)
     sessions = "\n".join(blocks(page, "pycon"))
     exec("from torchbertscore import *", names)
@@ -51,9 +53,28 @@ def test_the_code_on_each_page_runs_and_its_links_lead_somewhere(page, sample_fi
         assert (page.parent / target).exists(), target
 
 
-def test_the_api_reference_is_current():
-    build = runpy.run_path(str(ROOT / "docs" / "build_api.py"))["build"]
-    assert (ROOT / "docs" / "api.md").read_text("utf-8") == build(), "run `make docs`"
+@pytest.fixture(scope="module")
+def api_reference():
+    import griffe2md
+
+    with contextlib.chdir(ROOT):
+        return griffe2md.render_package_docs(
+            "torchbertscore", griffe2md.load_config(), format_md=True
+        )
+
+
+def test_the_api_reference_is_current(api_reference):
+    assert (ROOT / "docs" / "api.md").read_text("utf-8") == api_reference, "run `make docs`"
+
+
+def test_the_api_reference_has_the_public_names_and_no_internal_one(api_reference):
+    headings = set(re.findall(r"(?m)^#+ `(.*)`$", api_reference))
+    for module in map(import_module, surface.MODULES):
+        names = {f"{module.__name__}.{name}" for name in module.__all__ if name != "__version__"}
+        assert names - headings == set()
+    internal = ("from_parts", "pipeline", "definition", "default_device", "encoder", "cli")
+    assert [name for name in headings if name.rpartition(".")[2] in internal] == []
+    assert "num_layers: int | None = None" in api_reference and "](#" not in api_reference
 
 
 def test_the_encoders_page_lists_every_family():
