@@ -8,7 +8,7 @@ from torch.utils.data import DataLoader, DistributedSampler
 from torchbertscore import collate
 from torchbertscore.io.files import read_file
 from torchbertscore.io.tables import Row, read_table, record_rows
-from torchbertscore.text.cells import label_in, references_in, text_in
+from torchbertscore.text.cells import label_in, references_in, source_in
 
 Example = dict[str, Any]
 
@@ -38,7 +38,7 @@ def _examples(rows: list[Row], source: str) -> list[Example]:
             continue
         text, targets, *label = row.cells
         example = {
-            "source": text_in(text, row.where, source),
+            "source": source_in(text, row.where, source),
             "references": references_in([targets], row.where),
         }
         examples.append(example | ({"group": str(label_in(label[0]))} if label else {}))

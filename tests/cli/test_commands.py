@@ -5,6 +5,7 @@ import json
 import re
 from pathlib import Path
 
+import pandas as pd
 import pytest
 
 from tests.support import SMALL, assert_close, run, sentences, stacked, torchrun
@@ -59,11 +60,12 @@ def test_literal_sentences(cli, sentence):
     assert "taken as sentences" in cli.err
 
 
-def test_blank_lines_that_end_every_file_are_no_examples(cli):
+def test_blank_lines_that_end_a_file_are_no_examples(cli):
     expected = cli("score -c c.txt -r r.txt -s")
     for path in map(Path, ("c.txt", "r.txt")):
         path.write_bytes(path.read_bytes() + b"\n \n")
-    assert cli("score -c c.txt -r r.txt -s") == expected
+        assert cli("score -c c.txt -r r.txt -s") == expected
+        assert ("blank lines after that in c.txt" in cli.err) == (path.name == "c.txt")
 
 
 def test_labels_spelled_another_way_are_the_same(cli):
@@ -197,6 +199,28 @@ def test_repeated_ids_give_one_warning_with_both_counts(cli):
 def test_sources_follow_their_examples(cli):
     write_rows(*({"n": -i, "q": q, "pred": "a", "ref": "b"} for i, q in enumerate(["Why?", None])))
     assert saved(cli, "--data t.jsonl --id_column n --source_column q").sources == ["", "Why?"]
+
+
+@pytest.mark.parametrize("name", ["t.jsonl", "t.parquet"])
+def test_chats_in_cells(cli, name):
+    question = {"role": "user", "content": "Where?"}
+    answer, first, second = ({"role": "assistant", "content": text} for text in "abc")
+    row = {
+        "q": [question],
+        "pred": [question, answer],
+        "ref": [first],
+        "more": [[question, second]],
+    }
+    write_rows(row)
+    pd.DataFrame([row]).to_parquet("t.parquet")
+    scores = saved(cli, f"--data {name} --ref_column ref more --source_column q")
+    assert (scores.sources, scores.predictions, scores.references) == (
+        ["Where?"],
+        ["a"],
+        [["b", "c"]],
+    )
+    error = cli(f"score --data {name} --pred_column q", status=1)
+    assert re.search(f"{name}, (line|row) 1: q is a chat with no assistant message", error)
 
 
 def test_a_label_that_stdout_cannot_encode_is_escaped(cli, monkeypatch):

@@ -60,18 +60,29 @@ def read_texts(args: Namespace) -> Texts:
     lines = {
         name: read_lines(read_input(name, args.encoding), "--data") for name in dict.fromkeys(names)
     }
-    for name in names:
-        if len(lines[name]) != len(lines[names[0]]):
+    _match_lengths(lines)
+    references = [list(texts) for texts in zip(*(lines[name] for name in args.ref), strict=True)]
+    return Texts({name: lines[name] for name in cands}, references)
+
+
+def _match_lengths(lines: dict[str, list[str]]) -> None:
+    """Drop the blank lines that an editor left at the ends of files, and refuse other surplus."""
+    shortest = min(lines, key=lambda name: len(lines[name]))
+    count = len(lines[shortest])
+    for name, texts in lines.items():
+        if any(text.strip() for text in texts[count:]):
             raise ValueError(
-                f"{names[0]} has {len(lines[names[0]])} lines and {name} has {len(lines[name])}; "
+                f"{name} has {len(texts)} lines and {shortest} has {count}; "
                 "each line must have its counterpart, and an empty line counts"
             )
-    # Blank lines that end every file are an editor's, and no example.
+        if len(texts) > count:
+            warn(
+                f"{shortest} has {count} lines, so the blank lines after that in {name} are skipped"
+            )
+            del texts[count:]
     while all(len(texts) > 1 and not texts[-1].strip() for texts in lines.values()):
         for texts in lines.values():
             texts.pop()
-    references = [list(texts) for texts in zip(*(lines[name] for name in args.ref), strict=True)]
-    return Texts({name: lines[name] for name in cands}, references)
 
 
 def read_lines(file: File, table_flag: str) -> list[str]:
@@ -130,8 +141,8 @@ def _from_table(args: Namespace) -> Texts:
         ids = _ids(rows, place_of[name])
     if name := args.group_column:
         groups = [label_in(row.cells[place_of[name]]) for row in rows]
-    if name := args.source_column:
-        sources = [source_in(row.cells[place_of[name]], row.where, name) for row in rows]
+    if name := args.source_column:  # never scored, so a row may lack it
+        sources = [source_in(row.cells[place_of[name]] or "", row.where, name) for row in rows]
     return Texts(systems, references, ids, groups, sources)
 
 

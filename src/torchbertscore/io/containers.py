@@ -36,7 +36,8 @@ def parquet_rows(file: File, choose: Callable[[list[str]], list[str]]) -> list[d
     check_unpacked_size(sum(stated), file.name)
     # The stated sizes count a repeated value once, so count again while unpacking.
     reader = table.iter_batches(256, columns=names, use_threads=False)
-    batches, size = [], 0
+    batches: list[Any] = []
+    size = 0
     while True:
         with _damaged(file, "Parquet"):
             if (batch := next(reader, None)) is None:

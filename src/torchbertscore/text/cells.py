@@ -10,12 +10,15 @@ from contextlib import suppress
 from typing import Any
 
 from torchbertscore.io.files import MAX_CHARACTERS
+from torchbertscore.text.chat import answer_text, is_chat, prompt_text
 
 
 def text_in(cell: Any, where: str, column: str) -> str:
-    """A string, also as the only item of a list."""
-    while isinstance(cell, list) and len(cell) == 1:
+    """A string or a chat's answer, also as the only item of a list."""
+    while isinstance(cell, list) and len(cell) == 1 and not is_chat(cell):
         cell = cell[0]
+    if is_chat(cell):
+        cell = answer_text(cell, f"{where}: {column}")
     if not isinstance(cell, str):
         found = "null" if cell is None else reprlib.repr(cell)
         hint = ". NAME.0 names the first item of column NAME" if type(cell) is list and cell else ""
@@ -28,8 +31,10 @@ def text_in(cell: Any, where: str, column: str) -> str:
 
 
 def source_in(cell: Any, where: str, column: str) -> str:
-    """An input or prompt. It is never scored, so it may be missing."""
-    return "" if cell is None else text_in(cell, where, column)
+    """An input, or a chat's prompt."""
+    return text_in(
+        prompt_text(cell, f"{where}: {column}") if is_chat(cell) else cell, where, column
+    )
 
 
 def references_in(cells: Sequence[Any], where: str) -> list[str]:
@@ -38,7 +43,9 @@ def references_in(cells: Sequence[Any], where: str) -> list[str]:
     for cell in cells:
         if isinstance(cell, str) and re.fullmatch(r"""(?s)\[(['"]).*['"]\]""", cell):
             cell = _list_in(cell)
-        found += cell.values() if isinstance(cell, dict) else cell if type(cell) is list else [cell]
+        if isinstance(cell, dict):
+            cell = list(cell.values())
+        found += cell if isinstance(cell, list) and not is_chat(cell) else [cell]
     if len(found) > 1:
         found = [c for c in found if c is not None and str(c).strip()] or found[:1]
     if not found:
