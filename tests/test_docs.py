@@ -53,21 +53,18 @@ def test_the_code_on_each_page_runs_and_its_links_lead_somewhere(page, sample_fi
         assert (page.parent / target).exists(), target
 
 
-@pytest.fixture(scope="module")
-def api_reference():
+def test_the_api_reference_is_current():
     import griffe2md
 
     with contextlib.chdir(ROOT):
-        return griffe2md.render_package_docs(
+        page = griffe2md.render_package_docs(
             "torchbertscore", griffe2md.load_config(), format_md=True
         )
+    assert (ROOT / "docs" / "api.md").read_text("utf-8") == page, "run `make docs`"
 
 
-def test_the_api_reference_is_current(api_reference):
-    assert (ROOT / "docs" / "api.md").read_text("utf-8") == api_reference, "run `make docs`"
-
-
-def test_the_api_reference_has_the_public_names_and_no_internal_one(api_reference):
+def test_the_api_reference_has_the_public_names_and_no_internal_one():
+    api_reference = (ROOT / "docs" / "api.md").read_text("utf-8")
     headings = set(re.findall(r"(?m)^#+ `(.*)`$", api_reference))
     for module in map(import_module, surface.MODULES):
         names = {f"{module.__name__}.{name}" for name in module.__all__ if name != "__version__"}
