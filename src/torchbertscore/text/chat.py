@@ -132,11 +132,11 @@ def _begins_with_prompt(prediction: str, references: Sequence[str], source: str 
     source, prediction = _squeezed(source), _squeezed(prediction)
     if not source or not prediction.startswith(source):
         return False
-    added = len(prediction) - len(source)
     for reference in map(_squeezed, references):
-        # In copy-editing, a right answer is its source with few changes or none.
+        # In copy-editing the reference is close to the source, and a right answer may add no more
+        # than the reference does, or some punctuation.
         is_edit = (
-            2 * added < len(reference)
+            len(prediction) <= max(len(source), len(reference)) + 3
             and SequenceMatcher(None, source[:64], reference[:64]).ratio() > 0.6
         )
         if is_edit or reference.startswith(source):
