@@ -1,89 +1,175 @@
-"""Keeping the trainer's global state away from the encoder, and the encoder's away from it."""
+"""Keeping the trainer's global state away from the encoder, and the encoder's away from it.
 
+This is the file for the private hooks of torch, transformers, Accelerate and DeepSpeed.
+"""
+
+import inspect
 import os
 import random
+import sys
+import threading
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
+from typing import Any
 
 import numpy as np
 import torch
+
+_REDUCED = ("tf32", "bf16")
+_HALF_SUMS = (
+    "allow_fp16_accumulation",  # since torch 2.7
+    "allow_fp16_reduced_precision_reduction",
+    "allow_bf16_reduced_precision_reduction",
+)
+
+
+class _Switches:
+    """The process-wide switches. A caller sets those in its way, and the last to leave restores."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._callers = 0
+        self._undo = ExitStack()
+
+    @contextmanager
+    def held(self, on_cuda: bool) -> Iterator[None]:
+        with self._lock:
+            self._callers += 1
+        try:
+            with self._lock:
+                _float32_by_default(self._undo)
+                _exact_products(self._undo, on_cuda)
+                _suspend_deepspeed(self._undo)
+            yield
+        finally:
+            with self._lock:
+                self._callers -= 1
+                if not self._callers:
+                    self._undo.close()
+
+
+_switches = _Switches()
+_loading = threading.RLock()
 
 
 @contextmanager
 def isolated(device: torch.device) -> Iterator[None]:
     """Run in true float32, without gradients, whatever the trainer has switched on."""
-    with ExitStack() as stack:
+    with _switches.held(device.type == "cuda"), ExitStack() as stack:
+        # The rest concerns this thread alone.
         # Tensors made in inference mode would carry it into the cache and into later training.
         stack.enter_context(torch.inference_mode(False))
         stack.enter_context(torch.no_grad())
         for kind in {"cpu", device.type}:
             stack.enter_context(torch.autocast(kind, enabled=False))
-        if torch.get_default_device().type != "cpu":
+        # Older versions of `get_default_device` overlook `with torch.device(...)`.
+        if torch.empty(0).device.type != "cpu":
             stack.enter_context(torch.device("cpu"))
-        stack.callback(torch.set_default_dtype, torch.get_default_dtype())
-        torch.set_default_dtype(torch.float32)
-        stack.enter_context(_exact_matmul())
-        stack.enter_context(_float32_sums())
-        yield
-
-
-@contextmanager
-def _exact_matmul() -> Iterator[None]:
-    """No TF32 and no bfloat16 inside float32 products. torch has two switches that must agree."""
-    backends = torch.backends
-    switches = [
-        backends.cuda.matmul,
-        backends.mkldnn.matmul,  # type: ignore[attr-defined]
-        backends.cudnn.conv,  # type: ignore[attr-defined]
-    ]
-    before = [switch.fp32_precision for switch in switches]
-    older = "highest"
-    with suppress(RuntimeError):  # unreadable once only the newer switch was set
-        older = torch.get_float32_matmul_precision()
-    try:
-        torch.set_float32_matmul_precision("highest")
-        for switch in switches:
-            switch.fp32_precision = "ieee"
-        yield
-    finally:
-        torch.set_float32_matmul_precision(older)
-        for switch, value in zip(switches, before, strict=True):
-            switch.fp32_precision = value
-
-
-@contextmanager
-def _float32_sums() -> Iterator[None]:
-    """By default cuBLAS may add up a half-precision product in half precision."""
-    matmul = torch.backends.cuda.matmul
-    with ExitStack() as stack:
-        for name in (
-            "allow_fp16_accumulation",
-            "allow_fp16_reduced_precision_reduction",
-            "allow_bf16_reduced_precision_reduction",
-        ):
-            if getattr(matmul, name):
-                stack.callback(setattr, matmul, name, True)
-                setattr(matmul, name, False)
         yield
 
 
 @contextmanager
 def undisturbed_loading() -> Iterator[None]:
-    """Import and load quietly, and leave every global random generator where it was."""
-    with ExitStack() as stack:
-        stack.callback(random.setstate, random.getstate())
-        stack.callback(np.random.set_state, np.random.get_state())  # noqa: NPY002
-        stack.enter_context(torch.random.fork_rng(devices=[]))
-        stack.enter_context(isolated(torch.device("cpu")))
+    """Load whole weights, quietly, and leave every global random generator where it was."""
+    with _loading, isolated(torch.device("cpu")), ExitStack() as undo:
+        undo.callback(random.setstate, random.getstate())
+        undo.callback(np.random.set_state, np.random.get_state())  # noqa: NPY002
+        undo.callback(torch.set_rng_state, torch.get_rng_state())
 
         from transformers.utils import logging
 
-        stack.callback(logging.set_verbosity, logging.get_verbosity())
+        undo.callback(logging.set_verbosity, logging.get_verbosity())
         logging.set_verbosity_error()
         # The public switch also rewrites the hub's own settings, which it cannot put back.
-        stack.callback(setattr, logging, "_tqdm_active", logging.is_progress_bar_enabled())
-        logging._tqdm_active = False
+        _replace(undo, logging, "_tqdm_active", False)
         # With this set, transformers leaves the weights unloaded on all ranks but the first.
         if lazy := os.environ.pop("FSDP_CPU_RAM_EFFICIENT_LOADING", None):
-            stack.callback(os.environ.__setitem__, "FSDP_CPU_RAM_EFFICIENT_LOADING", lazy)
+            undo.callback(os.environ.__setitem__, "FSDP_CPU_RAM_EFFICIENT_LOADING", lazy)
+        # While this names a ZeRO-3 config, transformers partitions every model over the ranks.
+        integration = sys.modules.get("transformers.integrations.deepspeed")
+        if getattr(integration, "_hf_deepspeed_config_weak_ref", None):
+            _replace(undo, integration, "_hf_deepspeed_config_weak_ref", None)
+        # Accelerate's `init_empty_weights` wraps this method, to send parameters to `meta`.
+        while original := _closure(torch.nn.Module.register_parameter, "old_register_parameter"):
+            _replace(undo, torch.nn.Module, "register_parameter", original)
         yield
+
+
+def _replace(undo: ExitStack, owner: Any, name: str, value: Any) -> None:
+    undo.callback(setattr, owner, name, getattr(owner, name))
+    setattr(owner, name, value)
+
+
+def _closure(function: Any, name: str) -> Any:
+    return inspect.isfunction(function) and inspect.getclosurevars(function).nonlocals.get(name)
+
+
+def _float32_by_default(undo: ExitStack) -> None:
+    if (dtype := torch.get_default_dtype()) != torch.float32:
+        undo.callback(torch.set_default_dtype, dtype)
+        torch.set_default_dtype(torch.float32)
+
+
+def _suspend_deepspeed(undo: ExitStack) -> None:
+    """`zero.Init` partitions each new module. It and `OnDevice` cast and move each new tensor."""
+    zero: Any = sys.modules.get("deepspeed.runtime.zero.partition_parameters")
+    if zero is None:
+        return
+    if getattr(zero.top_level_context, "patched", False):
+        undo.callback(zero.restore_init_context)
+        zero.shutdown_init_context()
+    for name in ("empty", "zeros", "ones", "full"):
+        if original := _closure(getattr(torch, name), "fn"):
+            _replace(undo, torch, name, original)
+
+
+def _exact_products(undo: ExitStack, on_cuda: bool) -> None:
+    """No TF32 or bfloat16 inside float32 products, and no half-precision sums inside half ones."""
+    matmul = torch.backends.cuda.matmul
+    for name in _HALF_SUMS if on_cuda else ():
+        if getattr(matmul, name, False):
+            _replace(undo, matmul, name, False)
+    if not hasattr(torch._C, "_get_fp32_precision_getter"):  # before torch 2.9
+        _highest_matmul_precision(undo)
+        if on_cuda and torch.backends.cudnn.allow_tf32:
+            _replace(undo, torch.backends.cudnn, "allow_tf32", False)
+        return
+    backend = "cuda" if on_cuda else "mkldnn"
+    if _precision(backend, "matmul") in _REDUCED:
+        _make_exact(undo, "mkldnn", "matmul")
+        if on_cuda:  # torch raises if the older switch, which covers both backends, disagrees
+            _make_exact(undo, "cuda", "matmul")
+            _highest_matmul_precision(undo)
+    # cuDNN's convolutions start in a state that no setter brings back, so try their parent first.
+    for operation in ("all", "conv") if on_cuda else ("conv",):
+        if _precision(backend, "conv") in _REDUCED and _precision(backend, operation) != "ieee":
+            _make_exact(undo, backend, operation)
+
+
+def _highest_matmul_precision(undo: ExitStack) -> None:
+    if (precision := torch.get_float32_matmul_precision()) != "highest":
+        undo.callback(torch.set_float32_matmul_precision, precision)
+        torch.set_float32_matmul_precision("highest")
+
+
+def _precision(backend: str, operation: str) -> str:
+    return torch._C._get_fp32_precision_getter(backend, operation)
+
+
+def _make_exact(undo: ExitStack, backend: str, operation: str) -> None:
+    setter = torch._C._set_fp32_precision_setter
+    undo.callback(setter, backend, operation, _own_precision(backend, operation))
+    setter(backend, operation, "ieee")
+
+
+def _own_precision(backend: str, operation: str) -> str:
+    """The switch's value, or "none" if it inherits it. Reading alone does not tell which."""
+    value = _precision(backend, operation)
+    parent = ("generic" if operation == "all" else backend, "all")
+    if backend == "generic" or value != _precision(*parent):
+        return value
+    if value not in _REDUCED:
+        return "none"
+    with ExitStack() as undo:
+        _make_exact(undo, *parent)
+        return value if _precision(backend, operation) == value else "none"
