@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from torchbertscore.catalog import models
 from torchbertscore.catalog.baselines import find_baselines
 from torchbertscore.encoder.building import Output
-from torchbertscore.encoder.location import is_folder
+from torchbertscore.encoder.location import checksum, is_folder
 from torchbertscore.encoder.source import Source
 from torchbertscore.io.formats import digest
 from torchbertscore.notices import warn
@@ -77,6 +77,9 @@ class Definition:
                 "tokenizer": "fast" if source.lacks_sentencepiece else None,
                 "prefix_space": prefix_space,
                 "weights": source.weights,
+                "checksum": checksum(source.files),
+                "config": source.config_digest,
+                "tokenization": source.tokenizer_digest,
                 "revision": settings.revision,
                 "dtype": dtype,
                 "transformers": transformers.__version__,

@@ -1,47 +1,69 @@
-"""Finding a model's files: in a folder, in the hub's cache, or by download, in that order."""
+"""A model's folder: which files make the model, whether they are sound, and their digests."""
 
 import hashlib
 import os
-from collections.abc import Sequence
+import zipfile
+import zlib
+from contextlib import suppress
+from fnmatch import fnmatch
+from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
+
+from safetensors import SafetensorError, safe_open
 
 from torchbertscore.catalog import models
-from torchbertscore.encoder.families import family_of
 from torchbertscore.io.files import parse_json, read_text
 
 SENTENCEPIECE_FILES = ("spiece.model", "sentencepiece.bpe.model", "spm.model")
-
-_TOKENIZER_FILES = ("tokenizer.json", "vocab.txt", "vocab.json", "*.model", "*.tokenizer")
-_SMALL_FILES = (
-    *_TOKENIZER_FILES,
-    *("config.json", "tokenizer_config.json", "special_tokens_map.json", "added_tokens.json"),
-    *("merges.txt", "bpe.codes"),
+VOCABULARY_FILES = ("tokenizer.json", "vocab.txt", "vocab.json", "*.model", "*.tokenizer")
+TOKENIZER_SETTINGS = ("tokenizer_config.json", "special_tokens_map.json", "added_tokens.json")
+SMALL_FILES = ("config.json", *VOCABULARY_FILES, *TOKENIZER_SETTINGS, "merges.txt", "bpe.codes")
+# In order of preference, each as the whole file, the index of its shards, and the shards.
+WEIGHT_FORMATS = (
+    ("model.safetensors", "model.safetensors.index.json", "model-*-of-*.safetensors"),
+    ("pytorch_model.bin", "pytorch_model.bin.index.json", "pytorch_model-*-of-*.bin"),
 )
-_WEIGHTS = (("model", "safetensors"), ("pytorch_model", "bin"))
+_WATCHED = (*SMALL_FILES, "*.py", *(name for names in WEIGHT_FORMATS for name in names[:2]))
+
+
+class FileStates(NamedTuple):
+    """The size, times and inode of a model's files. Any write to one of them changes these."""
+
+    folder: Path
+    weights: tuple[Path, ...]
+    states: frozenset[tuple[str, int, int, int, int]]
+
+    @classmethod
+    def of(cls, folder: Path, weights: tuple[Path, ...]) -> "FileStates":
+        names = os.listdir(folder) if folder.is_dir() else []
+        watched = [folder / name for name in names if matches(name, _WATCHED)]
+        states = set()
+        for path in (*watched, *weights):
+            with suppress(FileNotFoundError):
+                s = path.stat()
+                states.add((path.name, s.st_size, s.st_mtime_ns, s.st_ctime_ns, s.st_ino))
+        return cls(folder, weights, frozenset(states))
+
+    def have_changed(self) -> bool:
+        return self != FileStates.of(self.folder, self.weights)
+
+    def check_unchanged(self) -> None:
+        if self.have_changed():
+            raise ValueError(
+                f"the model's files in {self.folder} changed while they were in use; once they "
+                "are completely written, make a new scorer or metric"
+            )
+
+
+def matches(name: str, patterns: tuple[str, ...]) -> bool:
+    return any(fnmatch(name, pattern) for pattern in patterns)
 
 
 def is_folder(model: str) -> bool:
     # A folder of results that happens to be named after a hub model is not that model.
     folder = Path(model).expanduser()
     return folder.is_dir() and ((folder / "config.json").is_file() or not models.find(model))
-
-
-def locate(model: str, revision: str | None, with_code: bool) -> Path:
-    """The folder that holds the model's config, tokenizer and weights."""
-    if is_folder(model):
-        folder = Path(model).expanduser().resolve()
-    elif model.startswith((".", "~", os.sep)) or os.path.exists(model):
-        raise ValueError(f"model is {model!r}, which is not a folder")
-    else:
-        folder = _from_hub(model, revision, with_code)
-    if not (folder / "config.json").is_file():
-        raise ValueError(f"model {model!r} has no config.json, so it is no transformers model")
-    if not weight_files(folder):
-        raise ValueError(
-            f"model {model!r} lacks its weights: model.safetensors or pytorch_model.bin"
-        )
-    return folder
 
 
 def read_config(folder: Path) -> dict[str, Any]:
@@ -51,20 +73,38 @@ def read_config(folder: Path) -> dict[str, Any]:
 
 def weight_files(folder: Path) -> list[Path]:
     """The files that transformers would load, or none if one is missing."""
-    for stem, suffix in _WEIGHTS:
-        index = folder / f"{stem}.{suffix}.index.json"
-        names = [f"{stem}.{suffix}"]
-        if index.is_file() and not (folder / names[0]).is_file():
+    for whole, index_name, _ in WEIGHT_FORMATS:
+        index, names = folder / index_name, [whole]
+        if index.is_file() and not (folder / whole).is_file():
             names = sorted(set(parse_json(read_text(index), str(index))["weight_map"].values()))
         if all((folder / name).is_file() for name in names):
             return [folder / name for name in names]
     return []
 
 
-def weights_digest(folder: Path) -> str:
-    """Tells one checkpoint from another, by 4 MiB sampled evenly from each file."""
+def check_header(path: Path) -> None:
+    """Refuse a file of weights whose own header or index shows that it is not whole."""
+    with path.open("rb") as file:
+        start = file.read(32)
+    if start.startswith(b"version https://git-lfs"):
+        raise ValueError(f"{path} is a Git LFS pointer, not the weights; run `git lfs pull`")
+    is_whole = False
+    if path.suffix == ".safetensors":
+        with suppress(SafetensorError), safe_open(path, "numpy"):
+            is_whole = True
+    else:  # a zip archive, or before torch 1.6 a bare pickle, which does not state its length
+        is_whole = start.startswith(b"\x80") or (start[:2] == b"PK" and zipfile.is_zipfile(path))
+    if not is_whole:
+        raise ValueError(
+            f"{path.resolve()} is cut short or damaged; copy it again, or if it is in the hub's "
+            "cache, delete it to have it fetched again"
+        )
+
+
+def sampled_digest(files: FileStates) -> str:
+    """A digest of 4 MiB sampled evenly from each file of weights. Stored signatures hold it."""
     digest = hashlib.sha256()
-    for path in weight_files(folder):
+    for path in files.weights:
         size = path.stat().st_size
         with path.open("rb") as file:
             for offset in range(0, size, max(4096, size // 1024)):
@@ -73,50 +113,14 @@ def weights_digest(folder: Path) -> str:
     return digest.hexdigest()[:16]
 
 
-def _has(folder: Path, patterns: Sequence[str]) -> bool:
-    return any(any(folder.glob(pattern)) for pattern in patterns)
-
-
-def _is_complete(folder: Path, with_code: bool) -> bool:
-    """Whether the cache has all we need. Other libraries fetch only the files that they use."""
-    config = read_config(folder)
-    family = family_of(config.get("model_type", ""))
-    if "ByT5" in str(config.get("tokenizer_class")):
-        has_tokenizer = True  # bytes need no vocabulary
-    else:
-        wanted = SENTENCEPIECE_FILES if family.sentencepiece else _TOKENIZER_FILES
-        has_tokenizer = _has(folder, wanted)
-    has_code = not (with_code and "auto_map" in config) or _has(folder, ["*.py"])
-    return has_tokenizer and has_code and bool(weight_files(folder))
-
-
-def _from_hub(model: str, revision: str | None, with_code: bool) -> Path:
-    from huggingface_hub import snapshot_download, try_to_load_from_cache
-
-    entry = models.find(model)
-    names = list(dict.fromkeys([entry.name, entry.full_name] if entry else [model]))
-    usable = None
-    try:
-        for name in names:
-            config = try_to_load_from_cache(name, "config.json", revision=revision)
-            if isinstance(config, str) and weight_files(Path(config).parent):
-                usable = Path(config).parent
-                if _is_complete(usable, with_code):
-                    return usable
-                names = [name]  # finish this copy, instead of fetching the weights again
-                break
-        small = [*_SMALL_FILES, *(["*.py"] if with_code else [])]
-        for stem, suffix in _WEIGHTS:
-            weights = [f"{stem}.{suffix}", f"{stem}-*-of-*.{suffix}", f"{stem}.{suffix}.index.json"]
-            path = snapshot_download(names[0], revision=revision, allow_patterns=small + weights)
-            if weight_files(Path(path)):
-                break
-        return Path(path)
-    except Exception as error:  # the hub's errors share no base class across its versions
-        if usable is not None:
-            return usable
-        at = f" at revision {revision!r}" if revision else ""
-        raise ValueError(
-            f"model {model!r}{at} is not a folder, is not in the cache, and could not be fetched "
-            f"from the hub ({type(error).__name__}); check its spelling and the connection"
-        ) from error
+@cache
+def checksum(files: FileStates) -> str:
+    """The CRC-32 of all the weights. It is remembered, so it outlasts a later write to them."""
+    files.check_unchanged()
+    value = 0
+    for path in files.weights:
+        with path.open("rb") as file:
+            while chunk := file.read(2**18):
+                value = zlib.crc32(chunk, value)
+    files.check_unchanged()
+    return f"{value:08x}"

@@ -1,13 +1,17 @@
 """A model as far as it is known without loading its weights: config, tokenizer and identity."""
 
+import json
+import os
 from dataclasses import dataclass, field
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any
 
 from torchbertscore.encoder import location
 from torchbertscore.encoder.families import Family, family_of
+from torchbertscore.encoder.hub import hub_folder
 from torchbertscore.encoder.isolation import undisturbed_loading
+from torchbertscore.io.formats import digest
 from torchbertscore.settings import Settings
 from torchbertscore.text.splitters import (
     AlbertSplitter,
@@ -20,22 +24,52 @@ from torchbertscore.text.tokenizer import Vocabulary
 
 _NO_LIMIT = 10**7  # a `model_max_length` beyond this declares nothing
 _UNDECLARED_LIMIT = 4096  # for models with relative positions and no stated limit
+# Entries of config.json that say how it was saved or what head it had, and change no embedding.
+_BOOKKEEPING = (
+    *("transformers_version", "_name_or_path", "architectures", "dtype", "torch_dtype"),
+    *("id2label", "label2id", "use_cache"),
+)
+# Shows what a tokenizer does with case, accents, digits, punctuation and Chinese. Stored signatures
+# depend on this very text.
+_PROBE = "The NATO envoy's caf\u00e9 in Z\u00fcrich sold 1234 hats (\u4e2d\u6587), didn't it?"
 
 
 @dataclass(frozen=True)
 class Source:
-    """Two sources are equal if they hold the same weights."""
+    """Two sources are equal if they were read from the same files, with no write in between."""
 
-    folder: Path
-    weights: str  # a digest
+    files: location.FileStates
+    weights: str  # a digest of samples
     trust_remote_code: bool
     config: Any = field(compare=False)
+    config_digest: str = field(compare=False)
+    tokenizer: Any = field(compare=False)  # transformers' own
     vocabulary: Vocabulary = field(compare=False)
     max_length: int = field(compare=False)
 
+    @property
+    def folder(self) -> Path:
+        return self.files.folder
+
     def has_changed(self) -> bool:
-        """Whether the folder now holds other weights."""
-        return location.weights_digest(self.folder) != self.weights
+        """Whether the weights, config or tokenizer were written to since. It reads no file."""
+        return self.files.have_changed()
+
+    def confirm(self) -> None:
+        """Call after reading the weights: make sure that the signature describes what was read."""
+        location.checksum(self.files)
+        self.files.check_unchanged()
+
+    @cached_property
+    def tokenizer_digest(self) -> str:
+        """Of what the tokenizer does, since the files that hold one vary with transformers."""
+        tokenizer, vocabulary = self.tokenizer, self.vocabulary
+        added = tokenizer.added_tokens_decoder.items()
+        words = sorted((index, token.content) for index, token in added if not token.special)
+        backend = getattr(tokenizer, "backend_tokenizer", None)
+        merges = backend and json.loads(backend.to_str())["model"].get("merges")
+        probe = [vocabulary.prefix, vocabulary.splitter.ids([_PROBE]), vocabulary.suffix]
+        return digest([vocabulary.fingerprint, words, merges, probe, vocabulary.markers])[:8]
 
     @property
     def family(self) -> Family:
@@ -53,22 +87,41 @@ class Source:
 
 
 def open_source(settings: Settings) -> Source:
-    model, trust_remote_code = str(settings.model), settings.trust_remote_code
-    with undisturbed_loading():
-        folder = location.locate(model, settings.revision, trust_remote_code)
-        weights = location.weights_digest(folder)
-        touched = max(path.stat().st_mtime_ns for path in folder.glob("*.json"))
-        try:
-            return _open(folder, weights, trust_remote_code, touched)
-        except (ValueError, OSError, KeyError, TypeError, ImportError) as error:
-            raise ValueError(f"model {model!r} cannot be used: {error}") from error
+    """Find the model. If it is already open, this touches no global state."""
+    files = _locate(settings)
+    try:
+        return _open(files, location.sampled_digest(files), settings.trust_remote_code)
+    except (ValueError, OSError, KeyError, TypeError, ImportError) as error:
+        raise ValueError(f"model {settings.model!r} cannot be used: {error}") from error
+
+
+def _locate(settings: Settings) -> location.FileStates:
+    model = str(settings.model)
+    if location.is_folder(model):
+        folder = Path(model).expanduser().resolve()
+    elif model.startswith((".", "~", os.sep)) or os.path.exists(model):
+        raise ValueError(f"model is {model!r}, which is not a folder")
+    else:
+        folder = hub_folder(settings)
+    if not (folder / "config.json").is_file():
+        raise ValueError(f"model {model!r} has no config.json, so it is no transformers model")
+    if not (weights := location.weight_files(folder)):
+        raise ValueError(
+            f"model {model!r} lacks its weights: model.safetensors or pytorch_model.bin"
+        )
+    return location.FileStates.of(folder, tuple(weights))
 
 
 @lru_cache(maxsize=4)
-def _open(folder: Path, weights: str, trust_remote_code: bool, _touched: int) -> Source:
+@undisturbed_loading()
+def _open(files: location.FileStates, weights: str, trust_remote_code: bool) -> Source:
     from transformers import AutoConfig, AutoTokenizer
 
-    _refuse_unsupported(location.read_config(folder), trust_remote_code)
+    for path in files.weights:
+        location.check_header(path)
+    folder = files.folder
+    entries = location.read_config(folder)
+    _refuse_unsupported(entries, trust_remote_code)
     config = AutoConfig.from_pretrained(folder, trust_remote_code=trust_remote_code)
     depth_of(config)
     try:
@@ -81,7 +134,11 @@ def _open(folder: Path, weights: str, trust_remote_code: bool, _touched: int) ->
     family = family_of(config.model_type)
     vocabulary = vocabulary_of(tokenizer, family, folder)
     limit = length_limit(tokenizer, config, family)
-    return Source(folder, weights, trust_remote_code, config, vocabulary, limit)
+    relevant = {name: value for name, value in entries.items() if name not in _BOOKKEEPING}
+    config_digest = digest(json.dumps(relevant, sort_keys=True))[:8]
+    return Source(
+        files, weights, trust_remote_code, config, config_digest, tokenizer, vocabulary, limit
+    )
 
 
 def _refuse_unsupported(config: dict[str, Any], trust_remote_code: bool) -> None:
@@ -127,7 +184,6 @@ def length_limit(tokenizer: Any, config: Any, family: Family) -> int:
     limits = [tokenizer.model_max_length]
     for name in ("max_encoder_position_embeddings", "max_position_embeddings", "n_positions"):
         if (positions := getattr(config, name, None) or 0) > 0:
-            skips = family.roberta_positions or config.model_type == "prophetnet"
-            limits.append(positions - (config.pad_token_id + 1 if skips else 0))
+            limits.append(positions - (config.pad_token_id + 1 if family.offsets_positions else 0))
             break
     return int(min((n for n in limits if 0 < n < _NO_LIMIT), default=_UNDECLARED_LIMIT))

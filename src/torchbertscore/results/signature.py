@@ -4,6 +4,8 @@ from collections.abc import Mapping
 
 # Given the weights, these only round a score, so scores that differ only in them can be compared.
 _INCIDENTAL = frozenset({"revision", "dtype", "transformers", "torchbertscore"})
+# 0.1.0 did not write these, so they count only between two signatures that both have them.
+_ADDED = frozenset({"checksum", "config", "tokenization"})
 
 
 def make_signature(fields: Mapping[str, object]) -> str:
@@ -14,16 +16,20 @@ def make_signature(fields: Mapping[str, object]) -> str:
     )
 
 
-def definition(signature: str) -> dict[str, str]:
-    """The fields that define the score."""
+def _fields(signature: str) -> dict[str, str]:
     fields = (field.partition(":") for field in signature.split("|"))
     return {name: value for name, _, value in fields if name not in _INCIDENTAL}
 
 
+def definition(signature: str) -> dict[str, str]:
+    """The defining fields that every release writes alike. Checkpoints hold a digest of them."""
+    return {name: value for name, value in _fields(signature).items() if name not in _ADDED}
+
+
 def differences(first: str, second: str) -> list[str]:
-    a, b = definition(first), definition(second)
+    a, b = _fields(first), _fields(second)
     return [
         f"{name} is {a.get(name, 'unset')} against {b.get(name, 'unset')}"
         for name in a | b
-        if a.get(name) != b.get(name)
+        if a.get(name) != b.get(name) and (name not in _ADDED or (name in a and name in b))
     ]

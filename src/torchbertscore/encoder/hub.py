@@ -1,0 +1,190 @@
+"""A hub model's folder: the cached copy if it is whole, and else a download.
+
+Downloads keep each file that finished, so a copy can lack any of them. To tell a lost file from one
+that never existed takes the repository's listing, or the cache's note that there is no such file.
+"""
+
+import errno
+import os
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import huggingface_hub
+from huggingface_hub import constants, errors
+
+from torchbertscore.catalog import models
+from torchbertscore.encoder import location
+from torchbertscore.encoder.families import family_of
+from torchbertscore.io.files import read_text
+from torchbertscore.settings import Settings
+
+_UNWRITABLE = (errno.EROFS, errno.EACCES, errno.EPERM, errno.ENOTDIR, errno.ENOSPC, errno.EDQUOT)
+
+
+@dataclass(frozen=True)
+class _Copy:
+    """One commit of a repository in the cache, of which the config at least is there."""
+
+    name: str
+    cache_dir: str
+    folder: Path  # named after the commit
+    with_code: bool
+
+    def has(self, *patterns: str) -> bool:
+        return any(path.is_file() for pattern in patterns for path in self.folder.glob(pattern))
+
+    def listing(self) -> list[str] | None:
+        """The repository's files, which newer versions of huggingface_hub record."""
+        if hasattr(huggingface_hub, "get_cached_repo_tree"):
+            with suppress(errors.CachedRepoTreeNotFoundError):
+                files = huggingface_hub.get_cached_repo_tree(
+                    self.name, revision=self.folder.name, cache_dir=self.cache_dir
+                )
+                return [file.path for file in files]
+        return None
+
+    def essentials(self) -> list[str]:
+        """The files without which the tokenizer may load, and give other tokens."""
+        family = family_of(location.read_config(self.folder).get("model_type", ""))
+        pieces = location.SENTENCEPIECE_FILES
+        wanted = pieces if family.sentencepiece and not self.has(*pieces) else ()
+        return [*location.TOKENIZER_SETTINGS, "tokenizer.json", *wanted]
+
+    def unaccounted(self) -> list[str]:
+        """The small files that are absent, and not known to be absent from the repository too."""
+        if (listing := self.listing()) is not None:
+            return [file for file in _small_files(listing, self.with_code) if not self.has(file)]
+        classes = location.read_config(self.folder).get("auto_map", {}) if self.with_code else {}
+        code = [f"{c.split('.')[0]}.py" for c in classes.values() if "/" not in str(c) and "." in c]
+        lookup, commit = huggingface_hub.try_to_load_from_cache, self.folder.name
+        files = (*self.essentials(), *code)
+        return [file for file in files if lookup(self.name, file, self.cache_dir, commit) is None]
+
+    def lost(self) -> list[str]:
+        """The files that the copy must not be used without, as far as the cache itself shows."""
+        absent = self.unaccounted()
+        if self.listing() is not None:
+            # `tokenizer.json` holds all that the plain vocabulary files do.
+            is_enough = self.has("tokenizer.json")
+            return [file for file in absent if file in self.essentials() or not is_enough]
+        if not self.has(*location.VOCABULARY_FILES):
+            return absent
+        is_interrupted = any(self.folder.parents[1].glob("blobs/*.incomplete"))
+        if "tokenizer_config.json" in absent and (is_interrupted or self._is_cased()):
+            return ["tokenizer_config.json"]
+        return []
+
+    def _is_cased(self) -> bool:
+        """Whether this is a WordPiece vocabulary that the default, lower-casing, would not suit."""
+        words = read_text(self.folder / "vocab.txt").split() if self.has("vocab.txt") else []
+        return 100 * sum(word.istitle() for word in words) > len(words)
+
+
+def hub_folder(settings: Settings) -> Path:
+    model = str(settings.model)
+    entry = models.find(model)
+    names = list(dict.fromkeys([entry.name, entry.full_name] if entry else [model]))
+    caches = _cache_dirs(settings)
+    copies: list[_Copy] = []
+    try:
+        found = (_cached(name, cache, settings) for cache in caches for name in names)
+        copies = [copy for copy in found if copy and location.weight_files(copy.folder)]
+        for copy in copies:
+            if not copy.unaccounted():
+                return copy.folder
+        if copies:  # finish one, instead of fetching the weights again
+            return _download(copies[0].name, copies[0].cache_dir, copies[0].folder.name, settings)
+        return _download(names[0], caches[0], settings.revision, settings)
+    except Exception as error:  # the hub's errors share no base class across its versions
+        for copy in copies:
+            if not copy.lost():
+                return copy.folder
+        at = f" at revision {settings.revision!r}" if settings.revision else ""
+        state = f"is not a folder, is not in the cache ({caches[0]})"
+        if copies:
+            state = f"lacks {', '.join(copies[0].lost())} in the cache ({copies[0].folder})"
+        # An HTTP client quotes a header that it refuses, and the token is in one.
+        is_secret = isinstance(settings.token, str) and "Bearer" in str(error)
+        message = f"model {model!r}{at} {state}, and {_cause_and_remedy(error, settings)}"
+        raise ValueError(message) from (None if is_secret else error)
+
+
+def _cache_dirs(settings: Settings) -> list[str]:
+    """Where to look. Downloads go to the first."""
+    from transformers.utils import hub
+
+    if settings.cache_dir:
+        return [os.path.expanduser(settings.cache_dir)]
+    # transformers 4 reads TRANSFORMERS_CACHE. Neither transformers 5 nor huggingface_hub does.
+    default = constants.HF_HUB_CACHE
+    return list(dict.fromkeys([str(getattr(hub, "TRANSFORMERS_CACHE", default)), default]))
+
+
+def _cached(name: str, cache_dir: str, settings: Settings) -> _Copy | None:
+    path = huggingface_hub.try_to_load_from_cache(name, "config.json", cache_dir, settings.revision)
+    if not isinstance(path, str):
+        return None
+    return _Copy(name, cache_dir, Path(path).absolute().parent, settings.trust_remote_code)
+
+
+def _small_files(listing: list[str], with_code: bool) -> list[str]:
+    patterns = (*location.SMALL_FILES, "*.py") if with_code else location.SMALL_FILES
+    return [file for file in listing if "/" not in file and location.matches(file, patterns)]
+
+
+def _download(name: str, cache_dir: str, revision: str | None, settings: Settings) -> Path:
+    if settings.local_files_only:
+        raise errors.OfflineModeIsEnabled
+    token = settings.token.strip() if isinstance(settings.token, str) else settings.token
+    # Asked first, since `snapshot_download` answers any failure with whatever is in the cache.
+    info = huggingface_hub.HfApi().model_info(
+        name, revision=revision, token=token, timeout=constants.HF_HUB_ETAG_TIMEOUT
+    )
+    listing = [file.rfilename for file in info.siblings or []]
+
+    def fetch(files: list[str]) -> Path:
+        path = huggingface_hub.snapshot_download(
+            name, revision=revision, cache_dir=cache_dir, token=token, allow_patterns=files
+        )
+        if not all(Path(path, file).is_file() for file in files):
+            raise ConnectionError("the download was interrupted")
+        return Path(path)
+
+    # The weights come last, so that no process takes the copy for whole before it is.
+    folder = fetch(_small_files(listing, settings.trust_remote_code))
+    copy = _Copy(name, cache_dir, folder, settings.trust_remote_code)
+    for file in copy.unaccounted() if copy.has("config.json") else []:
+        with suppress(errors.EntryNotFoundError):  # the cache notes that it does not exist
+            huggingface_hub.hf_hub_download(
+                name, file, revision=folder.name, cache_dir=cache_dir, token=token
+            )
+    for patterns in location.WEIGHT_FORMATS:
+        weights = [file for file in listing if location.matches(file, patterns)]
+        if weights and not location.weight_files(folder):
+            folder = fetch(weights)
+    return folder
+
+
+def _cause_and_remedy(error: Exception, settings: Settings) -> str:
+    log_in = "pass token= or set HF_TOKEN"
+    if isinstance(error, errors.OfflineModeIsEnabled):
+        switch = "local_files_only" if settings.local_files_only else "HF_HUB_OFFLINE"
+        return f"{switch} forbids fetching it; run once without that, or pass a folder"
+    if isinstance(error, errors.GatedRepoError):
+        return f"is gated; accept its terms on its page on the hub, then {log_in}"
+    if isinstance(error, errors.RepositoryNotFoundError):
+        return f"the hub does not know it; check its spelling, or for a private model {log_in}"
+    if isinstance(error, errors.RevisionNotFoundError):
+        return "the hub has no such revision"
+    if isinstance(error, OSError) and error.errno in _UNWRITABLE:
+        return (
+            f"the cache cannot be written ({error.strerror}); pass cache_dir= or set HF_HOME to "
+            "a writable folder"
+        )
+    if getattr(getattr(error, "response", None), "status_code", None) in (401, 403):
+        return f"the hub refused access; check its spelling, or {log_in} with a token that has it"
+    return (
+        f"could not be fetched from the hub ({type(error).__name__}); check its spelling and the "
+        "connection"
+    )
