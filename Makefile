@@ -37,7 +37,7 @@ benchmark: .venv/.dev
 	$(BIN)/python -m benchmarks.speed
 
 docs: .venv/.dev
-	$(BIN)/python docs/build_api.py
+	$(BIN)/griffe2md torchbertscore --format-md -o docs/api.md
 
 %/.torch: constraints.txt
 	$(PYTHON) -m venv $*

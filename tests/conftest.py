@@ -6,6 +6,8 @@ os.environ.update(
     WANDB_SILENT="true",
     GRADIO_ANALYTICS_ENABLED="False",
     HF_HUB_DISABLE_TELEMETRY="1",
+    MLFLOW_DISABLE_TELEMETRY="true",
+    DO_NOT_TRACK="true",
     MPLBACKEND="Agg",
     MASTER_ADDR="127.0.0.1",
 )
@@ -13,8 +15,6 @@ if os.path.exists("/sys/class/net/lo"):
     os.environ.update(GLOO_SOCKET_IFNAME="lo", NCCL_SOCKET_IFNAME="lo")
 if "PYTEST_XDIST_WORKER" in os.environ:
     os.environ["OMP_NUM_THREADS"] = "1"
-
-from importlib import import_module
 
 import pytest
 import torch
@@ -33,8 +33,7 @@ def pytest_collection_modifyitems(items):
 def cpu_by_default():
     """The same arithmetic on every machine. Tests that want a GPU name it."""
     with pytest.MonkeyPatch.context() as patch:
-        for module in ("torchbertscore.scorer", "torchbertscore.compat.bert_score"):
-            patch.setattr(import_module(module), "best_device", lambda: torch.device("cpu"))
+        patch.setattr("torchbertscore.scorer.best_device", lambda: torch.device("cpu"))
         yield
 
 

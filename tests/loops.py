@@ -1,7 +1,10 @@
 """A small LightningModule whose predictions get better, then worse."""
 
+import csv
+
 import lightning as L
 import torch
+from lightning.pytorch.callbacks import ModelCheckpoint
 from torch.utils.data import DataLoader
 
 from tests.support import SMALL, corpus
@@ -32,6 +35,19 @@ def predict(pred, refs, epoch):
 def expected(scorer, count, epoch=0, seed=0):
     preds, refs = corpus(count, seed)
     return scorer.score([predict(p, r, epoch) for p, r in zip(preds, refs, strict=True)], refs)
+
+
+def fit(module, *callbacks, epochs=3, validation=None, resume=None, **options):
+    saves = any(isinstance(callback, ModelCheckpoint) for callback in callbacks)
+    options = QUIET | {"enable_checkpointing": saves} | options
+    trainer = L.Trainer(max_epochs=epochs, callbacks=list(callbacks), **options)
+    trainer.fit(module, loader(8), validation or loader(10), ckpt_path=resume)
+    return trainer
+
+
+def logged(logger, key):
+    with open(f"{logger.log_dir}/metrics.csv") as file:
+        return [float(row[key]) for row in csv.DictReader(file) if row.get(key)]
 
 
 class Steps:

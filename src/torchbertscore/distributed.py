@@ -41,12 +41,12 @@ class Ranks:
             return cls(tickets.index(ticket), len(tickets), gather_fn, group, device)
         if dist.get_rank(group) < 0:  # not a member of the group
             return cls()
-        backends = dist.get_backend_config(group)  # such as "cpu:gloo,cuda:nccl"
-        if "cpu:" in backends:
-            device = torch.device("cpu")
-        elif "cuda:" in backends and device.type != "cuda":
-            device = torch.device("cuda", torch.cuda.current_device())
+        device = _device_of(group, device)
         return cls(dist.get_rank(group), dist.get_world_size(group), _all_gather, group, device)
+
+    @property
+    def is_process_group(self) -> bool:
+        return self.gather_fn is _all_gather
 
     def gather(self, work: Callable[[], T]) -> list[T]:
         """Run `work` on each rank and return all results. If it fails on one, raise on all."""
@@ -85,8 +85,25 @@ class Ranks:
 
 def _all_gather(tensor: Tensor, group: Any) -> list[Tensor]:
     parts = [torch.empty_like(tensor) for _ in range(dist.get_world_size(group))]
-    dist.all_gather(parts, tensor, group=group)
+    try:
+        dist.all_gather(parts, tensor, group=group)
+    except RuntimeError as error:
+        raise RuntimeError(
+            "BERTScore could not reach the other ranks. Every rank must call compute(), also one "
+            f"that has no examples; to score one rank alone, pass sync_on_compute=False. {error}"
+        ) from error
     return parts
+
+
+def _device_of(group: Any, home: torch.device) -> torch.device:
+    """Where the group's collectives run, which need not be where the encoder does."""
+    backends = dist.get_backend_config(group)  # such as "cpu:gloo,cuda:nccl"
+    if "cpu:" in backends:
+        return torch.device("cpu")
+    bound: torch.device | None = getattr(group or dist.group.WORLD, "bound_device_id", None)
+    if bound is None and "cuda:" in backends and home.type != "cuda":
+        return torch.device("cuda", torch.cuda.current_device())
+    return bound or home
 
 
 def _rebuild(kind: str, message: str) -> Exception:

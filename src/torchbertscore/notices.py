@@ -4,9 +4,15 @@ import sys
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 from types import FrameType
 
 Advance = Callable[[int], object]
+
+# A drop-in sets this, to put advice into the arguments that its own callers have.
+rewording: ContextVar[Callable[[str], str]] = ContextVar("rewording", default=str)
+
+_OURS = ("torchbertscore.", "torch._dynamo.")  # the second wraps our entry points
 
 
 class BERTScoreWarning(UserWarning):
@@ -21,10 +27,7 @@ def warn(message: str) -> None:
     frame: FrameType | None = sys._getframe()  # noqa: SLF001 (documented, despite its name)
     while frame and frame.f_globals.get("__name__", "").startswith(_OURS):
         frame, level = frame.f_back, level + 1
-    warnings.warn(message, BERTScoreWarning, stacklevel=level)
-
-
-_OURS = ("torchbertscore.", "torch._dynamo.")  # the second wraps our entry points
+    warnings.warn(rewording.get()(message), BERTScoreWarning, stacklevel=level)
 
 
 class Once:

@@ -1,4 +1,3 @@
-import csv
 import json
 
 import lightning as L
@@ -6,26 +5,15 @@ import pytest
 import pytorch_lightning as pl
 import torch
 from lightning.pytorch.callbacks import EarlyStopping, ModelCheckpoint
-from lightning.pytorch.loggers import CSVLogger, TensorBoardLogger, WandbLogger
+from lightning.pytorch.loggers import CSVLogger, MLFlowLogger, TensorBoardLogger, WandbLogger
 from torchmetrics import MetricCollection
 
-from tests.loops import QUIET, Module, Steps, expected, loader
+from tests.loops import QUIET, Module, Steps, expected, fit, loader, logged
 from tests.support import MEASURES, SMALL, assert_close, curve, read_wandb
 from torchbertscore import BERTScore, BERTScoreWarning, compare
 from torchbertscore.lightning import BERTScoreCallback
 
-
-def fit(module, *callbacks, epochs=3, validation=None, resume=None, **options):
-    saves = any(isinstance(callback, ModelCheckpoint) for callback in callbacks)
-    options = QUIET | {"enable_checkpointing": saves} | options
-    trainer = L.Trainer(max_epochs=epochs, callbacks=list(callbacks), **options)
-    trainer.fit(module, loader(8), validation or loader(10), ckpt_path=resume)
-    return trainer
-
-
-def logged(logger, key):
-    with open(f"{logger.log_dir}/metrics.csv") as file:
-        return [float(row[key]) for row in csv.DictReader(file) if row.get(key)]
+pytestmark = pytest.mark.filterwarnings("error::torchbertscore.BERTScoreWarning")
 
 
 @pytest.mark.parametrize(
@@ -48,7 +36,7 @@ def test_a_collection_logs(scorer):
     metrics = fit(Module(collection, "dict"), BERTScoreCallback(), epochs=1).callback_metrics
     for measure in MEASURES:
         assert_close(metrics[f"val/{measure}"], expected(scorer, 10).mean(measure))
-    assert "bertscore_f1_low" in metrics
+    assert metrics["val/bertscore_f1_low"] == metrics["bertscore_f1_low"]
 
 
 def test_forward_logs_on_each_step(scorer, tmp_path):
@@ -82,34 +70,81 @@ def test_training_is_bit_identical_and_scores_exact_in_any_precision(scorer, pre
     assert_close(trainer.callback_metrics["bertscore_f1"], expected(scorer, 10, 2).mean())
 
 
-@pytest.mark.parametrize("how", [None, "dict"])
-def test_the_callback_keeps_dataloaders_apart(scorer, how):
+def test_the_callback_logs_each_dataloader(scorer):
     validation = [loader(10), loader(5, seed=1)]
-    trainer = fit(Module(log=how), BERTScoreCallback(), epochs=1, validation=validation)
+    trainer = fit(Module(), BERTScoreCallback(), epochs=1, validation=validation)
     for index, count in enumerate((10, 5)):
         found = trainer.callback_metrics[f"bertscore_f1/dataloader_idx_{index}"]
         assert_close(found, expected(scorer, count, seed=index).mean())
 
 
-def test_one_metric_for_training_and_validation(scorer):
-    class Shared(Module):
-        def training_step(self, batch, batch_idx):
-            self.bertscore.update(batch["pred"], batch["refs"])
-            self.log("train", self.bertscore.f1, on_step=False, on_epoch=True)
-            return super().training_step(batch, batch_idx)
+class Tested(Module):
+    __test__ = False
 
-    metrics = fit(Shared(log="view"), BERTScoreCallback(), val_check_interval=1).callback_metrics
-    assert_close(metrics["train"], expected(scorer, 8).mean())
-    assert_close(metrics["f"], expected(scorer, 10, 2).mean())
-    with pytest.warns(BERTScoreWarning, match="training and dataloader 0"):
-        fit(Shared(log="view"), epochs=1, val_check_interval=1)
+    def __init__(self, metric, for_test):
+        super().__init__(metric)
+        self.for_test = for_test
+
+    def test_step(self, batch, batch_idx):
+        self.for_test.update(batch["pred"], batch["refs"])
 
 
-def test_without_the_callback_mixing_is_not_silent():
-    with pytest.warns(
-        BERTScoreWarning, match="pools the examples of dataloader 0 and dataloader 1"
-    ):
-        L.Trainer(**QUIET).validate(Module(log="dict"), [loader(4), loader(4)], verbose=False)
+def test_a_collections_prefix_keeps_the_test_score_off_the_validation_curve(scorer, tmp_path):
+    collection = MetricCollection([BERTScore(SMALL)], prefix="val/")
+    module, logger = Tested(collection, collection.clone(prefix="test/")), CSVLogger(tmp_path)
+    fit(module, BERTScoreCallback(), epochs=1, logger=logger).test(module, loader(5, seed=1))
+    assert_close(logged(logger, "val/bertscore_f1"), [expected(scorer, 10).mean()])
+    assert_close(logged(logger, "test/bertscore_f1"), [expected(scorer, 5, seed=1).mean()])
+    assert logged(logger, "bertscore_f1") == []
+
+
+def test_a_test_run_warns_before_it_writes_to_the_validation_curve(tmp_path):
+    trainer = fit(module := Module(), BERTScoreCallback(), epochs=1, logger=CSVLogger(tmp_path))
+    with pytest.warns(BERTScoreWarning, match="lands on the validation curve"):
+        trainer.test(module, loader(4), verbose=False)
+
+
+def test_the_callback_works_without_the_entry_point(scorer):
+    trainer = L.Trainer(**QUIET, callbacks=[BERTScoreCallback()])
+    trainer.callbacks = trainer.callbacks[:1]
+    (result,) = trainer.validate(Module(), loader(10), verbose=False)
+    assert_close(result["bertscore_f1"], expected(scorer, 10).mean())
+
+
+def test_mlflow_gets_every_group_under_a_name_that_it_can_store(scorer, tmp_path, monkeypatch):
+    monkeypatch.setenv("MLFLOW_ALLOW_FILE_STORE", "true")
+    labels = ["news", "新闻", "体育", "a/b", "..", "é" * 99]
+
+    class Grouped(Module):
+        def validation_step(self, batch, batch_idx):
+            self.bertscore.update(batch["pred"], batch["refs"], groups=labels)
+            self.log_dict(self.bertscore)
+
+    logger = MLFlowLogger(tracking_uri=(tmp_path / "runs").as_uri())
+    trainer = L.Trainer(**QUIET | {"logger": logger}, callbacks=[BERTScoreCallback()])
+    (result,) = trainer.validate(Grouped(), loader(6, batch_size=6), verbose=False)
+    stored, f1 = logger.experiment.get_run(logger.run_id).data.metrics, expected(scorer, 6).f1
+    groups = [value for name, value in stored.items() if name.startswith("bertscore_f1_by_group/")]
+    assert_close(sorted(groups), f1.sort().values)
+    assert_close([stored["bertscore_f1"], result["bertscore_f1/新闻"]], [f1.mean(), f1[1]])
+    assert_close(stored["bertscore_f1_by_group/_u65b0_u95fb"], f1[1])
+
+
+def test_wandbs_prefix_reaches_the_summary_and_the_config_and_tables_show_sources(tmp_path):
+    class Prompted(Module):
+        def validation_step(self, batch, batch_idx):
+            self.bertscore.update(batch["pred"], batch["refs"], sources=batch["group"])
+
+    logger = WandbLogger(save_dir=tmp_path, offline=True, prefix="run")
+    fit(Prompted(), BERTScoreCallback(), epochs=1, logger=logger)
+    logger.experiment.finish()
+    run = read_wandb(tmp_path)
+    assert "run-bertscore_signature" in run["config"]
+    maxima = {metric.name for metric in run["metrics"] if metric.summary.max}
+    assert len(maxima) == 3 and all(curve(run["history"], name) for name in maxima)
+    ((_, path),) = curve(run["history"], "run-bertscore_worst.path")
+    table = json.loads((run["files"] / path).read_text())
+    assert {row[table["columns"].index("source")] for row in table["data"]} == {"a", "b"}
 
 
 def test_runs_without_data_are_skipped_and_nothing_is_logged_twice(scorer, tmp_path, recwarn):
@@ -133,7 +168,7 @@ def test_the_best_epoch_survives_a_resume_and_a_shuffle(scorer, tmp_path):
     saver = ModelCheckpoint(tmp_path)
     fit(Module(), BERTScoreCallback(), saver, epochs=2)
     state = torch.load(saver.best_model_path, weights_only=True)["callbacks"]["BERTScoreCallback"]
-    assert set(state["best"]["bertscore_f1"]) == {"epoch", "digest", "f1"}
+    assert set(state["best"]["bertscore_f1"]) == {"epoch", "digest", "signature", "f1"}
     shuffled = loader(10, shuffle=True)
     trainer = fit(Module(), BERTScoreCallback(), validation=shuffled, resume=saver.best_model_path)
     test = compare(expected(scorer, 10, 2), expected(scorer, 10, 1))
@@ -152,15 +187,16 @@ def test_test_returns_the_means_under_either_import(scorer):
         assert not module.bertscore.update_called
 
 
-def test_a_failing_logger_never_ends_training(tmp_path):
+def test_a_failing_logger_never_ends_a_run(tmp_path):
     class Broken(CSVLogger):
         def log_metrics(self, metrics, step=None):
             raise ConnectionError("gone")
 
     working = CSVLogger(tmp_path, name="working")
     with pytest.warns(BERTScoreWarning, match="could not log to Broken"):
-        fit(Module(), BERTScoreCallback(), logger=[Broken(tmp_path), working])
-    assert len(logged(working, "bertscore_f1")) == 3
+        trainer = fit(Module(), BERTScoreCallback(), logger=[Broken(tmp_path), working])
+    assert "bertscore_f1" in trainer.validate(Module(), loader(4), verbose=False)[0]
+    assert len(logged(working, "bertscore_f1")) == 4
 
 
 def test_tensorboard_gets_scalars_a_histogram_and_text(tmp_path):

@@ -12,8 +12,6 @@ from torchmetrics.text import ROUGEScore
 from tests.support import MEASURES, SMALL, assert_close, corpus
 from tests.tiny import save_tiny
 from torchbertscore import BERTScore, BERTScoreWarning, Scorer
-from torchbertscore.inputs import check_examples
-from torchbertscore.metric.state import Sharding, collect, encode_batch, merge
 
 PREDS, REFS = corpus(12)
 
@@ -155,13 +153,90 @@ def test_a_tracker_finds_the_best_epoch_and_its_copies_share_the_cache(embedded)
     assert tracker.best_metric(return_step=True) == (pytest.approx(1), 1)
 
 
-def test_replicas_that_saw_the_same_samples_count_once():
-    def rank(number, texts):
-        batch = encode_batch(check_examples(texts, texts), 0)
-        return collect([batch], {0: Sharding(number, replicas=2, size=3, samples=2)})
+def test_sources_come_back_with_the_scores(metric):
+    metric.update("a", "a", sources="Say a.")
+    metric("b", "b", sources=["Say b."])
+    metric.update("c", "c")
+    assert metric.scores().sources == ["Say a.", "Say b.", None]
 
-    ranks = [rank(0, ["a", "c"]), rank(0, ["a", "c"]), rank(1, ["b", "a"]), rank(1, ["b", "a"])]
-    assert merge(ranks, [0]).predictions == ["a", "b", "c"]
+
+def test_last_scores_outlive_a_reset_and_are_not_pickled(metric, expected):
+    assert metric.last_scores is None
+    metric.update(PREDS, REFS)
+    metric.compute()
+    metric.reset()
+    with pytest.warns(BERTScoreWarning, match="last_scores"):
+        assert len(metric.scores()) == 0
+    assert_close(metric.last_scores, expected)
+    assert pickle.loads(pickle.dumps(metric)).last_scores is None
+
+
+def test_a_result_is_reused_only_until_the_next_update(embedded):
+    metrics = [BERTScore(SMALL, cache_bytes=0) for _ in range(2)]
+    for metric in metrics:
+        metric.update("a river", "the bridge")
+        metric.compute()
+    metrics[0].compute()
+    assert len(embedded) == 4
+
+
+def test_several_samples_under_one_id_give_one_warning_with_both_counts(metric):
+    for sample in range(8):
+        metric.update([f"{sample} {pred}" for pred in PREDS[:4]], REFS[:4], ids=range(4))
+    with pytest.warns(BERTScoreWarning, match="only 4 of 32 examples") as caught:
+        metric.compute()
+        metric.compute()
+    assert len(caught) == 1 and metric.scores().predictions[0] == f"0 {PREDS[0]}"
+
+
+@pytest.mark.parametrize("move", [lambda m: m.to("cpu"), lambda m: m.to_empty(device="cpu"), id])
+def test_a_metric_built_on_the_meta_device_can_be_moved(expected, move):
+    with torch.device("meta"):
+        metric = BERTScore(SMALL)
+    move(metric)
+    metric.update(PREDS, REFS)
+    assert_means(metric.compute(), expected)
+    assert_close(metric.f1.compute(), expected.mean())
+
+
+def test_a_compiled_module_can_call_the_metric(expected):
+    class Model(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.bertscore = BERTScore(SMALL)
+
+        def forward(self, x, preds, refs):
+            step = self.bertscore(preds[:5], refs[:5])["bertscore_f1"]
+            self.bertscore.update(preds[5:], refs[5:])
+            direct = self.bertscore.scorer.score(preds, refs).f1.mean()
+            return torch.stack([step, self.bertscore.f1.compute(), direct]) * x
+
+    graphs = []
+    model = torch.compile(Model(), backend=lambda graph, inputs: graphs.append(graph) or graph)
+    found = model(torch.ones(()), PREDS, REFS)
+    assert_close(found, [expected.f1[:5].mean(), expected.mean(), expected.mean()])
+    assert sum(len(graph.graph.nodes) for graph in graphs) < 20  # none of the encoder's
+
+
+def test_a_subclass_keeps_its_own_attributes_and_states_in_a_pickle(expected):
+    metric = Counting()
+    metric.update(PREDS, REFS)
+    twin = pickle.loads(pickle.dumps(metric))
+    assert (twin.label, int(twin.calls)) == ("mine", 1)
+    assert_means(twin.compute(), expected)
+    twin.reset()
+    assert int(twin.calls) == 0
+
+
+class Counting(BERTScore):
+    def __init__(self):
+        super().__init__(SMALL)
+        self.label = "mine"
+        self.add_state("calls", torch.tensor(0))
+
+    def update(self, preds, target, *, ids=None, groups=None):
+        super().update(preds, target)
+        self.calls += 1
 
 
 def test_plot(metric):

@@ -4,14 +4,12 @@ import sys
 import warnings
 
 import lightning as L
-import pytest
 import torch
-from torch.utils.data import SequentialSampler
 
 from tests.loops import QUIET, Module, expected, loader
+from tests.programs import random_runs, samplers
 from tests.support import SMALL, assert_close
 from torchbertscore import BERTScore, BERTScoreWarning, Scorer
-from torchbertscore.lightning import BERTScoreCallback
 
 COUNTS = (13, 1)  # neither divides by 2 or 3, and the second has fewer examples than ranks
 
@@ -51,21 +49,12 @@ class Unscored(Module):
         pass
 
 
-class Counting(Module):
-    def on_validation_epoch_end(self):
-        self.count = len(self.bertscore.scores())
-
-
-class Doubling(Counting):
-    def validation_step(self, batch, batch_idx):
-        self.bertscore.update(batch["pred"] * 2, batch["refs"] * 2)
-
-
 def main(strategy, devices):
+    warnings.simplefilter("error", BERTScoreWarning)
     warnings.filterwarnings("ignore", "texts in")
 
     def trainer(**options):
-        options = {"callbacks": [BERTScoreCallback()], "max_epochs": 2} | options
+        options = {"max_epochs": 2} | options
         return L.Trainer(**QUIET, strategy=strategy, devices=devices, **options)
 
     def loaders():
@@ -78,24 +67,14 @@ def main(strategy, devices):
         return
     L.seed_everything(0)
     plain = Unscored()
-    trainer(callbacks=[]).fit(plain, loader(7), loaders())
+    trainer().fit(plain, loader(7), loaders())
     assert list(scored.state_dict()) == list(plain.state_dict())
     assert all(map(torch.equal, scored.parameters(), plain.parameters()))
 
     trainer().validate(scored, loaders(), verbose=False)
     trainer().test(scored, loaders(), verbose=False)
-
-    class Own(SequentialSampler):
-        pass
-
-    for data, options, count in [
-        (loader(13, sampler=Own(range(13))), {}, 13),
-        (loader(13, batch_size=2), {"limit_val_batches": 1}, 2 * devices),
-    ]:
-        trainer(**options).validate(module := Counting(), data, verbose=False)
-        assert module.count == count
-    with pytest.warns(BERTScoreWarning, match="padding cannot be dropped"):
-        trainer().validate(Doubling(), loader(13), verbose=False)
+    samplers.check_all(trainer, devices)
+    random_runs.check_all(trainer, devices)
 
 
 if __name__ == "__main__":

@@ -1,17 +1,18 @@
 """Run under torchrun. Each rank checks the metric against its own one-process result."""
 
-import gc
 import random
 import warnings
+from datetime import timedelta
 
 import pytest
 import torch
 import torch.distributed as dist
 
 from tests.support import SMALL, assert_close, corpus
-from torchbertscore import BERTScore, Scorer
+from torchbertscore import BERTScore, BERTScoreWarning, Scorer
 from torchbertscore.scoring.embedder import Embedder
 
+warnings.simplefilter("error", BERTScoreWarning)
 dist.init_process_group("gloo")
 RANK, SIZE = dist.get_rank(), dist.get_world_size()
 PREDS, REFS = corpus(30)
@@ -115,6 +116,49 @@ def the_torchmetrics_drop_in_gathers():
     assert_close(fill(DropIn(SMALL, 1, idf=True), EVEN).compute()["f1"], alone(30, idf=True).f1)
 
 
+def a_state_that_one_rank_saved_counts_once_and_the_rest_is_reported():
+    saver = fill(BERTScore(SMALL), EVEN)
+    saver.persistent(True)
+    states = [None] * SIZE
+    dist.all_gather_object(states, saver.state_dict())
+    metric = BERTScore(SMALL)
+    metric.load_state_dict(dict(states[0]))
+    with pytest.warns(BERTScoreWarning, match=f"only 1 of {SIZE} ranks"):
+        assert_close(metric.scores(), alone(EVEN[1]))
+    with saver.sync_context():
+        whole = saver.state_dict()
+    for state in (states[RANK], whole):
+        metric = BERTScore(SMALL)
+        metric.load_state_dict(dict(state))
+        assert_close(metric.scores(), alone(30))
+
+
+def gathering_before_the_update_is_not_silent():
+    metric = BERTScore(SMALL)
+    metric.update(PREDS, REFS)
+    with pytest.warns(BERTScoreWarning, match="very same references.*pass ids"):
+        metric.compute()
+
+
+def ids_may_repeat_as_padding_does_but_not_as_samples_do():
+    metric = BERTScore(SMALL)
+    metric.update(PREDS[RANK], [REFS[RANK]], ids=RANK)
+    metric.update(f"sampled on {RANK}", [REFS[0]], ids=0)
+    assert len(metric.scores()) == SIZE
+    metric.reset()
+    metric.update(PREDS[:8], [REFS[RANK]] * 8, ids=[RANK] * 8)
+    with pytest.warns(BERTScoreWarning, match=f"only {SIZE} of {8 * SIZE} examples"):
+        metric.compute()
+
+
+def a_rank_that_is_left_alone_is_told_why():
+    dist.barrier()
+    group = dist.new_group(timeout=timedelta(seconds=5))
+    if RANK == 0:
+        with pytest.raises(RuntimeError, match="Every rank must call compute"):
+            fill(BERTScore(SMALL, process_group=group), EVEN).compute()
+
+
 def fully_shard_leaves_the_encoder_alone():
     from torch.distributed.device_mesh import init_device_mesh
     from torch.distributed.fsdp import fully_shard
@@ -142,9 +186,12 @@ for check in (
     an_error_on_one_rank_is_raised_on_all,
     the_sync_arguments_work,
     the_torchmetrics_drop_in_gathers,
+    a_state_that_one_rank_saved_counts_once_and_the_rest_is_reported,
+    gathering_before_the_update_is_not_silent,
+    ids_may_repeat_as_padding_does_but_not_as_samples_do,
     fully_shard_leaves_the_encoder_alone,
+    a_rank_that_is_left_alone_is_told_why,
 ):
-    gc.collect()  # or a dead metric's result would be reused, and nothing computed
     check()
     dist.barrier()
 print(f"rank {RANK} of {SIZE} passed\n", end="")

@@ -54,9 +54,9 @@ def test_metric_state_version_1():
 def test_callback_state_version_1(scorer):
     callback = BERTScoreCallback()
     callback.load_state_dict(CALLBACK_V1)
-    assert callback.state_dict() == CALLBACK_V1
-    record = Summary.of(scorer, scorer.score("a", "b"), "bertscore_", "").record(0)
-    assert record["digest"] == CALLBACK_V1["best"]["bertscore_f1"]["digest"]
+    assert callback.state_dict()["best"] == CALLBACK_V1["best"]
+    summary = Summary.of(scorer, scorer.score("a", "b"), "bertscore_", "")
+    assert summary.pairs_with(CALLBACK_V1["best"]["bertscore_f1"])
 
 
 @pytest.mark.parametrize("count", ["Infinity", "NaN", "null", "0"])

@@ -3,6 +3,7 @@
 import json
 import pickle
 import pickletools
+import pkgutil
 from pathlib import Path
 
 import pytest
@@ -69,7 +70,12 @@ def test_released_scores_compare_with_new_ones(release):
 def test_every_released_name_takes_its_released_parameters(release):
     today = dict(surface.members())
     for name, old in listed(release, "names"):
-        new = surface.parameters(today[name])
+        if ".BERTScoreCallback.on_" in name:  # a hook's arguments are Lightning's to define
+            assert callable(pkgutil.resolve_name(name))
+            continue
+        if name in today and not old:  # an attribute, or a function of no arguments
+            continue
+        new = surface.parameters(pkgutil.resolve_name(name))  # it may be inherited by now
         positional = [p for p in old if p[1] == "POSITIONAL_OR_KEYWORD"]
         assert new[: len(positional)] == positional, name
         assert all(p in new for p in old if p[1] == "KEYWORD_ONLY"), name

@@ -1,12 +1,15 @@
-"""What the callback has to say about one run's scores."""
+"""The figures that sum up one run's scores, for any trainer to log."""
 
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from torchbertscore.analysis.comparison import paired_test
+from torchbertscore.inputs import label_order
 from torchbertscore.io.formats import digest
 from torchbertscore.results.scores import Scores, values_of
-from torchbertscore.results.signature import definition
+from torchbertscore.results.signature import definition, differences
 from torchbertscore.scorer import Scorer
 from torchbertscore.settings import MEASURES
 
@@ -31,24 +34,44 @@ class Summary:
         """Enough to test a later epoch against this one, and no text."""
         scores = self.scores
         identity = digest([definition(scores.signature), scores.references])
-        return {"epoch": epoch, "digest": identity, "f1": scores.f1.clone()}
+        return {
+            "epoch": epoch,
+            "digest": identity,
+            "signature": scores.signature,
+            "f1": scores.f1.clone(),
+        }
+
+    def pairs_with(self, record: dict[str, Any]) -> bool:
+        """Whether a record is of the same examples, model and settings."""
+        signature = self.scores.signature
+        is_alike = not differences(record.get("signature", signature), signature)
+        return is_alike and record["digest"] == self.record(0)["digest"]
 
     def scalars(self, best: dict[str, Any] | None, confidence: float) -> dict[str, float]:
+        """By name, without the prefix and the suffix. `best` is an earlier run's `record`."""
         scores = self.scores
-        found = {measure: scores.mean(measure) for measure in MEASURES}
+        found: dict[str, float] = {measure: scores.mean(measure) for measure in MEASURES}
         found["f1_low"], found["f1_high"] = scores.interval("f1", confidence)
         found["empty"], found["truncated"] = scores.empty, scores.truncated
-        for label, part in scores.by_group().items():
-            found |= {f"{measure}/{label}": part.mean(measure) for measure in MEASURES}
+        found |= _group_means(scores)
         if best is not None:
             gaps = values_of(scores, "f1") - best["f1"].cpu().numpy()
             test = paired_test(gaps, confidence)
             found["f1_vs_best"], found["f1_vs_best_p"] = test.difference, test.p_value
             found["f1_vs_best_low"], found["f1_vs_best_high"] = test.interval
-        return {self.key(name): float(value) for name, value in found.items()}
+        return {name: float(value) for name, value in found.items()}
 
     def followed(self, count: int) -> Scores:
         """Examples spread evenly over the set: the same ones every epoch, and after a resume."""
         total = len(self.scores)
         count = min(count, total)
         return self.scores.select([(2 * k + 1) * total // (2 * count) for k in range(count)])
+
+
+def _group_means(scores: Scores) -> dict[str, float]:
+    labels = sorted({label for label in scores.groups or () if label is not None}, key=label_order)
+    numbers = {label: number for number, label in enumerate([*labels, None])}
+    rows = np.array([numbers[label] for label in scores.groups or [None] * len(scores)])
+    sums = {measure: np.bincount(rows, values_of(scores, measure)) for measure in MEASURES}
+    counts = np.bincount(rows)
+    return {f"{m}/{k}": sums[m][n] / counts[n] for n, k in enumerate(labels) for m in MEASURES}

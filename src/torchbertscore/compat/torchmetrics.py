@@ -22,7 +22,6 @@ from torchbertscore.encoder.loading import load_model
 from torchbertscore.encoder.source import depth_of, open_source
 from torchbertscore.inputs import Examples, check_examples
 from torchbertscore.metric.base import TextMetric
-from torchbertscore.metric.state import collect, encode_batch, merge
 from torchbertscore.notices import warn
 from torchbertscore.results.scores import host_tensor
 from torchbertscore.scorer import Scorer, keep_loaded, resolve
@@ -193,7 +192,7 @@ class BERTScore(TextMetric):
     def update(self, preds: Any, target: Any) -> None:
         """Check a batch and store its text."""
         examples = check_examples(preds, target)
-        self._append([encode_batch(examples, None)] if examples else [])
+        self._store(examples)
 
     def forward(self, preds: Any, target: Any) -> dict[str, Any]:
         """Store a batch, and return its own scores."""
@@ -211,7 +210,7 @@ class BERTScore(TextMetric):
         return super().plot(val, ax)
 
     def _run(self, batches: list[torch.Tensor], ranks: Ranks) -> dict[str, Any]:
-        examples = merge(ranks.gather(lambda: collect(batches, {})), [None])
+        examples = self._gathered(batches, ranks)
         return self._job.run(examples, ranks, self.device)
 
 

@@ -1,30 +1,46 @@
-"""The callback."""
+"""The callback, which logs what lies behind the means."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
+from dataclasses import replace
+from importlib import import_module
+from importlib.util import find_spec
+from typing import TYPE_CHECKING, Any
+
+import torch
+from torchmetrics import MetricCollection
 
 from torchbertscore.analysis.summary import Summary
-from torchbertscore.io.formats import check_stamp, stamp
+from torchbertscore.io.formats import check_stamp, pickled, stamp, unpickled
 from torchbertscore.lightning import internals
-from torchbertscore.lightning.loggers import Media, define_maxima, log_media
-from torchbertscore.lightning.sampling import as_list, sharding_of
+from torchbertscore.lightning.hook import Hook, hook_for, metrics_of
+from torchbertscore.lightning.loggers import Media, define_maxima, log_media, log_scalars
+from torchbertscore.metric.loops import is_evaluation
 from torchbertscore.metric.metric import BERTScore
-from torchbertscore.metric.state import TRAINING
 from torchbertscore.notices import Once
+from torchbertscore.results.scores import Scores
 from torchbertscore.settings import check_confidence, check_count
 
-_VERSION = 1
+_VERSION = 2  # 2 added each best epoch's signature
+_PACKAGES = [p for p in ("lightning.pytorch", "pytorch_lightning") if find_spec(p.split(".")[0])]
+if not _PACKAGES:
+    raise ImportError("BERTScoreCallback needs Lightning, which the `lightning` extra installs")
+
+if TYPE_CHECKING:
+    from lightning.pytorch import Callback
+else:
+    # Each spelling of Lightning takes only callbacks that descend from its own class.
+    _BASES = tuple(import_module(package).Callback for package in _PACKAGES)
+    Callback = type("Callback", _BASES, {"__module__": __name__})
 
 
-class BERTScoreCallback(internals.Callback):
-    """Makes the module's `BERTScore` metrics exact under DDP, and logs what lies behind them.
+class BERTScoreCallback(Callback):
+    """Logs what lies behind the means of the module's `BERTScore` metrics.
 
-    It drops `DistributedSampler`'s padding and keeps dataloaders apart. After each validation or
-    test run it logs whichever of these the module has not: the means, F1's interval, each group,
-    the counts of empty and truncated texts, and the paired test against the best epoch so far.
-    It resets the metric before the next loop begins. It skips the sanity check, and runs in which
-    a metric got no data.
+    After each validation or test run it logs whichever of these the module has not: the means,
+    F1's interval, each group, the counts of empty and truncated texts, and the paired test against
+    the best epoch so far. As with `self.log`, what was logged is reset before the next loop. It
+    skips the sanity check, and runs in which a metric got no data.
 
     Args:
         worst: How many of the worst examples to show in W&B and TensorBoard.
@@ -32,17 +48,19 @@ class BERTScoreCallback(internals.Callback):
         confidence: The level of the intervals.
     """
 
+    __module__ = "torchbertscore.lightning"  # the public name, for pickles
+
     def __init__(self, worst: int = 5, followed: int = 5, confidence: float = 0.95) -> None:
         super().__init__()
         self._worst = check_count("worst", worst, least=0)
         self._followed = check_count("followed", followed, least=0)
         self._confidence = check_confidence(confidence)
         self._best: dict[str, dict[str, Any]] = {}
+        self._validation_keys: set[str] = set()
         self._once = Once()
-        self._metrics: dict[str, BERTScore] = {}
-        self._loaders = 0
         self._needs_reset = False
         self._pending: list[tuple[Summary, dict[str, float]]] = []
+        self._outputs: list[dict[str, Any]] = []
 
     def state_dict(self) -> dict[str, Any]:
         return stamp("callback", _VERSION) | {"best": dict(self._best)}
@@ -51,132 +69,86 @@ class BERTScoreCallback(internals.Callback):
         check_stamp(state_dict, "callback", _VERSION, "BERTScoreCallback's state")
         self._best = dict(state_dict["best"])
 
-    def on_train_epoch_start(self, trainer: Any, pl_module: Any) -> None:
-        loaders = as_list(trainer.train_dataloader)
-        sharding = sharding_of(loaders[0], trainer.num_training_batches)
-        for metric in self._find(pl_module):
-            metric._loader = TRAINING
-            metric._keep_apart(0)
-            if sharding is not None and len(loaders) == 1:
-                metric._shardings[TRAINING] = sharding
-        internals.rescan_metrics(pl_module)
+    def setup(self, trainer: Any, pl_module: Any, stage: str) -> None:
+        # The entry point is missing where the package is on the path without being installed.
+        if not any(isinstance(callback, Hook) for callback in trainer.callbacks):
+            package = next(p for p in _PACKAGES if isinstance(trainer, import_module(p).Trainer))
+            trainer.callbacks = [hook_for(package), *trainer.callbacks]
 
-    def on_train_batch_start(self, *_: Any) -> None:
+    def on_train_batch_start(self, trainer: Any, pl_module: Any, *_: Any, **__: Any) -> None:
         if self._needs_reset:
-            self._reset()
-            for metric in self._metrics.values():
-                metric._apart = True
+            self._reset(pl_module)
 
     def on_validation_start(self, trainer: Any, pl_module: Any) -> None:
-        is_sanity = trainer.sanity_checking
-        batches = trainer.num_sanity_val_batches if is_sanity else trainer.num_val_batches
-        self._start(pl_module, as_list(trainer.val_dataloaders), batches)
-
-    def on_test_start(self, trainer: Any, pl_module: Any) -> None:
-        self._start(pl_module, as_list(trainer.test_dataloaders), trainer.num_test_batches)
-
-    def on_validation_batch_start(
-        self, trainer: Any, pl_module: Any, batch: Any, batch_idx: int, dataloader_idx: int = 0
-    ) -> None:
-        for metric in self._metrics.values():
-            metric._loader = dataloader_idx
+        self._reset(pl_module)
+        if not metrics_of(pl_module):
+            self._once.warn(
+                "none", "BERTScoreCallback found no BERTScore; make one an attribute of the module"
+            )
 
     def on_validation_epoch_end(self, trainer: Any, pl_module: Any) -> None:
-        for metric in self._metrics.values():
-            # What the module logs from here on is about no one of several dataloaders.
-            metric._apart = self._loaders == 1
+        self._pending, self._outputs = [], internals.outputs_of_run(trainer)
         if trainer.sanity_checking:
             return
-        is_training = trainer.state.fn == "fit"
-        for summary in self._summaries():
-            record = summary.record(trainer.current_epoch)
-            best = self._best.get(summary.key("f1"))
-            if best is not None and best["digest"] != record["digest"]:
-                best = None  # other examples or settings, so no pairing
-            scalars = summary.scalars(best, self._confidence)
-            if is_training and (best is None or scalars[summary.key("f1_vs_best")] > 0):
-                self._best[summary.key("f1")] = record
-            taken = internals.names_logged_by_module(trainer)
-            ours = {name: value for name, value in scalars.items() if name not in taken}
-            # Training must outlive a logger's failure, so there we call the loggers ourselves.
-            internals.publish(trainer, ours, to_loggers=not is_training)
-            self._pending.append((summary, ours if is_training else {}))
+        for summary, plain in _summaries(pl_module, len(internals.evaluation_loaders(trainer))):
+            key, record = summary.key("f1"), summary.record(trainer.current_epoch)
+            best = self._best.get(key) or self._best.get(plain.key("f1"))
+            if best is not None and not summary.pairs_with(best):
+                best = None
+            values = summary.scalars(best, self._confidence)
+            if trainer.state.fn == "fit" and (best is None or values["f1_vs_best"] > 0):
+                self._best[key] = record
+            self._check_key(trainer, key)
+            self._pending.append((summary, values))
+            if (
+                plain.key("f1") != key
+            ):  # checkpoints may monitor the name without a collection's prefix
+                _publish(trainer, plain, values, trainer.callback_metrics)
+            _publish(trainer, summary, values, trainer.callback_metrics)
             for logger in trainer.loggers if trainer.is_global_zero else ():
                 with self._tolerating(logger):
                     define_maxima(logger, summary)
 
     def on_validation_end(self, trainer: Any, pl_module: Any) -> None:
         pending, self._pending = self._pending, []
-        for summary, scalars in pending if trainer.is_global_zero else ():
-            self._log(trainer, summary, scalars)
-        for metric in self._metrics.values():
-            metric._apart = False
-            metric._loader = TRAINING if trainer.state.fn == "fit" else None
+        for summary, values in pending:
+            _publish(trainer, summary, values, trainer.logged_metrics, *self._outputs)
+            if trainer.is_global_zero:
+                self._log(trainer, summary, values)
         # Not reset yet: the module and later callbacks may still ask for the scores.
         self._needs_reset = True
 
-    on_test_batch_start = on_validation_batch_start
+    on_test_start = on_validation_start
     on_test_epoch_end = on_validation_epoch_end
     on_test_end = on_validation_end
 
     def teardown(self, trainer: Any, pl_module: Any, stage: str) -> None:
         if self._needs_reset:
-            self._reset()
-        for metric in self._metrics.values():
-            metric._loader, metric._apart, metric._shardings = None, False, {}
-        self._metrics, self._pending = {}, []
+            self._reset(pl_module)
 
-    def on_exception(self, trainer: Any, pl_module: Any, exception: BaseException) -> None:
-        self.teardown(trainer, pl_module, "")
-
-    def _find(self, module: Any) -> list[BERTScore]:
-        self._metrics = {n: m for n, m in module.named_modules() if isinstance(m, BERTScore)}
-        if not self._metrics:
-            self._once.warn(
-                "none", "BERTScoreCallback found no BERTScore; make one an attribute of the module"
-            )
-        return list(self._metrics.values())
-
-    def _start(self, module: Any, loaders: Sequence[Any], batches: Sequence[float]) -> None:
-        self._loaders = len(loaders)
-        found = [sharding_of(loader, count) for loader, count in zip(loaders, batches, strict=True)]
-        metrics = self._find(module)
-        self._reset()  # also what an interrupted run or a checkpoint left behind
-        for metric in metrics:
-            metric._loader = 0
-            metric._shardings |= {k: v for k, v in enumerate(found) if v is not None}
-            metric._keep_apart(len(loaders))
-        internals.rescan_metrics(module)
-
-    def _reset(self) -> None:
-        """Forget what validation and test runs have given the metrics."""
+    def _reset(self, module: Any) -> None:
         self._needs_reset = False
-        for metric in self._metrics.values():
-            metric._forget(lambda loader: loader not in (None, TRAINING))
-            metric._shardings = {k: v for k, v in metric._shardings.items() if k == TRAINING}
+        for metric in metrics_of(module).values():
+            metric.forget(lambda tag: is_evaluation(tag.loader))
 
-    def _summaries(self) -> Iterator[Summary]:
-        """One for each dataloader of each metric that got data on some rank."""
-        for loader in range(self._loaders):
-            suffix = f"/dataloader_idx_{loader}" if self._loaders > 1 else ""
-            found: dict[tuple[str, int], tuple[str, BERTScore, Any]] = {}
-            for path, metric in self._metrics.items():
-                if scores := metric._gather(loader, quiet=True):
-                    # The scalar metrics of a collection share one result, which is told once.
-                    found.setdefault((metric._key_prefix, id(scores)), (path, metric, scores))
-            prefixes = [prefix for prefix, _ in found]
-            for (prefix, _), (path, metric, scores) in found.items():
-                name = prefix if prefixes.count(prefix) == 1 else f"{path}/{prefix}"
-                yield Summary.of(metric.scorer, scores, name, suffix)
+    def _check_key(self, trainer: Any, key: str) -> None:
+        if not trainer.testing:
+            self._validation_keys.add(key)
+        elif trainer.loggers and (key in self._validation_keys or key in self._best):
+            self._once.warn(
+                key,
+                f"the test run logs {key}, so its score lands on the validation curve; give "
+                "test_step its own metric, such as metric.clone(prefix='test/bertscore_')",
+            )
 
-    def _log(self, trainer: Any, summary: Summary, scalars: dict[str, float]) -> None:
+    def _log(self, trainer: Any, summary: Summary, values: dict[str, float]) -> None:
+        """We call the loggers ourselves, so that the run outlives a logger's failure."""
         step, taken = internals.scalar_step(trainer), internals.names_logged_by_module(trainer)
-        scalars = {name: value for name, value in scalars.items() if name not in taken}
+        values = {name: value for name, value in values.items() if summary.key(name) not in taken}
         media = Media(summary, trainer.current_epoch, self._worst, self._followed)
         for logger in trainer.loggers:
             with self._tolerating(logger):
-                if scalars:
-                    logger.log_metrics(scalars | {"epoch": trainer.current_epoch}, step=step)
+                log_scalars(logger, summary, values, trainer.current_epoch, step)
             with self._tolerating(logger):
                 log_media(logger, media, step)
                 logger.save()
@@ -188,3 +160,66 @@ class BERTScoreCallback(internals.Callback):
         except Exception as error:
             name = type(logger).__name__
             self._once.warn(name, f"BERTScoreCallback could not log to {name}: {error!r}")
+
+    def __getstate__(self) -> dict[str, Any]:
+        # Lightning attaches `log` and `log_dict`, which would bring the whole module along.
+        ours = {*vars(BERTScoreCallback()), "log", "log_dict"}
+        return pickled(
+            {
+                "arguments": {name: vars(self)[f"_{name}"] for name in _ARGUMENTS},
+                "state": BERTScoreCallback.state_dict(self),
+                "subclass": {name: value for name, value in vars(self).items() if name not in ours},
+            }
+        )
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if (values := unpickled(state)) is None:
+            BERTScoreCallback.__init__(self)
+            vars(self).update({k: v for k, v in state.items() if k not in _DROPPED_SINCE_0_1_0})
+        else:
+            BERTScoreCallback.__init__(self, **values["arguments"])
+            BERTScoreCallback.load_state_dict(self, values["state"])
+            vars(self).update(values["subclass"])
+
+
+_ARGUMENTS = ("worst", "followed", "confidence")
+_DROPPED_SINCE_0_1_0 = ("_metrics", "_loaders", "_pending")
+
+
+def _publish(trainer: Any, summary: Summary, values: dict[str, float], *into: Any) -> None:
+    """Add the values that the module has not logged to some of the Trainer's dicts."""
+    taken, device = internals.names_logged_by_module(trainer), trainer.strategy.root_device
+    tensors = torch.tensor(list(values.values()), dtype=torch.float32, device=device).unbind()
+    ours = {k: v for k, v in zip(map(summary.key, values), tensors, strict=True) if k not in taken}
+    for metrics in into:
+        metrics.update(ours)
+
+
+def _summaries(module: Any, loaders: int) -> Iterator[tuple[Summary, Summary]]:
+    """One for each dataloader of each metric with data: with a collection's names, and without."""
+    for loader in range(loaders):
+        suffix = f"/dataloader_idx_{loader}" if loaders > 1 else ""
+        found: dict[tuple[str, str, int], tuple[str, BERTScore, Scores]] = {}
+        for path, metric in metrics_of(module).items():
+            if scores := metric.gather(loader, may_be_empty=True):
+                # The scalar metrics of a collection share one result, which is logged once.
+                found.setdefault((*_affixes(module, path), id(scores)), (path, metric, scores))
+        names = [key[:2] for key in found]
+        for (prefix, postfix, _), (path, metric, scores) in found.items():
+            clash = f"{path}/" * (names.count((prefix, postfix)) > 1)
+            summary = Summary.of(metric.scorer, scores, clash + prefix, postfix + suffix)
+            clash = f"{path}/" * (
+                sum(m.key_prefix == metric.key_prefix for _, m, _ in found.values()) > 1
+            )
+            yield summary, replace(summary, prefix=clash + metric.key_prefix, suffix=suffix)
+
+
+def _affixes(module: Any, path: str) -> tuple[str, str]:
+    """What stands before and after a measure's name in the metric's keys."""
+    metric, parent = module.get_submodule(path), module.get_submodule(path.rpartition(".")[0])
+    prefix, postfix = metric.key_prefix, ""
+    if isinstance(parent, MetricCollection):
+        for owner in (metric, parent):  # a nested collection leaves its own on its members
+            prefix = (getattr(owner, "prefix", None) or "") + prefix
+            postfix += getattr(owner, "postfix", None) or ""
+    return prefix, postfix

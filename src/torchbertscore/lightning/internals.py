@@ -1,28 +1,77 @@
-"""Both spellings of Lightning, and every private part of it that we lean on."""
+"""Every private part of Lightning that we rely on."""
 
-from collections.abc import Mapping
-from importlib import import_module
-from importlib.util import find_spec
-from typing import Any
+from typing import Any, NamedTuple
 
-import torch
-
-_PACKAGES = [
-    name for name in ("lightning.pytorch", "pytorch_lightning") if find_spec(name.partition(".")[0])
-]
-if not _PACKAGES:
-    raise ImportError("BERTScoreCallback needs Lightning, which the `lightning` extra installs")
-
-_OUR_HOOK = "BERTScoreCallback"
+from torch import Tensor
 
 
-def classes(module: str, name: str) -> tuple[Any, ...]:
-    """A class of Lightning's, from each installed spelling."""
-    return tuple(getattr(import_module(f"{package}.{module}"), name) for package in _PACKAGES)
+class Logged(NamedTuple):
+    """A metric object that the module has passed to `self.log` for the end of this run."""
+
+    name: str  # with the dataloader's suffix
+    path: str  # within the module
+    loader: int | None  # None if there is only one
+    to_loggers: bool
+    to_progress_bar: bool
 
 
-# Each Trainer accepts only callbacks that descend from its own package's class.
-Callback: Any = type("Callback", classes("callbacks", "Callback"), {"__module__": __name__})
+def _for_the_end(trainer: Any) -> list[Any]:
+    results = trainer._results or {}
+    return [item for item in results.values() if not item.has_reset and item.meta.on_epoch]
+
+
+def _name(trainer: Any, item: Any) -> str:
+    return str(trainer._results._forked_name(item, on_step=False)[1])
+
+
+def names_logged_by_module(trainer: Any) -> set[str]:
+    return {_name(trainer, item) for item in _for_the_end(trainer)}
+
+
+def logged_metrics(trainer: Any) -> list[Logged]:
+    """The submodules that are logged."""
+    paths = {id(module): path for path, module in trainer.lightning_module.named_modules()}
+    return [
+        Logged(_name(trainer, item), path, meta.dataloader_idx, meta.logger, meta.prog_bar)
+        for item in _for_the_end(trainer)
+        if (meta := item.meta) and (path := paths.get(id(item.value)))
+    ]
+
+
+def log_again(trainer: Any, logged: Logged, value: Tensor) -> None:
+    """Log on this rank what the module has logged on others."""
+    trainer._results.log(
+        "BERTScore",
+        logged.name,
+        value,
+        logger=logged.to_loggers,
+        prog_bar=logged.to_progress_bar,
+        sync_dist=True,  # with no function to sync by: every rank has the same value
+        add_dataloader_idx=False,
+        batch_size=1,
+    )
+
+
+def rescan_metrics(module: Any) -> None:
+    """Let `self.log` find metrics that were added since it last looked."""
+    module._metric_attributes = None
+
+
+def evaluation_loaders(trainer: Any) -> list[list[Any]]:
+    """For each `dataloader_idx` of the run under way, the dataloaders that feed it."""
+    combined = trainer._active_loop._combined_loader
+    if combined._mode == "sequential":
+        return [[loader] for loader in combined.flattened]
+    return [combined.flattened]
+
+
+def is_between_loaders(trainer: Any) -> bool:
+    return trainer._logger_connector._first_loop_iter is None
+
+
+def outputs_of_run(trainer: Any) -> list[dict[str, Any]]:
+    """The dicts that `validate` or `test` will return. The loggers get them before `on_*_end`."""
+    return list(trainer._active_loop._logged_outputs)
 
 
 def scalar_step(trainer: Any) -> int:
@@ -32,33 +81,23 @@ def scalar_step(trainer: Any) -> int:
     return int(trainer.fit_loop.epoch_loop._batches_that_stepped)
 
 
-def names_logged_by_module(trainer: Any) -> set[str]:
-    """The names that others have logged for the end of this run."""
-    results = trainer._results
-    return {
-        results._forked_name(item, on_step=False)[1]
-        for item in results.values()
-        if not item.has_reset and item.meta.on_epoch and item.meta.fx != _OUR_HOOK
-    }
+def key_in(logger: Any, name: str) -> str:
+    """The name under which a logger with a `prefix` stores a value."""
+    return f"{logger._prefix}{logger.LOGGER_JOIN_CHAR}{name}" if logger._prefix else name
 
 
-def publish(trainer: Any, scalars: Mapping[str, float], to_loggers: bool) -> None:
-    """Make scalars visible to checkpoints and early stopping, as `self.log` does.
-
-    `self.log` itself would fail if the module then logged the same name in the same hook.
-    """
-    for name, value in scalars.items():
-        trainer._results.log(
-            _OUR_HOOK,
-            name,
-            torch.tensor(value, dtype=torch.float32, device=trainer.strategy.root_device),
-            logger=to_loggers,
-            sync_dist=True,  # with no function to sync by: every rank has the same value
-            add_dataloader_idx=False,
-            batch_size=1,
-        )
+def mark_validation_interrupted(checkpoint: dict[str, Any]) -> None:
+    """Lightning goes back into a validation only if the checkpoint was saved inside a step."""
+    if "loops" in checkpoint:
+        total = checkpoint["loops"]["fit_loop"]["epoch_loop.val_loop.batch_progress"]["total"]
+        done = total["completed"]
+        total.update(ready=done + 1, started=done + 1, processed=done)
 
 
-def rescan_metrics(module: Any) -> None:
-    """Let `self.log` find metrics that were added since it last looked."""
-    module._metric_attributes = None
+def restart_interrupted_validation(trainer: Any) -> None:
+    """Lightning would begin at the first batch again, but run only as many as were left."""
+    progress = trainer.fit_loop.epoch_loop.val_loop.batch_progress
+    if progress.total.started > progress.total.completed:
+        progress.reset_on_run()
+        total = progress.total
+        total.ready = total.started = total.processed = total.completed

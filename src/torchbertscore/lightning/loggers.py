@@ -1,18 +1,20 @@
-"""Tables, histograms and the signature, for each logger that can hold them."""
+"""Scalars, tables, histograms and the signature, for each logger that can hold them."""
 
 import html
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 from torchbertscore.analysis.summary import Summary
-from torchbertscore.lightning.internals import classes
+from torchbertscore.io.formats import digest
+from torchbertscore.lightning.internals import key_in
 from torchbertscore.results.alignment import Alignment
 from torchbertscore.results.scores import Scores, values_of
 from torchbertscore.settings import MEASURES
 
-_COLUMNS = ("epoch", "id", "group", "prediction", "reference", "precision", "recall", "f1")
+_TEXTS = ("source", "prediction", "reference")
 
 
 @dataclass
@@ -34,33 +36,64 @@ class Media:
     def alignments(self) -> dict[str, list[Alignment]]:
         return {key: self.summary.scorer.explain(part) for key, part in self.tables.items()}
 
-    def rows(self, part: Scores) -> Iterator[list[Any]]:
-        for row in range(len(part)):
-            labels = (column and column[row] for column in (part.ids, part.groups))
-            texts = (part.predictions[row], part.references[row][int(part.best_reference[row])])
-            yield [
-                self.epoch,
-                *("" if label is None else str(label) for label in labels),
-                *(text.encode(errors="replace").decode() for text in texts),
-                *(float(getattr(part, measure)[row]) for measure in MEASURES),
-            ]
+    def rows(self, part: Scores) -> Iterator[dict[str, Any]]:
+        for row, best in enumerate(part.best_reference.tolist()):
+            cells = {
+                "id": part.ids and part.ids[row],
+                "group": part.groups and part.groups[row],
+                **({"source": part.sources[row]} if part.sources else {}),
+                "prediction": part.predictions[row],
+                "reference": part.references[row][best],
+            }
+            texts = {name: "" if cell is None else str(cell) for name, cell in cells.items()}
+            yield {
+                "epoch": self.epoch,
+                **{name: text.encode(errors="replace").decode() for name, text in texts.items()},
+                **{measure: float(getattr(part, measure)[row]) for measure in MEASURES},
+            }
+
+
+def _is(logger: Any, kind: str) -> bool:
+    """By name, for both spellings of Lightning."""
+    return any(base.__name__ == kind for base in type(logger).__mro__)
+
+
+def log_scalars(
+    logger: Any, summary: Summary, values: dict[str, float], epoch: int, step: int
+) -> None:
+    rename = _for_mlflow if _is(logger, "MLFlowLogger") else str
+    if named := {summary.key(rename(name)): value for name, value in values.items()}:
+        logger.log_metrics(named | {"epoch": epoch}, step=step)
+
+
+def _for_mlflow(name: str) -> str:
+    """MLflow stores a name as a file, so `f1` and `f1/news` collide. It also takes only ASCII."""
+    measure, is_group, label = name.partition("/")
+    if not is_group:
+        return name
+    spelled = re.sub(r"[^a-zA-Z0-9_ -]", lambda found: f"_u{ord(found[0]):04x}", label)
+    if not 0 < len(spelled) <= 120:
+        spelled = f"{spelled[:100]}_{digest(label)}"
+    return f"{measure}_by_group/{spelled}"
 
 
 def log_media(logger: Any, media: Media, step: int) -> None:
-    if isinstance(logger, classes("loggers", "WandbLogger")):
+    if _is(logger, "WandbLogger"):
         _to_wandb(logger, media, step)
-    elif isinstance(logger, classes("loggers", "TensorBoardLogger")):
+    elif _is(logger, "TensorBoardLogger"):
         _to_tensorboard(logger, media, step)
-    elif isinstance(logger, classes("loggers", "CSVLogger")):
+    elif _is(logger, "CSVLogger"):
         logger.log_hyperparams({media.summary.key("signature"): media.summary.scores.signature})
 
 
 def define_maxima(logger: Any, summary: Summary) -> None:
     """Have W&B's summary show the best value of each curve. It must precede the first value."""
-    if isinstance(logger, classes("loggers", "WandbLogger")):
+    if _is(logger, "WandbLogger"):
         for measure in MEASURES:
             logger.experiment.define_metric(
-                summary.key(measure), summary="max", step_metric="trainer/global_step"
+                key_in(logger, summary.key(measure)),
+                summary="max",
+                step_metric="trainer/global_step",
             )
 
 
@@ -68,7 +101,7 @@ def _to_wandb(logger: Any, media: Media, step: int) -> None:
     import wandb
 
     summary = media.summary
-    signature = {summary.key("signature"): summary.scores.signature}
+    signature = {key_in(logger, summary.key("signature")): summary.scores.signature}
     logger.experiment.config.update(signature, allow_val_change=True)
     values = values_of(summary.scores, "f1")
     logged: dict[str, Any] = {summary.key("f1_histogram"): wandb.Histogram(values)}
@@ -77,8 +110,10 @@ def _to_wandb(logger: Any, media: Media, step: int) -> None:
             wandb.Html(f'<meta charset="utf-8">{alignment.to_html()}', inject=False)
             for alignment in media.alignments[key]
         )
-        data = [[*row, page] for row, page in zip(media.rows(part), pages, strict=True)]
-        logged[key] = wandb.Table(columns=[*_COLUMNS, "alignment"], data=data)
+        rows = [
+            row | {"alignment": page} for row, page in zip(media.rows(part), pages, strict=True)
+        ]
+        logged[key] = wandb.Table(list(rows[0]), [list(row.values()) for row in rows])
     logger.log_metrics(logged, step=step)
 
 
@@ -88,8 +123,9 @@ def _to_tensorboard(logger: Any, media: Media, step: int) -> None:
     writer.add_text(summary.key("signature"), _verbatim(summary.scores.signature), step)
     for key, part in media.tables.items():
         lines = (
-            f"F1 {f1:.4f}\nprediction: {prediction}\nreference:  {reference}"
-            for *_, prediction, reference, _, _, f1 in media.rows(part)
+            f"F1 {row['f1']:.4f}"
+            + "".join(f"\n{name + ':':12}{row[name]}" for name in _TEXTS if name in row)
+            for row in media.rows(part)
         )
         writer.add_text(key, _verbatim("\n\n".join(lines)), step)
 

@@ -1,19 +1,32 @@
-"""Every private hook of torchmetrics that we lean on, in one place."""
+"""Every private hook of torchmetrics that we rely on, in one place."""
 
 import copy
 import functools
 import uuid
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any, Self
+from dataclasses import replace
+from typing import Any, ClassVar, Self
 
 import torch
+import torch.distributed as dist
 from torch import Tensor
 from torchmetrics import Metric
+from torchmetrics.metric import jit_distributed_available
 from torchmetrics.utilities.exceptions import TorchMetricsUserError
 
 from torchbertscore.distributed import Ranks
-from torchbertscore.metric.state import batch_bytes, decode_batch
+from torchbertscore.inputs import Examples
+from torchbertscore.io.formats import pickled, unpickled
+from torchbertscore.metric.gathering import ResultCache, gather_batches, gather_examples
+from torchbertscore.metric.loops import Place
+from torchbertscore.metric.merging import Warnings
+from torchbertscore.metric.state import Batch, BatchIndex, Tag, as_tensor
+from torchbertscore.notices import Once
+from torchbertscore.results.scores import host_tensor
+
+# The attributes of a `Metric` that hold an entry for each state or submodule.
+_REGISTRIES = ("_defaults", "_persistent", "_reductions", "_modules")
 
 
 class PlainMetric(Metric):
@@ -41,6 +54,19 @@ class PlainMetric(Metric):
     def __hash__(self) -> int:
         return id(self)  # the stock hash walks the whole state, on every `named_modules()`
 
+    @property
+    def _real_device(self) -> torch.device:
+        """A metric has no weights, so on the meta device it works as it does on the CPU."""
+        return torch.device("cpu") if self.device.type == "meta" else self.device
+
+    def _scalar(self, value: float) -> Tensor:
+        with torch.inference_mode(False):
+            return host_tensor(value).to(self._real_device)
+
+    def _apply(self, fn: Callable[..., Any], *_: Any, **__: Any) -> torch.nn.Module:
+        self._device = self._real_device  # the stock method moves a tensor from there
+        return super()._apply(fn, exclude_state=("batches", "instance"))
+
 
 class TextMetric(PlainMetric):
     """A metric whose state is batches of text, which stay in host memory."""
@@ -48,31 +74,54 @@ class TextMetric(PlainMetric):
     batches: list[Tensor]
     instance: Tensor
 
+    # Attributes that a pickle leaves out, since `_start` or a subclass's `_restore` makes them.
+    _rebuilt: ClassVar[tuple[str, ...]] = ("instance", "_views", "_index", "_results", "_once")
+
     def __init__(self, **kwargs: Any) -> None:
         super().__init__(**kwargs)
         self.add_state("batches", [], dist_reduce_fx=None)
-        self._mark_instance()
+        self._start()
 
-    def _mark_instance(self) -> None:
+    def _start(self) -> None:
         # A collection merges metrics whose states look equal, however they were set up.
         mark = torch.tensor(list(uuid.uuid4().bytes), dtype=torch.uint8, device="cpu")
         self.add_state("instance", mark, dist_reduce_fx=None)
+        self._index, self._results, self._once = BatchIndex([]), ResultCache(), Once()
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__(state)
-        self._mark_instance()
+    def _indexed(self) -> BatchIndex:
+        if not self._index.is_of(self.batches):
+            self._index = BatchIndex(self.batches)
+        return self._index
 
-    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
-        memo[id(self.process_group)] = self.process_group  # a live connection has no copy
-        twin = memo[id(self)] = object.__new__(type(self))
-        twin.__setstate__(copy.deepcopy(self.__getstate__(), memo))
-        return twin
+    def _store(self, examples: Examples, place: Place = Place()) -> None:
+        """Keep one update's examples."""
+        rank, ranks = None, 1
+        if self.dist_sync_fn is None and jit_distributed_available():
+            rank, ranks = dist.get_rank(self.process_group), dist.get_world_size(self.process_group)
+        self._append([Batch(examples, place, rank, ranks if self.sync_on_compute else 1)], 1)
 
-    def _append(self, batches: Sequence[Tensor], updates: int = 1) -> None:
+    def _append(self, batches: Sequence[Batch], updates: int) -> None:
         if self._is_synced:
             raise TorchMetricsUserError("the metric is synced; call unsync() before adding to it")
-        self.batches.extend(batches)
+        index = self._indexed()
+        for batch in batches:
+            if batch.examples:
+                index.append(batch.encode(), batch.tag)
         self._update_count += updates
+        self._results.clear()  # after an empty batch too, so that all ranks gather again
+
+    def forget(self, is_over: Callable[[Tag], bool]) -> None:
+        """Internal. Reset, but only for the batches of some dataloaders or runs."""
+        self._results.clear()
+        if self._indexed().remove(is_over):
+            self._update_count = len(self.batches)
+            if not self.batches:
+                self.reset()
+
+    def reset(self) -> None:
+        """Forget the examples. The reference cache stays."""
+        super().reset()
+        self._results.clear()
 
     @contextmanager
     def _tentatively(self, *args: Any, **kwargs: Any) -> Iterator[list[Tensor]]:
@@ -86,13 +135,20 @@ class TextMetric(PlainMetric):
             self._update_count = count
             raise
 
-    def _collective_device(self) -> torch.device:
-        return self.device
+    def _gathered(self, batches: Sequence[Tensor], ranks: Ranks) -> Examples:
+        """All ranks' examples, each once."""
+        examples, warnings = gather_examples(ranks, batches)
+        self._warn(warnings)
+        return examples
+
+    def _warn(self, warnings: Warnings) -> None:
+        for topic, message in warnings.items():
+            self._once.warn(topic, message)
 
     def _ranks(self, wanted: bool) -> Ranks:
         if not (wanted and self.distributed_available_fn()):
             return Ranks()
-        return Ranks.of(self._collective_device(), self.process_group, self.dist_sync_fn)
+        return Ranks.of(self._real_device, self.process_group, self.dist_sync_fn)
 
     def _compute_ranks(self) -> Ranks:
         return self._ranks(self.sync_on_compute and not self._is_synced)
@@ -101,19 +157,16 @@ class TextMetric(PlainMetric):
         # The stock sync needs the same number of batches on each rank.
         is_stock = getattr(dist_sync_fn, "__name__", "") == "gather_all_tensors"
         gather_fn = self.dist_sync_fn if is_stock else dist_sync_fn
-        ranks = Ranks.of(self._collective_device(), process_group or self.process_group, gather_fn)
-        gathered = ranks.gather(lambda: [bytearray(batch_bytes(batch)) for batch in self.batches])
-        self.batches = [torch.frombuffer(b, dtype=torch.uint8) for part in gathered for b in part]
-
-    def _apply(self, fn: Callable[..., Any], exclude_state: Sequence[str] = "") -> torch.nn.Module:
-        return super()._apply(fn, exclude_state=("batches", "instance"))
+        ranks = Ranks.of(self._real_device, process_group or self.process_group, gather_fn)
+        self.batches = [as_tensor(batch) for _, batch in gather_batches(ranks, self.batches)]
 
     def _load_from_state_dict(
         self, state_dict: Any, prefix: str, *args: Any, **kwargs: Any
     ) -> None:
         if (batches := state_dict.pop(prefix + "batches", None)) is not None:
-            self.batches = _checked(batches)
+            self.batches = _restored(batches)
             self._update_count = len(self.batches)
+            self._results.clear()
         super()._load_from_state_dict(state_dict, prefix, *args, **kwargs)
 
     def persistent(self, mode: bool = False) -> None:
@@ -127,14 +180,49 @@ class TextMetric(PlainMetric):
         )
         if not isinstance(state, dict) or "batches" not in state:
             raise ValueError("incoming_state is neither a BERTScore nor the metric_state of one")
-        batches = _checked(state["batches"])
+        batches = [Batch.decode(batch) for batch in state["batches"]]
         self._append(batches, len(batches))
 
+    def _saved(self) -> dict[str, Any]:
+        """A subclass's plain values for a pickle."""
+        return {}
 
-def _checked(batches: Any) -> list[Tensor]:
-    for batch in batches:
-        decode_batch(batch)
-    return [batch.cpu() for batch in batches]
+    def _restore(self, saved: dict[str, Any] | None, attributes: dict[str, Any]) -> None:
+        """Take up what `_saved` gave. For a copy or a pickle of 0.1.0, take the `attributes`."""
+
+    def _attributes(self, state: dict[str, Any]) -> dict[str, Any]:
+        """The attributes of `Metric` and of a user's subclass, without ours."""
+        left_out = (*self._rebuilt, "update", "compute", "_update_signature", "_forward_cache")
+        kept = {name: value for name, value in state.items() if name not in left_out}
+        for name in _REGISTRIES:
+            kept[name] = {key: value for key, value in kept[name].items() if key not in left_out}
+        if kept.get("distributed_available_fn") is jit_distributed_available:
+            del kept["distributed_available_fn"]
+        return kept
+
+    def _take_up(self, kept: dict[str, Any], saved: Any, attributes: dict[str, Any]) -> None:
+        Metric.__init__(self)
+        vars(self).update(kept)
+        self._start()
+        self._restore(saved, attributes)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return pickled({"own": self._saved(), "attributes": self._attributes(vars(self))})
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        values = unpickled(state) or {"own": None, "attributes": state}
+        self._take_up(self._attributes(values["attributes"]), values["own"], values["attributes"])
+        self.batches = _restored(self.batches)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        memo[id(self.process_group)] = self.process_group  # a live connection has no copy
+        twin = memo[id(self)] = object.__new__(type(self))
+        twin._take_up(copy.deepcopy(self._attributes(vars(self)), memo), None, vars(self))
+        return twin
+
+
+def _restored(batches: Sequence[Tensor]) -> list[Tensor]:
+    return [replace(Batch.decode(batch), restored=True).encode() for batch in batches]
 
 
 class ViewMetric(PlainMetric):
@@ -145,6 +233,7 @@ class ViewMetric(PlainMetric):
     def __init__(self, parent: Metric) -> None:
         super().__init__()
         vars(self)["_parent"] = parent  # not a submodule: the parent holds this one
+        self._device = parent.device
 
     def _last_step(self) -> Tensor | None:
         raise NotImplementedError

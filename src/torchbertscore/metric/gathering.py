@@ -1,86 +1,110 @@
-"""From each rank's stored batches to scores that every rank holds."""
+"""Gathering the ranks' batches, and scoring them once."""
 
 import hashlib
-from collections.abc import Mapping, Sequence
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from weakref import WeakValueDictionary
+from typing import ClassVar
 
 from torch import Tensor
 
 from torchbertscore.distributed import Ranks
+from torchbertscore.inputs import Examples
 from torchbertscore.io.formats import digest
-from torchbertscore.metric.state import TRAINING, Loader, Sharding, batch_bytes, collect, merge
+from torchbertscore.metric.loops import Loader
+from torchbertscore.metric.merging import Warnings, merge
+from torchbertscore.metric.state import Batch, BatchIndex, as_bytes
 from torchbertscore.results.scores import Scores
 from torchbertscore.results.signature import differences
 from torchbertscore.scorer import Scorer
 
 
+def gather_batches(ranks: Ranks, batches: Sequence[Tensor]) -> Iterator[tuple[int, bytes]]:
+    """All ranks' batches, each with the rank that holds it.
+
+    A batch names the rank that made it. So the same bytes on two ranks are copies, as when all
+    have loaded one checkpoint, and only the first counts.
+    """
+    taken: Counter[bytes] = Counter()
+    for holder, held in enumerate(ranks.gather(lambda: list(map(as_bytes, batches)))):
+        counts: Counter[bytes] = Counter()
+        for batch in held:
+            counts[batch] += 1
+            if counts[batch] > taken[batch] or not ranks.is_process_group:  # else none names a rank
+                taken[batch] += 1
+                yield holder, batch
+
+
+def gather_examples(ranks: Ranks, batches: Sequence[Tensor]) -> tuple[Examples, Warnings]:
+    decoded = [(holder, Batch.decode(batch)) for holder, batch in gather_batches(ranks, batches)]
+    return merge(decoded, is_shared=ranks.size > 1)
+
+
+def check_signatures(signatures: Sequence[str]) -> None:
+    for rank, signature in enumerate(signatures):
+        if unlike := differences(signature, signatures[0]):
+            raise ValueError(f"rank {rank} and rank 0 have different settings: {'; '.join(unlike)}")
+
+
 @dataclass(frozen=True)
 class Result:
+    key: str  # the digest of all ranks' signatures and batches
+    own_batches: str  # the digest of this rank's
     scores: Scores
-    local_state: str  # the digest of what this rank contributed
-    notes: dict[str, str]  # warnings by topic
-    answers: set[Loader]  # the dataloaders whose result this is, with None for all together
+    warnings: Warnings
 
 
-# Results that some metric still holds. Three scalar metrics of a collection, or three views of
-# one metric, see the same text with the same settings, and so cost one pass of the encoder.
-_results: WeakValueDictionary[str, Result] = WeakValueDictionary()
+class ResultCache:
+    """A metric's results by dataloader. They last until its next `update` or `reset`.
+
+    Metrics that compute one after another, with no update of any metric between, look into each
+    other's caches. So the three scalar metrics of a collection cost one pass of the encoder.
+    """
+
+    _since_last_update: ClassVar[list["ResultCache"]] = []
+
+    def __init__(self) -> None:
+        self._results: dict[Loader, Result] = {}
+
+    def clear(self) -> None:
+        self._results = {}
+        self._since_last_update.clear()
+
+    def local(self, index: BatchIndex, loader: int | None) -> Result | None:
+        """The result of an earlier `compute`, found without a collective."""
+        result = self._results.get(loader)
+        return result if result and result.own_batches == _digest(index.select(loader)) else None
+
+    def compute(
+        self, scorer: Scorer, ranks: Ranks, index: BatchIndex, loader: int | None, reuse: bool
+    ) -> Result:
+        """Score one dataloader's batches, or all. Every rank takes the same path through here."""
+        batches, caches = index.select(loader), [*self._since_last_update, self] if reuse else []
+        held = {result.key: result for cache in caches for result in cache.results}
+        own = _digest(batches)
+        reports = ranks.gather(lambda: (scorer.signature, own, index.loaders, set(held)))
+        signatures, digests, loaders, keys = zip(*reports, strict=True)
+        check_signatures(signatures)
+        key = digest([signatures, digests])
+        if all(key in theirs for theirs in keys):
+            result = held[key]
+        else:
+            examples, warnings = gather_examples(ranks, batches)
+            result = Result(key, own, scorer.score_examples(examples, ranks), warnings)
+        self._results[loader] = result
+        if len(present := set().union(*loaders)) == 1 and loader in (None, *present):
+            self._results |= dict.fromkeys([None, *present], result)  # one dataloader gave all
+        if self not in self._since_last_update:
+            self._since_last_update.append(self)
+        return result
+
+    @property
+    def results(self) -> list[Result]:
+        return list(self._results.values())
 
 
-def state_digest(batches: Sequence[Tensor], shardings: Mapping[int, Sharding | str]) -> str:
-    found = hashlib.sha256(repr(sorted(shardings.items())).encode())
+def _digest(batches: Sequence[Tensor]) -> str:
+    found = hashlib.sha256()
     for batch in batches:
-        found.update(batch_bytes(batch))
+        found.update(as_bytes(batch))
     return found.hexdigest()
-
-
-def gather_and_score(
-    scorer: Scorer,
-    ranks: Ranks,
-    batches: Sequence[Tensor],
-    shardings: Mapping[int, Sharding | str],
-    only: int | None = None,
-    reuse: bool = True,
-    cache_share: float = 1.0,
-) -> Result:
-    """Score all ranks' batches, or `only` one dataloader's. Every rank takes the same path."""
-    held = dict(_results) if reuse else {}
-    local_state = state_digest(batches, shardings)
-    greetings = ranks.gather(lambda: (scorer.signature, local_state, list(held)))
-    for rank, (signature, _, _) in enumerate(greetings):
-        if unlike := differences(signature, greetings[0][0]):
-            raise ValueError(f"rank {rank} and rank 0 have different settings: {'; '.join(unlike)}")
-    states = [greeting[:2] for greeting in greetings]
-    if all(digest([only, state, states]) in keys for _, state, keys in greetings):
-        return held[digest([only, local_state, states])]
-
-    collected = ranks.gather(lambda: collect(batches, shardings))
-    present = sorted({loader for rank in collected for loader in rank}, key=_loader_order)
-    loaders = [loader for loader in present if only is None or loader == only]
-    with scorer.pipeline.embedder.cache.limited(cache_share):
-        scores = scorer.score_examples(merge(collected, loaders), ranks)
-
-    notes = {}
-    doubts = (rank[k].doubt for rank in collected for k in loaders if k in rank and rank[k].doubt)
-    if doubt := next(doubts, None):
-        notes["padding"] = (
-            f"the sampler's padding cannot be dropped ({doubt}), so a few examples may count "
-            "twice; pass ids to update()"
-        )
-    if len(known := [loader for loader in loaders if loader is not None]) > 1:
-        names = " and ".join("training" if k == TRAINING else f"dataloader {k}" for k in known)
-        notes["mixed"] = (
-            f"this score pools the examples of {names}. To keep them apart, use a metric for each, "
-            "or add BERTScoreCallback and log with self.log_dict(metric) or metric.f1"
-        )
-    # Where one dataloader gave everything, its result is also that of the whole.
-    answers = {None, *loaders} if len(present) == len(loaders) == 1 else {only}
-    result = Result(scores, local_state, notes, answers)
-    if reuse:
-        _results.update({digest([loader, local_state, states]): result for loader in answers})
-    return result
-
-
-def _loader_order(loader: Loader) -> int:
-    return TRAINING - 1 if loader is None else loader

@@ -1,44 +1,52 @@
 """The metric."""
 
-import sys
-from collections.abc import Callable, ItemsView, Sequence
-from types import FrameType
+import copy
+from collections.abc import Callable, ItemsView
+from dataclasses import replace
 from typing import Any, Self
 
 import torch
 from torch import Tensor
 from torchmetrics import Metric
 
-from torchbertscore.inputs import check_decoder, check_examples
+from torchbertscore.definition import Definition
+from torchbertscore.inputs import Labels, References, Texts, check_decoder, check_examples
+from torchbertscore.io.files import PathLike
+from torchbertscore.io.formats import public
 from torchbertscore.metric.base import TextMetric
-from torchbertscore.metric.gathering import Result, gather_and_score, state_digest
-from torchbertscore.metric.state import TRAINING, Loader, Sharding, decode_batch, encode_batch
+from torchbertscore.metric.gathering import check_signatures
+from torchbertscore.metric.loops import TRAINING, Loop, Place
+from torchbertscore.metric.state import Batch
 from torchbertscore.metric.views import MeasureView
-from torchbertscore.notices import Once, warn
-from torchbertscore.results.scores import Scores, host_tensor
-from torchbertscore.scorer import Scorer
-from torchbertscore.settings import MEASURES, Settings, check_choice
-
-_METRIC_KWARGS = frozenset(
-    {
-        "compute_on_cpu",
-        "compute_with_cache",
-        "dist_sync_fn",
-        "dist_sync_on_step",
-        "distributed_available_fn",
-        "process_group",
-        "sync_on_compute",
-    }
+from torchbertscore.notices import warn
+from torchbertscore.results.scores import Scores
+from torchbertscore.scorer import Device, Scorer
+from torchbertscore.settings import (
+    MEASURES,
+    EncoderDtype,
+    Idf,
+    LongText,
+    Measure,
+    Model,
+    Settings,
+    check_choice,
+    settings_among,
+    takes_settings,
 )
+
+_PREFIX = "bertscore_"
 # `forward` may see every training batch, and must leave room for the validation set.
 _FORWARD_CACHE_SHARE = 0.5
 
 
+@public
 class BERTScore(TextMetric):
     """BERTScore over all the examples of all ranks, as a `torchmetrics.Metric`.
 
     `update` stores text, and `compute` runs the encoder. The encoder is no submodule: it stays
-    out of checkpoints, `parameters()`, pickles and the trainer's precision.
+    out of checkpoints, `parameters()`, pickles and the trainer's precision. `Settings` describes
+    the arguments from `model` to `local_files_only`, and those from `compute_on_cpu` on are
+    `torchmetrics.Metric`'s.
 
     >>> metric = BERTScore("distilbert-base-uncased")
     >>> metric.update(["general kenobi"], ["the sun is shining"])
@@ -46,39 +54,76 @@ class BERTScore(TextMetric):
     tensor(0.5732)
 
     Args:
-        model: A hub name or a folder. Default: the model for `lang`.
         prefix: Put before `precision`, `recall` and `f1` in the result's keys.
-        measure: `"precision"`, `"recall"` or `"f1"`, to compute that one scalar, as a logged
-            `MetricCollection` and `MetricTracker` need.
+        measure: Compute that one scalar, as a logged `MetricCollection` and `MetricTracker` need.
         decode_with: A tokenizer, or a function from a list of ids to text, so that `update` takes
             token ids. Negative ids such as -100 are dropped, and a tokenizer drops special tokens.
-        **kwargs: Any of `Settings`, and the arguments of `torchmetrics.Metric`.
     """
 
+    _rebuilt = (
+        *TextMetric._rebuilt,  # noqa: SLF001 (inherited)
+        *("_scorer", "key_prefix", "_measure", "loop", "step_means", "_last_scores"),
+        *("_key_prefix", "_step_means", "_loader", "_apart", "_shardings"),  # of 0.1.0
+    )
+
+    @takes_settings
     def __init__(
         self,
-        model: Any = None,
+        model: Model = None,
         *,
-        prefix: str = "bertscore_",
-        measure: str | None = None,
+        lang: str | None = None,
+        num_layers: int | None = None,
+        known_as: str | None = None,
+        revision: str | None = None,
+        idf: Idf = False,
+        rescale_with_baseline: bool = False,
+        baseline_path: PathLike | None = None,
+        long_text: LongText = "truncate",
+        max_length: int | None = None,
+        device: Device | None = None,
+        encoder_dtype: EncoderDtype = "auto",
+        batch_tokens: int | None = None,
+        cache_bytes: int | None = 2**30,
+        offload: bool | None = True,
+        progress: bool | None = None,
+        trust_remote_code: bool = False,
+        prefix_space: bool | None = None,
+        token: str | bool | None = None,
+        cache_dir: PathLike | None = None,
+        local_files_only: bool = False,
+        prefix: str = _PREFIX,
+        measure: Measure | None = None,
         decode_with: Any = None,
-        **kwargs: Any,
+        compute_on_cpu: bool = False,
+        compute_with_cache: bool = True,
+        dist_sync_fn: Callable[..., Any] | None = None,
+        dist_sync_on_step: bool = False,
+        distributed_available_fn: Callable[[], bool] | None = None,
+        process_group: Any = None,
+        sync_on_compute: bool = True,
     ) -> None:
-        super().__init__(**{k: v for k, v in kwargs.items() if k in _METRIC_KWARGS})
+        super().__init__(
+            compute_on_cpu=compute_on_cpu,
+            compute_with_cache=compute_with_cache,
+            dist_sync_fn=dist_sync_fn,
+            dist_sync_on_step=dist_sync_on_step,
+            distributed_available_fn=distributed_available_fn,
+            process_group=process_group,
+            sync_on_compute=sync_on_compute,
+        )
         check_decoder(decode_with)
-        self._key_prefix = _check_prefix(prefix)  # a nested collection overwrites `.prefix`
-        self._measure = None if measure is None else check_choice("measure", measure, MEASURES)
         self._decode_with = decode_with
-        settings = {k: v for k, v in kwargs.items() if k not in _METRIC_KWARGS and v is not None}
-        self._scorer = Scorer(model, **({"offload": True} | settings))
+        _check_prefix(prefix)
+        measure = None if measure is None else check_choice("measure", measure, MEASURES)
+        self._set_up(Scorer(settings_among(locals())), prefix, measure)
+
+    def _set_up(self, scorer: Scorer, prefix: str, measure: Measure | None) -> None:
+        self._scorer, self._measure = scorer, measure
         self._views = torch.nn.ModuleDict({name: MeasureView(self, name) for name in MEASURES})
-        self._once = Once()
-        self._results: dict[Loader, Result] = {}
-        self._step_means: dict[str, Tensor] = {}
-        # BERTScoreCallback sets these while a loop runs.
-        self._loader: Loader = None
-        self._apart = False
-        self._shardings: dict[int, Sharding | str] = {}
+        self._last_scores: Scores | None = None
+        self.key_prefix = prefix  # internal; a nested collection overwrites `.prefix`
+        self.loop = Loop()  # internal
+        self.step_means: dict[str, Tensor] = {}  # internal: what `forward` last gave
 
     @property
     def settings(self) -> Settings:
@@ -91,6 +136,14 @@ class BERTScore(TextMetric):
         is_usable = self.device.type in ("cuda", "mps")
         self._scorer.default_device = self.device if is_usable else torch.device("cpu")
         return self._scorer
+
+    @property
+    def last_scores(self) -> Scores | None:
+        """The `Scores` of the last computation that had examples.
+
+        They outlive `reset()` and the trainer's run, and are in no checkpoint or pickle.
+        """
+        return self._last_scores
 
     @property
     def precision(self) -> Metric:
@@ -108,9 +161,18 @@ class BERTScore(TextMetric):
     def items(self) -> ItemsView[str, Metric]:
         """The keys and their views, which makes `self.log_dict(metric)` work."""
         measures = [self._measure] if self._measure else MEASURES
-        return {self._key_prefix + name: self._view(name) for name in measures}.items()
+        return {self.key_prefix + name: self._view(name) for name in measures}.items()
 
-    def update(self, preds: Any, target: Any, *, ids: Any = None, groups: Any = None) -> None:
+    @torch.compiler.disable
+    def update(
+        self,
+        preds: Texts,
+        target: References,
+        *,
+        ids: Labels | None = None,
+        groups: Labels | None = None,
+        sources: Texts | None = None,
+    ) -> None:
         """Check a batch and store its text. Bad input raises at once and changes nothing.
 
         Args:
@@ -119,126 +181,141 @@ class BERTScore(TextMetric):
             ids: An int or a string for each example. Of a repeated id, the first by rank and
                 order counts, and the results come in id order.
             groups: A label for each example, or one string for the whole batch.
+            sources: Each example's input or prompt. It is shown and saved, and never scored.
         """
-        examples = check_examples(preds, target, ids, groups, self._decode_with)
-        loader = _running_dataloader() if self._loader is None else self._loader
-        self._append([encode_batch(examples, loader)] if examples else [])
+        examples = check_examples(preds, target, ids, groups, self._decode_with, sources)
+        self._store(examples, self.loop.place)
 
-    def forward(self, preds: Any, target: Any, *, ids: Any = None, groups: Any = None) -> Any:
+    @torch.compiler.disable
+    def forward(
+        self,
+        preds: Texts,
+        target: References,
+        *,
+        ids: Labels | None = None,
+        groups: Labels | None = None,
+        sources: Texts | None = None,
+    ) -> Any:
         """Store a batch as `update` does, and return that batch's own means."""
-        with self._tentatively(preds, target, ids=ids, groups=groups) as batch:
-            ranks = self._ranks(self.dist_sync_on_step)
-            scores = gather_and_score(
-                self.scorer, ranks, batch, {}, reuse=False, cache_share=_FORWARD_CACHE_SHARE
-            ).scores
-        self._step_means = {name: self._mean(scores, name) for name in MEASURES}
+        extras = {"ids": ids, "groups": groups} | ({} if sources is None else {"sources": sources})
+        with self._tentatively(preds, target, **extras) as stored:
+            ranks, scorer = self._ranks(self.dist_sync_on_step), self.scorer
+            check_signatures(ranks.gather(lambda: scorer.signature))
+            # A batch's own means cover all of it, so its place in the sampler's order is left out.
+            batches = [replace(b, place=Place()).encode() for b in map(Batch.decode, stored)]
+            with scorer.pipeline.embedder.cache.limited(_FORWARD_CACHE_SHARE):
+                scores = scorer.score_examples(self._gathered(batches, ranks), ranks)
+        self.step_means = {name: self._scalar(scores.mean(name)) for name in MEASURES}
         self._forward_cache = self._means(scores)
         return self._forward_cache
 
+    @torch.compiler.disable
     def compute(self) -> Any:
         """The means as 0-d float32 tensors: a dict of three, or the one that `measure` names.
 
         Every rank must call it. With no examples on any rank it warns and gives NaN.
         """
-        return self._means(self._gather(None))
+        return self._means(self.gather(None))
 
+    @torch.compiler.disable
     def scores(self, dataloader_idx: int | None = None) -> Scores:
         """The `Scores` behind the means, for all ranks' examples.
 
         After a `compute()` with no update since, it is local and free, so rank 0 alone may call
-        it. Otherwise it computes, and every rank must call it.
+        it. Otherwise it computes, and every rank must call it. Once the metric has been reset, as
+        Lightning does after logging it, see `last_scores`.
 
         Args:
             dataloader_idx: Score only what came from this Lightning dataloader.
         """
-        state = state_digest(self.batches, self._shardings)
-        for result in self._results.values():
-            if result.local_state == state and dataloader_idx in result.answers:
-                return result.scores
-        return self._gather(dataloader_idx)
+        result = self._results.local(self._indexed(), dataloader_idx)
+        return result.scores if result else self.gather(dataloader_idx)
+
+    def gather(self, loader: int | None, may_be_empty: bool = False) -> Scores:
+        """Internal. Score one dataloader's examples, or all, together with the other ranks."""
+        if self.loop.before_gather is not None:
+            self.loop.before_gather()
+        index, ranks = self._indexed(), self._compute_ranks()
+        result = self._results.local(index, loader) if self.loop.has_gathered else None
+        result = result or self._results.compute(
+            self.scorer, ranks, index, loader, self.compute_with_cache
+        )
+        self._warn(result.warnings)
+        if result.scores:
+            self._last_scores = result.scores
+        elif not may_be_empty:
+            advice = "call update() first"
+            if self._last_scores is not None:
+                advice = "it was reset, and metric.last_scores has the last computed Scores"
+            warn(f"BERTScore has no examples on any rank, so its result is NaN; {advice}")
+        return result.scores
 
     def reset(self) -> None:
-        """Forget the examples. The reference cache stays."""
+        """Forget the examples. The reference cache and `last_scores` stay."""
         super().reset()
-        self._results, self._step_means = {}, {}
+        self.step_means = {}
 
     def clone(self, prefix: str | None = None) -> Self:
         """A copy with its own examples, which shares the encoder and the reference cache."""
-        twin: Any = super().clone()
-        twin._key_prefix = self._key_prefix if prefix is None else _check_prefix(prefix)
-        return twin  # type: ignore[no-any-return]
+        twin = copy.deepcopy(self)
+        twin.key_prefix = self.key_prefix if prefix is None else _check_prefix(prefix)
+        return twin
 
-    def __repr__(self) -> str:
-        settings = self.settings
-        return f"{type(self).__name__}({settings.model!r}, num_layers={settings.num_layers})"
-
-    def __getstate__(self) -> dict[str, Any]:
-        return super().__getstate__() | {"_results": {}}
-
-    def _gather(self, loader: int | None, quiet: bool = False) -> Scores:
-        ranks, reuse = self._compute_ranks(), self.compute_with_cache
-        result = gather_and_score(self.scorer, ranks, self.batches, self._shardings, loader, reuse)
-        self._results[loader] = result
-        for topic, message in result.notes.items():
-            self._once.warn(topic, message)
-        if not result.scores and not quiet:
-            warn("BERTScore has no examples on any rank, so its result is NaN; call update() first")
-        return result.scores
-
-    def _mean(self, scores: Scores, measure: str) -> Tensor:
-        with torch.inference_mode(False):
-            return host_tensor(scores.mean(measure)).to(self.device)
-
-    def _means(self, scores: Scores) -> Any:
-        if self._measure:
-            return self._mean(scores, self._measure)
-        return {self._key_prefix + name: self._mean(scores, name) for name in MEASURES}
-
-    def _view(self, measure: str) -> Metric:
-        is_apart = self._apart and self._loader is not None
-        view = self._views[f"{measure}_{self._loader}" if is_apart else measure]
-        assert isinstance(view, Metric)
-        return view
-
-    def _keep_apart(self, loaders: int) -> None:
-        """From now on, hand out views of the dataloader that is running."""
-        self._apart = True
+    def join(self, loop: Loop, loaders: int) -> None:
+        """Internal. Follow a Trainer's loop, with views of training and of each dataloader."""
+        self.loop = loop
         for loader in range(TRAINING, loaders):
             for name in MEASURES:
                 if f"{name}_{loader}" not in self._views:
                     self._views[f"{name}_{loader}"] = MeasureView(self, name, loader)
 
-    def _forget(self, is_over: Callable[[Loader], bool]) -> None:
-        """Reset, but for the batches of dataloaders that are still running."""
-        kept = [batch for batch in self.batches if not is_over(decode_batch(batch)["loader"])]
-        self.reset()
-        self._append(kept, len(kept))
+    def _view(self, measure: str) -> Metric:
+        loader = self.loop.place.loader if self.loop.per_loader else None
+        view = self._views[measure if loader is None else f"{measure}_{loader}"]
+        assert isinstance(view, Metric)
+        return view
 
-    def _append(self, batches: Sequence[Tensor], updates: int = 1) -> None:
-        super()._append(batches, updates)
-        self._results = {}  # after an empty batch too, so that all ranks gather again
+    def _means(self, scores: Scores) -> Any:
+        if self._measure:
+            return self._scalar(scores.mean(self._measure))
+        return {self.key_prefix + name: self._scalar(scores.mean(name)) for name in MEASURES}
 
-    def _collective_device(self) -> torch.device:
-        return self.scorer.device if self.scorer.device.type == "cuda" else self.device
+    def __repr__(self) -> str:
+        arguments = self._scorer.arguments(Settings(offload=True))
+        arguments += [f"prefix={self.key_prefix!r}"] * (self.key_prefix != _PREFIX)
+        arguments += [f"measure={self._measure!r}"] * (self._measure is not None)
+        arguments += [f"decode_with={type(self._decode_with).__name__}"] * bool(self._decode_with)
+        defaults = {"compute_with_cache": True, "dist_sync_on_step": False, "sync_on_compute": True}
+        arguments += [f"{k}={not value}" for k, value in defaults.items() if vars(self)[k] != value]
+        return f"{type(self).__name__}({', '.join(arguments)})"
+
+    def _saved(self) -> dict[str, Any]:
+        definition = self._scorer.definition.to_plain()
+        return {"definition": definition, "prefix": self.key_prefix, "measure": self._measure}
+
+    def _restore(self, saved: dict[str, Any] | None, attributes: dict[str, Any]) -> None:
+        if saved is not None:
+            scorer = Scorer.from_parts(Definition.from_plain(saved["definition"]))
+            self._set_up(scorer, saved["prefix"], saved["measure"])
+            return
+        if not isinstance(attributes["_scorer"], Scorer):
+            raise TypeError("the pickle is damaged: it holds no Scorer")
+        prefix = attributes.get("key_prefix", attributes.get("_key_prefix", _PREFIX))
+        self._set_up(copy.deepcopy(attributes["_scorer"]), prefix, attributes["_measure"])
+        # 0.1.0 kept each dataloader's sharding beside the batches.
+        shardings = {
+            k: v for k, v in attributes.get("_shardings", {}).items() if type(v) is not str
+        }
+        for number, batch in enumerate(map(Batch.decode, self.batches) if shardings else ()):
+            place = replace(batch.place, sharding=shardings.get(batch.place.loader))
+            self.batches[number] = replace(batch, place=place).encode()
+
+
+# Its pickle is plain values, so a checkpoint that holds one may load with `weights_only=True`.
+torch.serialization.add_safe_globals([BERTScore])
 
 
 def _check_prefix(prefix: object) -> str:
     if not isinstance(prefix, str):
         raise TypeError(f"prefix is {prefix!r}; expected a string")
     return prefix
-
-
-def _running_dataloader() -> Loader:
-    """The dataloader of the Lightning step that is calling, if there is one.
-
-    Without the callback nothing else tells a metric that two dataloaders feed it.
-    """
-    frame: FrameType | None = sys._getframe(2)
-    while frame is not None:
-        if frame.f_code.co_name in ("validation_step", "test_step"):
-            index = frame.f_locals.get("dataloader_idx")
-            return index if isinstance(index, int) else 0
-        if frame.f_code.co_name == "training_step":
-            return TRAINING
-        frame = frame.f_back
-    return None

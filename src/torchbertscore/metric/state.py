@@ -1,124 +1,116 @@
-"""The stored form of a batch, and how all ranks' batches become one list of examples.
+"""The stored form of a batch, and an index of a metric's batches.
 
 A batch is a uint8 tensor of JSON, since tensors are what torchmetrics and checkpoints can hold.
 """
 
 import json
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Any
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from itertools import chain
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 from torchbertscore.inputs import Examples
 from torchbertscore.io.formats import check_stamp, stamp
+from torchbertscore.metric.loops import Loader, Place
+from torchbertscore.metric.loops import Sharding as Sharding  # old pickles look for it here
 
-_VERSION = 1
+_VERSION = 2  # 2 added `sources`, and all of the origin but `loader`
 
-TRAINING = -1
 
-# Which dataloader a batch came from: its index, TRAINING, or None outside a known loop.
-Loader = int | None
+class Tag(NamedTuple):
+    """What a batch can be selected by without decoding it."""
+
+    loader: Loader
+    run: int | None
+    restored: bool
 
 
 @dataclass(frozen=True)
-class Sharding:
-    """How a `DistributedSampler` dealt a dataloader's samples to this rank."""
+class Batch:
+    examples: Examples
+    place: Place
+    rank: int | None = None  # that made the update, under torch.distributed
+    ranks: int = 1
+    restored: bool = False  # from a checkpoint or a pickle
 
-    rank: int
-    replicas: int
-    size: int  # of the data set: a sample at this position or beyond is padding
-    samples: int  # that this rank gets to see
+    @property
+    def tag(self) -> Tag:
+        return Tag(self.place.loader, self.place.run, self.restored)
 
-    def position(self, row: int) -> int:
-        return self.rank + row * self.replicas
+    def encode(self) -> Tensor:
+        sharding = self.place.sharding and vars(self.place.sharding)
+        content = {
+            **stamp("batch", _VERSION),
+            **vars(self.place),
+            "sharding": sharding,
+            "rank": self.rank,
+            "ranks": self.ranks,
+            "restored": self.restored,
+            **vars(self.examples),
+        }
+        return as_tensor(json.dumps(content).encode("ascii"))
+
+    @classmethod
+    def decode(cls, stored: Tensor | bytes) -> "Batch":
+        try:
+            content = json.loads(stored if isinstance(stored, bytes) else as_bytes(stored))
+        except (ValueError, AttributeError):
+            content = {}
+        check_stamp(content, "batch", _VERSION, "the metric's state")
+        get = content.get
+        references = [tuple(texts) for texts in content["references"]]
+        examples = Examples(get("predictions"), references, *map(get, ("ids", "groups", "sources")))
+        sharding = get("sharding") and Sharding(**content["sharding"])
+        place = Place(get("loader"), get("run"), get("step"), get("size"), sharding)
+        return cls(examples, place, get("rank"), get("ranks", 1), get("restored", False))
 
 
-@dataclass
-class Collected:
-    """One rank's examples from one dataloader."""
-
-    rows: list[tuple[str, tuple[str, ...], Any, Any]] = field(default_factory=list)
-    positions: list[int] | None = None  # in the sampler's order over all ranks
-    doubt: str | None = None  # why padding may remain
-
-
-def encode_batch(examples: Examples, loader: Loader) -> Tensor:
-    content = stamp("batch", _VERSION) | {"loader": loader} | vars(examples)
-    return torch.frombuffer(bytearray(json.dumps(content), "ascii"), dtype=torch.uint8)
-
-
-def decode_batch(batch: Tensor) -> dict[str, Any]:
-    try:
-        content: dict[str, Any] = json.loads(batch_bytes(batch))
-    except (ValueError, AttributeError):
-        content = {}
-    check_stamp(content, "batch", _VERSION, "the metric's state")
-    return content
-
-
-def batch_bytes(batch: Tensor) -> bytes:
+def as_bytes(batch: Tensor) -> bytes:
     return batch.cpu().numpy().tobytes()
 
 
-def collect(
-    batches: Iterable[Tensor], shardings: Mapping[int, Sharding | str]
-) -> dict[Loader, Collected]:
-    """This rank's examples by dataloader, without the sampler's padding.
-
-    A string in `shardings` says why that dataloader's padding cannot be found.
-    """
-    found: dict[Loader, Collected] = {}
-    for batch in map(decode_batch, batches):
-        absent = [None] * len(batch["predictions"])
-        found.setdefault(batch["loader"], Collected()).rows += zip(
-            batch["predictions"],
-            map(tuple, batch["references"]),
-            batch["ids"] or absent,
-            batch["groups"] or absent,
-            strict=True,
-        )
-    for loader, sharding in shardings.items():
-        if loader in found and found[loader].rows[0][2] is None:  # ids make repeats harmless
-            _drop_padding(found[loader], sharding, loader)
-    return found
+def as_tensor(batch: bytes) -> Tensor:
+    return torch.frombuffer(bytearray(batch), dtype=torch.uint8)
 
 
-def _drop_padding(collected: Collected, sharding: Sharding | str, loader: int) -> None:
-    count = len(collected.rows)
-    if isinstance(sharding, str):
-        collected.doubt = sharding
-    elif count == sharding.samples:
-        positions = map(sharding.position, range(count))
-        collected.positions = [position for position in positions if position < sharding.size]
-        del collected.rows[len(collected.positions) :]
-    elif loader == TRAINING and count < sharding.samples:
-        return  # the epoch is still under way
-    elif sharding.position(sharding.samples - 1) >= sharding.size:
-        passed = f"{count} examples for {sharding.samples} samples"
-        collected.doubt = f"rank {sharding.rank} passed {passed}"
+class BatchIndex:
+    """A list of batches by tag, so that a validation never reads the batches of training."""
+
+    def __init__(self, batches: list[Tensor]) -> None:
+        self._batches = batches
+        self._by_tag: dict[Tag, list[Tensor]] = {}
+        for batch in batches:
+            self._by_tag.setdefault(Batch.decode(batch).tag, []).append(batch)
+
+    def is_of(self, batches: list[Tensor]) -> bool:
+        """torchmetrics may replace or empty the list behind our back."""
+        return batches is self._batches and len(batches) == sum(map(len, self._by_tag.values()))
+
+    @property
+    def loaders(self) -> set[Loader]:
+        return {tag.loader for tag in self._by_tag}
+
+    def append(self, batch: Tensor, tag: Tag) -> None:
+        self._batches.append(batch)
+        self._by_tag.setdefault(tag, []).append(batch)
+
+    def select(self, loader: int | None) -> list[Tensor]:
+        """One dataloader's batches, or with `None` all of them."""
+        if loader is None:
+            return self._batches
+        return _joined(part for tag, part in self._by_tag.items() if tag.loader == loader)
+
+    def remove(self, is_over: Callable[[Tag], bool]) -> int:
+        gone = _joined(self._by_tag.pop(tag) for tag in list(self._by_tag) if is_over(tag))
+        ids, start = set(map(id, gone)), len(self._batches) - len(gone)
+        if not ids.issuperset(map(id, self._batches[start:])):  # they are not the latest
+            start = 0
+        self._batches[start:] = [batch for batch in self._batches[start:] if id(batch) not in ids]
+        return len(gone)
 
 
-def merge(ranks: Sequence[Mapping[Loader, Collected]], loaders: Sequence[Loader]) -> Examples:
-    """The examples of `loaders` on all ranks: in id order, the sampler's order, or by rank."""
-    rows: list[Any] = []
-    for loader in loaders:
-        parts = [rank[loader] for rank in ranks if loader in rank]
-        found = [row for part in parts for row in part.rows]
-        if all(part.positions is not None for part in parts):
-            # Tensor-parallel replicas hold the same positions, and the first counts.
-            positions = [position for part in parts for position in part.positions or []]
-            first = dict(zip(reversed(positions), reversed(found), strict=True))
-            found = [first[position] for position in sorted(first)]
-        rows += found
-    predictions, references, ids, groups = ([row[k] for row in rows] for k in range(4))
-    named = len(ids) - ids.count(None)
-    if 0 < named < len(ids):
-        raise ValueError(
-            f"{named} of {len(ids)} examples came with ids; pass ids in every update, or in none"
-        )
-    has_groups = any(label is not None for label in groups)
-    return Examples(
-        predictions, references, ids if named else None, groups if has_groups else None
-    ).by_id()
+def _joined(parts: Iterable[list[Tensor]]) -> list[Tensor]:
+    return list(chain.from_iterable(parts))

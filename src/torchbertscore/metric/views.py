@@ -2,16 +2,18 @@
 
 from typing import Any
 
+import torch
 from torch import Tensor
 from torchmetrics import Metric
 
 from torchbertscore.metric.base import ViewMetric
+from torchbertscore.settings import Measure
 
 
 class MeasureView(ViewMetric):
     """One measure of the parent, over all its examples or those of one dataloader."""
 
-    def __init__(self, parent: Metric, measure: str, loader: int | None = None) -> None:
+    def __init__(self, parent: Metric, measure: Measure, loader: int | None = None) -> None:
         super().__init__(parent)
         self._measure = measure
         self._loader = loader
@@ -25,16 +27,19 @@ class MeasureView(ViewMetric):
     def forward(self, *args: Any, **kwargs: Any) -> None:
         self.update()
 
+    @torch.compiler.disable
     def compute(self) -> Tensor:
-        mean: Tensor = self._parent._mean(self._parent._gather(self._loader), self._measure)
-        return mean
+        return self._scalar(self._parent.gather(self._loader).mean(self._measure))
 
     def reset(self) -> None:
         if self._loader is None:
             self._parent.reset()
         else:
-            self._parent._forget(lambda loader: loader == self._loader)
+            self._parent.forget(lambda tag: tag.loader == self._loader)
 
     def _last_step(self) -> Tensor | None:
-        step: Tensor | None = self._parent._step_means.get(self._measure)
+        step: Tensor | None = self._parent.step_means.get(self._measure)
         return step
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return getattr, (self._parent, self._measure)  # the parent makes its views anew

@@ -1,0 +1,56 @@
+"""Which loop, run and dataloader a batch comes from.
+
+`lightning/tracker.py` gives one `Loop` to all the metrics of a module, and keeps it current. A
+metric that no Trainer runs has a `Loop` of its own, which never changes.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+TRAINING = -1
+
+# A dataloader: its index in validation or test, TRAINING, or None outside a known loop.
+Loader = int | None
+
+
+@dataclass(frozen=True)
+class Sharding:
+    """How a `DistributedSampler` deals a dataloader's samples to this rank."""
+
+    rank: int
+    replicas: int
+    size: int  # of the data set: a sample at this position or beyond is padding
+    samples: int  # that this rank has been dealt
+    batch_size: int = 1
+
+    def position(self, row: int) -> int:
+        """The place of this rank's sample in the sampler's order over all ranks."""
+        return self.rank + row * self.replicas
+
+
+@dataclass(frozen=True)
+class Place:
+    """Where in a Trainer's work an update was made."""
+
+    loader: Loader = None
+    run: int | None = None  # one number for each validation, test or training epoch of a process
+    step: int | None = None  # counts the dataloader's batches in that run
+    size: int | None = None  # of the data set, if it has one
+    sharding: Sharding | None = None  # if the sampler's order is known
+
+
+@dataclass
+class Loop:
+    place: Place = Place()
+    # Whether `metric.f1` stands for the current dataloader, and not for all examples.
+    per_loader: bool = False
+    # The run that an exception ended. Its examples must not count in the next one.
+    interrupted_run: int | None = None
+    # Called before a metric gathers, so that ranks that got no batch can join in.
+    before_gather: Callable[[], None] | None = None
+    # Whether all ranks have just computed together, so that `compute` needs no collective.
+    has_gathered: bool = False
+
+
+def is_evaluation(loader: Loader) -> bool:
+    return loader is not None and loader != TRAINING

@@ -1,0 +1,33 @@
+"""Run under torchrun. Runs the recipe in docs/distributed.md with Fabric and with Accelerate."""
+
+import re
+import warnings
+
+import torch.distributed as dist
+from accelerate import Accelerator
+from lightning import Fabric
+from torch.utils.data import DataLoader
+
+from tests.loops import expected, rows
+from tests.support import ROOT, SMALL, assert_close
+from torchbertscore import BERTScore, BERTScoreWarning, Scorer, collate
+
+warnings.simplefilter("error", BERTScoreWarning)
+page = (ROOT / "docs" / "distributed.md").read_text("utf-8")
+exec(re.search(r"(?ms)^```python\n(def evaluate.*?)^```", page)[1], recipe := {})
+
+fabric = Fabric(accelerator="cpu", devices=2, strategy="ddp")
+fabric.launch()
+accelerator = Accelerator(cpu=True)
+assert accelerator.num_processes == 2
+data = [
+    {"id": k, "source": row["pred"], "references": row["refs"]} for k, row in enumerate(rows(11))
+]
+for prepare in (fabric.setup_dataloaders, accelerator.prepare):
+    metric, loader = BERTScore(SMALL, idf=True), prepare(DataLoader(data, 4, collate_fn=collate))
+    means = recipe["evaluate"](lambda batch: batch["source"], loader, metric)
+    alone = expected(Scorer(SMALL, idf=True), 11)
+    assert_close(means["bertscore_f1"], alone.mean())
+    assert_close(metric.last_scores, alone)
+print("passed\n", end="")
+dist.destroy_process_group()

@@ -1,0 +1,122 @@
+"""Dataloaders as users build them. `ddp.py` runs these checks on every rank."""
+
+import pytest
+import torch.distributed as dist
+from torch.utils.data import DataLoader, DistributedSampler, IterableDataset, SequentialSampler
+
+from tests.loops import Module, expected, loader, rows
+from tests.support import SMALL, assert_close
+from torchbertscore import BERTScoreWarning, Scorer, collate
+from torchbertscore.lightning import BERTScoreCallback
+
+COUNT = 11
+
+
+class Stream(IterableDataset):
+    def __init__(self, count, ranks=None, seed=0):
+        self.rows, self.ranks = rows(count, seed), ranks
+
+    def __iter__(self):
+        if self.ranks is None:
+            return iter(self.rows)
+        rank = dist.get_rank()
+        return iter(
+            self.rows[self.ranks.index(rank) :: len(self.ranks)] if rank in self.ranks else []
+        )
+
+
+class OwnBatches:
+    """Shards by itself, and with `pads` repeats the first samples to even out the ranks."""
+
+    def __init__(self, pads):
+        order = [*range(COUNT), *range(-COUNT % dist.get_world_size() * pads)]
+        own = order[dist.get_rank() :: dist.get_world_size()]
+        self.batches = [own[start : start + 3] for start in range(0, len(own), 3)]
+
+    def __iter__(self):
+        return iter(self.batches)
+
+    def __len__(self):
+        return len(self.batches)
+
+
+class Buckets(DistributedSampler):
+    def __iter__(self):
+        return iter([index] for index in super().__iter__())
+
+
+class OwnOrder(SequentialSampler):
+    pass
+
+
+class Doubling(Module):
+    def validation_step(self, batch, batch_idx):
+        self.bertscore.update(batch["pred"] * 2, batch["refs"] * 2)
+        self.log_dict(self.bertscore)
+
+
+class Buffering(Module):
+    batches = ()
+
+    def validation_step(self, batch, batch_idx):
+        self.batches += (batch,)
+
+    def on_validation_epoch_end(self):
+        for batch in self.batches:
+            super().validation_step(batch, 0)
+
+
+def check_all(trainer, devices):
+    scorer, by_hand = Scorer(SMALL), {"use_distributed_sampler": False}
+
+    def validate(data, module=None, **options):
+        module = module or Module(log="dict")
+        results = trainer(**options).validate(module, data, verbose=False)
+        return results, module.bertscore.last_scores
+
+    def assert_exact(data, count=COUNT, **options):
+        (result,), scores = validate(data, **options)
+        alone = expected(scorer, count)
+        assert_close(
+            [result["bertscore_f1"], *scores.interval()], [alone.mean(), *alone.interval()]
+        )
+
+    def batched(sampler):
+        return DataLoader(rows(COUNT), batch_sampler=sampler, collate_fn=collate)
+
+    def streamed(*arguments):
+        return DataLoader(Stream(*arguments), 2, collate_fn=collate)
+
+    def reversing(samples):
+        return collate(samples[::-1])
+
+    assert_exact(loader(COUNT))
+    assert_exact(loader(COUNT), module=Buffering(log="dict"))
+    assert_exact(loader(COUNT, sampler=OwnOrder(range(COUNT))))
+    assert len(validate(loader(COUNT, batch_size=2), limit_val_batches=1)[1]) == 2 * devices
+    for size in (2, 4, COUNT):
+        assert_exact(DataLoader(rows(COUNT), size, collate_fn=reversing))
+    assert_exact(batched(OwnBatches(pads=False)), **by_hand)
+    assert len(validate(batched(OwnBatches(pads=False)), Doubling(), **by_hand)[1]) == 2 * COUNT
+
+    for data, module, options in [
+        (loader(COUNT), Doubling(), {}),
+        (batched(OwnBatches(pads=True)), None, by_hand),
+        (batched(Buckets(range(COUNT))), None, by_hand),
+        (loader(COUNT), None, by_hand),
+        (streamed(COUNT), None, {}),
+    ]:
+        with pytest.warns(BERTScoreWarning, match="count twice; pass ids"):
+            validate(data, module, **options)
+
+    for ranks in ([0], [devices - 1]):  # the others get no batch
+        assert_exact(streamed(COUNT, ranks))
+        for callbacks in ([], [BERTScoreCallback()]):
+            fitted = trainer(callbacks=callbacks)
+            fitted.fit(Module(log="dict"), loader(7), streamed(COUNT, ranks))
+            assert_close(fitted.callback_metrics["bertscore_f1"], 1)  # the second epoch's
+    streams = [streamed(5, [1], 0), streamed(4, [0], 1), streamed(6, [0, 1], 2)]
+    found = {k: v for result in validate(streams)[0] for k, v in result.items()}
+    for index, count in enumerate((5, 4, 6)):
+        alone = expected(scorer, count, seed=index).mean()
+        assert_close(found[f"bertscore_f1/dataloader_idx_{index}"], alone)
