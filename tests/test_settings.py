@@ -1,9 +1,18 @@
-import pytest
+import dataclasses
+import inspect
+import json
+import pickle
+import re
+import sys
 
-from tests.support import DISTILBERT, SMALL
-from torchbertscore import BERTScore
+import pytest
+import yaml
+
+from tests.released import surface
+from tests.support import DISTILBERT, ROOT, SMALL, start
+from torchbertscore import BERTScore, BERTScoreWarning, Scorer, bert_score, calibrate
 from torchbertscore.catalog import models
-from torchbertscore.settings import Settings, default_model
+from torchbertscore.settings import SETTING_NAMES, Settings, default_model
 
 
 @pytest.mark.parametrize(
@@ -29,6 +38,8 @@ def test_the_language_picks_the_model(lang, model):
         ({"num_layers": -1}, "at least 0"),
         ({"num_layers": 1.5}, "whole number"),
         ({"num_layer": 1}, "did you mean 'num_layers'"),
+        ({"model_type": "t5-small"}, "did you mean 'model'"),
+        ({"model_name_or_path": "t5-small"}, "did you mean 'model'"),
         ({"rescale_with_baseline": True, "lang": "en"}, "no baseline for lang='en'"),
         ({"model": DISTILBERT, "rescale_with_baseline": True}, "needs a lang"),
         ({"rescale_with_baseline": True, "baseline_path": "none.csv"}, "cannot read none.csv"),
@@ -60,3 +71,88 @@ def test_each_catalog_name_is_found_short_and_in_full_and_has_its_baseline_layer
         assert models.find(entry.full_name) == models.find(entry.name.split("/")[-1]) == entry
         assert all(entry.layer < len(rows) for rows in models.baselines(entry.name).values())
     assert models.find("someone/roberta-large") is None
+
+
+@pytest.mark.parametrize(
+    ("function", "own_defaults"),
+    [
+        (Scorer, {}),
+        (BERTScore, {"offload": True}),
+        *(
+            (f, {"cache_bytes": 0})
+            for f in (bert_score, calibrate.layer, calibrate.baseline, calibrate.idf)
+        ),
+    ],
+)
+def test_every_signature_spells_out_every_setting(function, own_defaults):
+    parameters = inspect.signature(function).parameters
+    defaults = vars(Settings()) | own_defaults
+    for name in SETTING_NAMES[1:]:
+        assert parameters[name].default == defaults[name], name
+        assert parameters[name].annotation == inspect.signature(Scorer).parameters[name].annotation
+        assert f"\n        {name}: " in Settings.__doc__
+    assert list(inspect.signature(Scorer).parameters) == list(SETTING_NAMES)
+    assert all(p.kind is not p.VAR_KEYWORD for p in parameters.values())
+
+
+def test_the_flags_and_the_yaml_have_every_setting():
+    flags = {
+        line.split()[2] for line in surface.flags() if line.startswith("torchbertscore score ")
+    }
+    # A command line is public, and a command has no training to make room for.
+    assert {name for name in SETTING_NAMES if f"--{name}" not in flags} == {"token", "offload"}
+    config = yaml.safe_load((ROOT / "configs" / "metric" / "bertscore.yaml").read_text())
+    assert set(config) == {*SETTING_NAMES, "_target_", "prefix", "measure"}
+    assert Settings(**{name: config[name] for name in SETTING_NAMES}) == Settings(lang="en")
+
+
+def test_settings_check_themselves_and_make_another_scorer(scorer):
+    with pytest.raises(ValueError, match="expected one of"):
+        dataclasses.replace(scorer.settings, long_text="cut")
+    weighted = Scorer(SMALL, idf=True, num_layers=2)
+    assert Scorer(weighted.settings).settings == weighted.settings
+    assert BERTScore(model=weighted.settings).scorer.signature == weighted.signature
+    assert Scorer(weighted.settings, idf=False, num_layers=1).signature == scorer.signature
+
+
+def test_repr_shows_what_differs_from_the_defaults_and_never_the_token():
+    metric = BERTScore(
+        SMALL, idf=True, max_length=99, prefix="v/", sync_on_compute=False, token="hf_x"
+    )
+    assert repr(metric) == (
+        f"BERTScore({SMALL!r}, num_layers=1, idf=True, max_length=99, prefix='v/', "
+        "sync_on_compute=False)"
+    )
+    assert repr(Scorer(SMALL, offload=True)) == f"Scorer({SMALL!r}, num_layers=1, offload=True)"
+    assert metric.settings.token == "hf_x"
+    for thing in (metric, metric.scorer, metric.settings):
+        assert "hf_x" not in repr(thing) and b"hf_x" not in pickle.dumps(thing)
+
+
+def test_a_three_letter_language_code_names_the_two_letter_one():
+    with pytest.warns(BERTScoreWarning, match="pass lang='en'"):
+        assert default_model("eng") == "bert-base-multilingual-cased"
+
+
+def test_a_type_checker_accepts_the_readme_and_rejects_a_misspelt_setting(tmp_path):
+    snippet = re.search(r"(?ms)^```python\n(.*?)^```", (ROOT / "README.md").read_text("utf-8"))[1]
+    (tmp_path / "readme.py").write_text(snippet)
+    (tmp_path / "wrong.py").write_text(
+        "from torchbertscore import BERTScore, Scorer, bert_score\n"
+        "BERTScore(idff=True)\n"
+        "Scorer(long_text='cut')\n"
+        "bert_score(['a'], [['b']], idf=True).mean('F')\n"
+        "BERTScore(lang='en', idf=True).update(['a'], ['b'], group='g')\n"
+    )
+    process = start(
+        "-m",
+        "pyright",
+        "--outputjson",
+        "--pythonpath",
+        sys.executable,
+        cwd=tmp_path,
+        env={"PYRIGHT_PYTHON_IGNORE_WARNINGS": "1"},
+    )
+    found = json.loads(process.communicate(timeout=600)[0])["generalDiagnostics"]
+    places = [(item["file"][-8:], item["range"]["start"]["line"]) for item in found]
+    assert places == [("wrong.py", line) for line in (1, 2, 3, 4)], found

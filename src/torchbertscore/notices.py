@@ -12,6 +12,7 @@ Advance = Callable[[int], object]
 # A drop-in sets this, to put advice into the arguments that its own callers have.
 rewording: ContextVar[Callable[[str], str]] = ContextVar("rewording", default=str)
 
+_collected: ContextVar[tuple[list[str], ...]] = ContextVar("collected", default=())
 _OURS = ("torchbertscore.", "torch._dynamo.")  # the second wraps our entry points
 
 
@@ -23,6 +24,7 @@ class BERTScoreWarning(UserWarning):
 
 def warn(message: str) -> None:
     """Warn at the first caller outside this package."""
+    _collect(message)
     level = 1
     frame: FrameType | None = sys._getframe()  # noqa: SLF001 (documented, despite its name)
     while frame and frame.f_globals.get("__name__", "").startswith(_OURS):
@@ -37,9 +39,27 @@ class Once:
         self._topics: set[str] = set()
 
     def warn(self, topic: str, message: str) -> None:
+        _collect(message)
         if topic not in self._topics:
             self._topics.add(topic)
             warn(message)
+
+
+@contextmanager
+def collected_warnings() -> Iterator[list[str]]:
+    """The messages of the warnings that arise in this block, also those that were shown before."""
+    messages: list[str] = []
+    token = _collected.set((*_collected.get(), messages))
+    try:
+        yield messages
+    finally:
+        _collected.reset(token)
+
+
+def _collect(message: str) -> None:
+    for messages in _collected.get():
+        if message not in messages:
+            messages.append(message)
 
 
 @contextmanager

@@ -1,9 +1,12 @@
 """The scorer: settings in, scores out. The metric, the drop-ins and the commands all call it."""
 
+from collections.abc import Callable
 from dataclasses import fields, replace
 from functools import partial
-from typing import Any
+from itertools import chain
+from typing import Any, TypeVar, cast
 
+import numpy as np
 import torch
 
 from torchbertscore.catalog.baselines import rescale
@@ -17,10 +20,12 @@ from torchbertscore.inputs import Examples, Labels, References, Texts, check_exa
 from torchbertscore.io.files import PathLike
 from torchbertscore.io.formats import pickled, public, unpickled
 from torchbertscore.matching.weights import Frequencies, Weighting, weighting_for
+from torchbertscore.notices import collected_warnings
 from torchbertscore.results.alignment import Alignment
 from torchbertscore.results.scores import PairwiseScores, Scores, host_tensor
 from torchbertscore.results.signature import differences
 from torchbertscore.scoring.cache import ReferenceCache
+from torchbertscore.scoring.cuts import scored_lengths
 from torchbertscore.scoring.embedder import Embedder, Flag
 from torchbertscore.scoring.explain import explain_pairs
 from torchbertscore.scoring.pairwise import score_all
@@ -37,7 +42,13 @@ from torchbertscore.settings import (
 )
 from torchbertscore.text.tokenizer import Tokenizer, Tokenizes
 
+F = TypeVar("F", bound=Callable[..., Any])
 Device = str | int | torch.device
+
+
+def uncompiled(function: F) -> F:
+    """Keep `torch.compile` out of a function. torch's own decorator would hide its types."""
+    return cast(F, torch.compiler.disable(function))
 
 
 @public
@@ -126,7 +137,7 @@ class Scorer:
         source = self.source
         return self.definition.signature(source, _dtype(self.settings, source, self.device))
 
-    @torch.compiler.disable
+    @uncompiled
     def score(
         self,
         preds: Texts,
@@ -147,11 +158,9 @@ class Scorer:
             sources: Each example's input or prompt. It is shown and saved, and never scored.
         """
         examples = check_examples(preds, target, ids, groups, sources=sources)
-        if message := examples.repeated_ids_warning():
-            self.pipeline.once.warn("ids", message)
-        return self.score_examples(examples.by_id(), Ranks())
+        return self.score_examples(examples, Ranks())
 
-    @torch.compiler.disable
+    @uncompiled
     def pairwise(self, preds: Texts, target: Texts) -> PairwiseScores:
         """Score every prediction against every reference, embedding each text once.
 
@@ -167,7 +176,7 @@ class Scorer:
         values = rescale(values, self.definition.baseline)
         return PairwiseScores(*(host_tensor(values[..., measure]) for measure in range(3)))
 
-    @torch.compiler.disable
+    @uncompiled
     def align(self, pred: str, ref: str) -> Alignment:
         """Each token's best match, similarity and weight, which add up to the pair's score."""
         for name, text in (("pred", pred), ("ref", ref)):
@@ -178,10 +187,11 @@ class Scorer:
         (alignment,), flags = explain_pairs(
             pipeline.embedder, self.definition, [(pred, ref)], pipeline.weighting_among([ref])
         )
-        pipeline.warn_of(flags)
-        return alignment
+        with collected_warnings() as warned:
+            pipeline.warn_of(flags)
+        return self._with_unscored(replace(alignment, warnings=tuple(warned)), (pred, ref))
 
-    @torch.compiler.disable
+    @uncompiled
     def explain(self, scores: Scores) -> list[Alignment]:
         """Align each example with its best reference, as in `scorer.explain(scores.worst(5))`.
 
@@ -197,7 +207,13 @@ class Scorer:
             weighting = pipeline.weighting_among([t for texts in scores.references for t in texts])
         else:
             weighting = weighting_for(pipeline.embedder.tokenizer, Frequencies(*scores.frequencies))
-        return explain_pairs(pipeline.embedder, self.definition, pairs, weighting)[0]
+        alignments, _ = explain_pairs(pipeline.embedder, self.definition, pairs, weighting)
+        return list(map(self._with_unscored, alignments, pairs))
+
+    def _with_unscored(self, alignment: Alignment, pair: tuple[str, str]) -> Alignment:
+        lengths = scored_lengths(self.pipeline.embedder, pair)
+        pred, ref = (text[lengths.get(text, len(text)) :] for text in pair)
+        return replace(alignment, unscored=(pred, ref))
 
     def score_layers(
         self, examples: Examples, ranks: Ranks, weighting: Weighting | None = None
@@ -210,8 +226,15 @@ class Scorer:
         return raw._replace(values=rescale(raw.values, self.definition.baseline))
 
     def score_examples(self, examples: Examples, ranks: Ranks) -> Scores:
-        """Internal. `score_layers` at the last layer, as `Scores`."""
-        found = self.score_layers(examples, ranks)
+        """Internal. `score_layers` at the last layer, as `Scores`. An id counts once."""
+        notes = {"ids": message} if (message := examples.repeated_ids_warning()) else {}
+        examples = examples.by_id()
+        with collected_warnings() as warned:
+            found = self.score_layers(examples, ranks)
+            for topic, message in notes.items():
+                self.pipeline.once.warn(topic, message)
+        cut = examples.select(np.flatnonzero(found.flags & Flag.TRUNCATED).tolist())
+        lengths = scored_lengths(self.pipeline.embedder, chain(cut.predictions, *cut.references))
         precision, recall, f1 = found.values[:, -1].T
         return Scores(
             precision=host_tensor(precision),
@@ -226,6 +249,9 @@ class Scorer:
             is_truncated=host_tensor(found.flags & Flag.TRUNCATED, torch.bool),
             signature=self.signature,
             sources=examples.sources,
+            is_unknown=host_tensor(found.flags & Flag.MOSTLY_UNKNOWN, torch.bool),
+            scored_lengths=lengths or None,
+            warnings=tuple(warned),
             frequencies=found.frequencies and (found.frequencies[0], found.frequencies[1]),
         )
 
@@ -252,17 +278,20 @@ class Scorer:
     def _build(self, device: torch.device) -> Pipeline:
         definition, settings, given = self.definition, self.settings, self._given_encoder
         tokenizer = self._given_tokenizer or _tokenizer(settings, self.source)
+        load: Callable[[], Embeds]
+        load_float32: Callable[[], Embeds]
         if given is None:
             source = self.source
             recipe = partial(Recipe, source, settings.num_layers or 0, definition.output)
             dtypes = (_dtype(settings, source, device), "float32")
             load, load_float32 = (partial(shared_encoder, recipe(d, device)) for d in dtypes)
         else:
-            load = load_float32 = partial(lambda: given)
+            load = load_float32 = lambda: given
         cache = ReferenceCache(settings.cache_bytes, on_host=settings.offload)
         batch_tokens = settings.batch_tokens or (2048 if device.type == "cpu" else 16384)
         embedder = Embedder(tokenizer, load, load_float32, cache, batch_tokens, settings.offload)
-        table = definition.idf and Frequencies(definition.idf.documents, definition.idf.frequencies)
+        idf = definition.idf
+        table = None if idf is None else Frequencies(idf.documents, idf.frequencies)
         weighting = None if settings.idf is True else weighting_for(tokenizer, table)
         return Pipeline(embedder, definition.layers, weighting, settings.progress)
 
@@ -334,7 +363,7 @@ def keep_loaded(scorer: Scorer) -> None:
     _last_scorer[:] = [scorer]
 
 
-@torch.compiler.disable
+@uncompiled
 @takes_settings
 def bert_score(
     preds: Texts,

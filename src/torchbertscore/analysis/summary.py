@@ -3,12 +3,9 @@
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-
 from torchbertscore.analysis.comparison import paired_test
-from torchbertscore.inputs import label_order
 from torchbertscore.io.formats import digest
-from torchbertscore.results.scores import Scores, values_of
+from torchbertscore.results.scores import Scores, group_means, values_of
 from torchbertscore.results.signature import definition, differences
 from torchbertscore.scorer import Scorer
 from torchbertscore.settings import MEASURES
@@ -53,7 +50,8 @@ class Summary:
         found: dict[str, float] = {measure: scores.mean(measure) for measure in MEASURES}
         found["f1_low"], found["f1_high"] = scores.interval("f1", confidence)
         found["empty"], found["truncated"] = scores.empty, scores.truncated
-        found |= _group_means(scores)
+        for measure in MEASURES:
+            found |= {f"{measure}/{k}": mean for k, mean in group_means(scores, measure).items()}
         if best is not None:
             gaps = values_of(scores, "f1") - best["f1"].cpu().numpy()
             test = paired_test(gaps, confidence)
@@ -66,12 +64,3 @@ class Summary:
         total = len(self.scores)
         count = min(count, total)
         return self.scores.select([(2 * k + 1) * total // (2 * count) for k in range(count)])
-
-
-def _group_means(scores: Scores) -> dict[str, float]:
-    labels = sorted({label for label in scores.groups or () if label is not None}, key=label_order)
-    numbers = {label: number for number, label in enumerate([*labels, None])}
-    rows = np.array([numbers[label] for label in scores.groups or [None] * len(scores)])
-    sums = {measure: np.bincount(rows, values_of(scores, measure)) for measure in MEASURES}
-    counts = np.bincount(rows)
-    return {f"{m}/{k}": sums[m][n] / counts[n] for n, k in enumerate(labels) for m in MEASURES}

@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from torchbertscore.cli.reading import Texts
-from torchbertscore.notices import Once
 
 if TYPE_CHECKING:
     from torchbertscore.distributed import Ranks
@@ -75,16 +74,13 @@ def scorer_from(args: Namespace, **defaults: Any) -> "Scorer":
 def score_systems(args: Namespace, scorer: "Scorer", texts: Texts) -> dict[str, "Scores"]:
     from torchbertscore.inputs import check_examples
 
-    once, scores = Once(), {}
+    scores = {}
     with _ranks(args) as ranks:
         for name, predictions in texts.systems.items():
             examples = check_examples(
                 predictions, texts.references, texts.ids, texts.groups, sources=texts.sources
             )
-            distinct = examples.by_id()
-            if message := examples.repeated_ids_warning():
-                once.warn("repeated ids", message)
-            scores[name] = scorer.score_examples(distinct, ranks)
+            scores[name] = scorer.score_examples(examples, ranks)
     return scores
 
 

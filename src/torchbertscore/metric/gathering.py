@@ -3,7 +3,7 @@
 import hashlib
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import ClassVar
 
 from torch import Tensor
@@ -90,7 +90,9 @@ class ResultCache:
             result = held[key]
         else:
             examples, warnings = gather_examples(ranks, batches)
-            result = Result(key, own, scorer.score_examples(examples, ranks), warnings)
+            scores = scorer.score_examples(examples, ranks)
+            scores = replace(scores, warnings=(*warnings.values(), *scores.warnings))
+            result = Result(key, own, scores, warnings)
         self._results[loader] = result
         if len(present := set().union(*loaders)) == 1 and loader in (None, *present):
             self._results |= dict.fromkeys([None, *present], result)  # one dataloader gave all

@@ -201,7 +201,7 @@ def _repeats(examples: Examples, rows: list[_Row], last_steps: set[tuple[int, in
     return next(filter(None, map(examples.repeated_ids_warning, parts.values())), None)
 
 
-def _as_examples(rows: Sequence[_Row]) -> Examples:
+def _as_examples(rows: Sequence[tuple[Any, ...]]) -> Examples:
     predictions, references, *extras = ([row[k] for row in rows] for k in range(5))
     named = len(rows) - extras[0].count(None)
     if 0 < named < len(rows):

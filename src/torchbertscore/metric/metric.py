@@ -1,9 +1,9 @@
 """The metric."""
 
 import copy
-from collections.abc import Callable, ItemsView
+from collections.abc import Callable, ItemsView, Mapping
 from dataclasses import replace
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import torch
 from torch import Tensor
@@ -20,7 +20,7 @@ from torchbertscore.metric.state import Batch
 from torchbertscore.metric.views import MeasureView
 from torchbertscore.notices import warn
 from torchbertscore.results.scores import Scores
-from torchbertscore.scorer import Device, Scorer
+from torchbertscore.scorer import Device, Scorer, uncompiled
 from torchbertscore.settings import (
     MEASURES,
     EncoderDtype,
@@ -38,9 +38,17 @@ _PREFIX = "bertscore_"
 # `forward` may see every training batch, and must leave room for the validation set.
 _FORWARD_CACHE_SHARE = 0.5
 
+if TYPE_CHECKING:
+    # `self.log_dict` is declared to take a Mapping, of which it calls only `items`.
+    class _Loggable(Mapping[str, Metric]):
+        def __len__(self) -> int: ...
+
+else:
+    _Loggable = object
+
 
 @public
-class BERTScore(TextMetric):
+class BERTScore(TextMetric, _Loggable):  # type: ignore[misc]
     """BERTScore over all the examples of all ranks, as a `torchmetrics.Metric`.
 
     `update` stores text, and `compute` runs the encoder. The encoder is no submodule: it stays
@@ -163,7 +171,7 @@ class BERTScore(TextMetric):
         measures = [self._measure] if self._measure else MEASURES
         return {self.key_prefix + name: self._view(name) for name in measures}.items()
 
-    @torch.compiler.disable
+    @uncompiled
     def update(
         self,
         preds: Texts,
@@ -186,7 +194,7 @@ class BERTScore(TextMetric):
         examples = check_examples(preds, target, ids, groups, self._decode_with, sources)
         self._store(examples, self.loop.place)
 
-    @torch.compiler.disable
+    @uncompiled
     def forward(
         self,
         preds: Texts,
@@ -209,7 +217,7 @@ class BERTScore(TextMetric):
         self._forward_cache = self._means(scores)
         return self._forward_cache
 
-    @torch.compiler.disable
+    @uncompiled
     def compute(self) -> Any:
         """The means as 0-d float32 tensors: a dict of three, or the one that `measure` names.
 
@@ -217,7 +225,7 @@ class BERTScore(TextMetric):
         """
         return self._means(self.gather(None))
 
-    @torch.compiler.disable
+    @uncompiled
     def scores(self, dataloader_idx: int | None = None) -> Scores:
         """The `Scores` behind the means, for all ranks' examples.
 

@@ -2,11 +2,11 @@
 
 from typing import Any
 
-import torch
 from torch import Tensor
 from torchmetrics import Metric
 
 from torchbertscore.metric.base import ViewMetric
+from torchbertscore.scorer import uncompiled
 from torchbertscore.settings import Measure
 
 
@@ -27,7 +27,7 @@ class MeasureView(ViewMetric):
     def forward(self, *args: Any, **kwargs: Any) -> None:
         self.update()
 
-    @torch.compiler.disable
+    @uncompiled
     def compute(self) -> Tensor:
         return self._scalar(self._parent.gather(self._loader).mean(self._measure))
 
