@@ -47,10 +47,16 @@ def main() -> None:
     parser.add_argument("--model", default="distilbert-base-uncased")
     parser.add_argument("--data", type=Path, default=DEFAULT_FOLDER / "wmt16-da.jsonl")
     parser.add_argument("--pairs", type=int, default=1000)
+    parser.add_argument("--groups", type=int, help="this many made-up examples, a group each")
     args = parser.parse_args()
     os.environ["WANDB_ERROR_REPORTING"] = "false"
     module = Module(args.model)
-    loader = DataLoader(read_rows(args.data, args.pairs), 64, collate_fn=collate)
+    if args.groups:
+        texts = (f"example {number} of many" for number in range(args.groups))
+        rows = [{"prediction": text, "reference": text, "pair": text} for text in texts]
+    else:
+        rows = read_rows(args.data, args.pairs)
+    loader = DataLoader(rows, 64, collate_fn=collate)
     with tempfile.TemporaryDirectory() as folder:
         logger = WandbLogger(save_dir=folder, offline=True)
         trainer = L.Trainer(
