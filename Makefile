@@ -1,9 +1,11 @@
 # Each target sets up what it needs, in a virtual environment of its own.
 PYTHON ?= python3
 BIN := .venv/bin
-OLD := .venv-oracle/bin
+ORACLE := .venv-oracle/bin
+OLDEST := .venv-oldest/bin
 
-.PHONY: demo test lint test-install test-browser test-oracle test-shared benchmark docs
+.PHONY: demo test lint test-install test-browser test-stacks test-oracle test-oldest test-shared \
+	benchmark docs
 
 demo: .venv/.demo
 	$(BIN)/python examples/finetune.py
@@ -20,20 +22,29 @@ lint: .venv/.dev
 test-install: .venv/.dev
 	$(BIN)/pytest -m install
 
-# Needs Chromium on the PATH.
+# Needs Chromium and pdflatex on the PATH.
 test-browser: .venv/.dev
 	$(BIN)/pytest -m browser
 
+test-stacks: .venv/.dev .venv/.stacks
+	$(BIN)/pytest -m stacks
+
 # Against bert-score itself, on the last transformers that it is right on.
 test-oracle: .venv-oracle/.ready
-	$(OLD)/pytest -m "oracle and not shared" tests/oracle
+	$(ORACLE)/pytest -m "oracle and not shared" tests/oracle
+
+# The core on the floors of pyproject.toml.
+test-oldest: .venv-oldest/.ready
+	$(OLDEST)/pytest -n 2 --dist loadfile -m "not newest and not shared and not stacks" \
+		tests/test_scorer.py tests/test_calibrate.py tests/results tests/scoring tests/metric \
+		tests/lightning/test_tracker.py tests/lightning/test_callback.py
 
 # These need the golden cases and data sets in ../shared.
 test-shared: .venv/.dev .venv-oracle/.ready
-	$(BIN)/pytest -m "shared and not oracle" -rP tests/shared
-	$(OLD)/pytest -m shared tests/shared/test_golden.py tests/oracle
+	$(BIN)/pytest -m "shared and not oracle" -rP
+	$(ORACLE)/pytest -m shared tests/shared/test_golden.py tests/oracle
 
-benchmark: .venv/.dev
+benchmark: .venv/.dev .venv/.benchmark
 	$(BIN)/python -m benchmarks.speed
 
 docs: .venv/.dev
@@ -46,10 +57,16 @@ docs: .venv/.dev
 
 .PRECIOUS: %/.torch
 
-.venv/.demo .venv/.dev: .venv/.%: .venv/.torch pyproject.toml
+.venv/.demo .venv/.dev .venv/.stacks .venv/.benchmark: .venv/.%: .venv/.torch pyproject.toml
 	$(BIN)/pip install -q -c constraints.txt -e ".[$*]"
 	touch $@
 
 .venv-oracle/.ready: .venv-oracle/.torch pyproject.toml
-	$(OLD)/pip install -q -e . transformers==4.46.3 bert-score==0.3.13 pytest sacremoses
+	$(ORACLE)/pip install -q -e . transformers==4.46.3 bert-score==0.3.13 pytest sacremoses
+	touch $@
+
+.venv-oldest/.ready: constraints-oldest.txt pyproject.toml
+	$(PYTHON) -m venv .venv-oldest
+	$(OLDEST)/pip install -q --no-compile -c constraints-oldest.txt -e ".[lightning,plot,pandas]" \
+		nltk pytest pytest-xdist
 	touch $@
