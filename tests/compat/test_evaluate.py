@@ -1,10 +1,11 @@
 import inspect
+import pickle
 
 import evaluate
 import pytest
 
 from tests.support import DISTILBERT, SMALL, assert_close, corpus
-from torchbertscore import Scorer
+from torchbertscore import BERTScoreWarning, Scorer
 from torchbertscore.compat import bert_score
 from torchbertscore.compat.evaluate import load
 
@@ -67,3 +68,41 @@ def test_combine(metric, scorer, tmp_path):
     both.add(PREDS[0], REFS[0])
     both.add_batch(PREDS[1:], REFS[1:])
     assert_close(both.compute(model_type=SMALL)["b_f1"], scorer.score(PREDS, REFS).f1)
+
+
+@pytest.mark.filterwarnings("ignore:texts in")
+def test_the_cached_scorer_is_kept_while_the_arguments_are(metric, scorer):
+    def f1(**options):
+        return metric.compute(predictions=PREDS, references=REFS, model_type=SMALL, **options)["f1"]
+
+    whole, cut = scorer.score(PREDS, REFS).f1, Scorer(SMALL, max_length=6).score(PREDS, REFS).f1
+    assert not hasattr(metric, "cached_bertscorer")
+    metric.cached_bertscorer = bert_score.BERTScorer(SMALL)
+    metric.cached_bertscorer._tokenizer.model_max_length = 6
+    assert_close(f1(), cut)
+    del metric.cached_bertscorer
+    assert_close(f1(), whole)
+    metric.cached_bertscorer._tokenizer.model_max_length = 6
+    assert_close(f1(), cut)
+    assert_close(f1(num_layers=2), Scorer(SMALL, num_layers=2).score(PREDS, REFS).f1)
+    assert_close(f1(max_length=6), cut)  # one of our settings
+
+
+def test_a_pickle_holds_no_token(tmp_path):
+    metric = load("bertscore", cache_dir=str(tmp_path), keep_in_memory=True)
+    options = {"predictions": PREDS, "references": REFS, "model_type": SMALL}
+    result = metric.compute(**options, token="hf_secret", local_files_only=True)
+    data = pickle.dumps(metric)
+    assert b"hf_secret" not in data
+    assert pickle.loads(data).compute(**options) == result
+
+
+def test_nested_predictions_are_an_error_of_both_types(metric):
+    with pytest.raises(ValueError, match=r"preds\[0\]") as caught:
+        metric.compute(predictions=[["a", "b"]], references=["a"], model_type=SMALL)
+    assert isinstance(caught.value, TypeError)
+
+
+def test_an_empty_prediction_gives_a_warning(metric):
+    with pytest.warns(BERTScoreWarning, match="1 of 2 examples have an empty"):
+        metric.compute(predictions=["", "a"], references=["a", "a"], model_type=SMALL)

@@ -1,17 +1,23 @@
 import functools
 import http.server
 import inspect
+import json
+import pickle
+import re
 import threading
 
+import lightning as L
+import pandas
 import pytest
 import torch
 from torchmetrics.functional.text import bert_score as original_function
 from torchmetrics.text import BERTScore as Original
 from transformers import AutoModel, AutoTokenizer
 
+from tests.loops import QUIET
 from tests.support import MEASURES, SMALL, assert_close, by_definition, corpus, sentences, stacked
 from tests.tiny import save_tiny
-from torchbertscore import Scorer
+from torchbertscore import BERTScoreWarning, Scorer
 from torchbertscore.compat.torchmetrics import BERTScore, bert_score
 
 PREDS, REFS = sentences(6, 0), sentences(6, 1)
@@ -104,7 +110,8 @@ def test_a_users_tokenizer_may_give_vectors():
         model(torch.stack([vectors[c] for c in text])).detach() for text in ("<ab>", "<bcc>")
     )
     expected = by_definition(pred, ref, [0, 1, 1, 0], [0, 1, 1, 1, 0])
-    assert_close(values(metric.compute()), torch.stack([expected, torch.zeros(3)], 1))
+    with pytest.warns(BERTScoreWarning, match="1 of 2 examples have an empty"):
+        assert_close(values(metric.compute()), torch.stack([expected, torch.zeros(3)], 1))
 
 
 def test_a_forward_function_on_a_hub_model():
@@ -122,5 +129,100 @@ def test_a_baseline_from_a_url(tmp_path, scorer):
     with http.server.HTTPServer(("127.0.0.1", 0), handler) as server:
         threading.Thread(target=server.handle_request, daemon=True).start()
         url = f"http://127.0.0.1:{server.server_port}/b.csv"
-        result = bert_score(PREDS, REFS, SMALL, 1, rescale_with_baseline=True, baseline_url=url)
+        metric = BERTScore(SMALL, 1, rescale_with_baseline=True, baseline_url=url)
+    result = pickle.loads(pickle.dumps(metric))(PREDS, REFS)  # the server is gone by now
     assert_close(values(result), 2 * stacked(scorer.score(PREDS, REFS)) - 1)
+
+
+class MeanF1(BERTScore):
+    """A subclass with a state of its own."""
+
+    def __init__(self, **options):
+        super().__init__(SMALL, 1, **options)
+        self.add_state("count", torch.tensor(0), dist_reduce_fx="sum")
+
+    def update(self, preds, target):
+        super().update(preds, target)
+        self.count += len(preds)
+
+    def compute(self):
+        return super().compute()["f1"].sum() / self.count
+
+
+@pytest.mark.parametrize("dist_sync_on_step", [False, True])
+def test_forward_calls_a_subclasss_compute_on_the_batch_alone(dist_sync_on_step, scorer):
+    f1 = scorer.score(PREDS, REFS).f1
+    metric = MeanF1(max_length=30, dist_sync_on_step=dist_sync_on_step)
+    assert_close(metric(PREDS[:2], REFS[:2]), f1[:2].mean())
+    with pytest.raises(RuntimeError):
+        metric(["a " * 40], ["a"])  # and nothing is lost
+    assert_close(metric(PREDS[2:], REFS[2:]), f1[2:].mean())
+    assert_close(metric.compute(), f1.mean())
+    assert metric.update_count == 2 and metric.sync_on_compute
+
+
+def test_lightning_logs_a_subclass_on_each_step(scorer, tmp_path):
+    f1 = scorer.score(PREDS, REFS).f1
+
+    class Module(L.LightningModule):
+        def __init__(self):
+            super().__init__()
+            self.f1 = MeanF1()
+
+        def validation_step(self, batch):
+            self.f1(*batch)
+            self.log("f1", self.f1, on_step=True, on_epoch=True, batch_size=3)
+
+    loader = torch.utils.data.DataLoader(list(zip(PREDS, REFS, strict=True)), 3)
+    logger = L.pytorch.loggers.CSVLogger(tmp_path)
+    (logged,) = L.Trainer(**QUIET | {"logger": logger}).validate(Module(), loader, verbose=False)
+    steps = pandas.read_csv(f"{logger.log_dir}/metrics.csv")["f1_step"].dropna()
+    assert_close(steps.tolist(), f1.view(2, 3).mean(1))
+    assert_close(logged["f1_epoch"], f1.mean())
+
+
+def test_attributes_are_read_when_scoring():
+    metric = BERTScore(SMALL, return_hash=True)
+    metric.update(PREDS, REFS)
+    assert (metric.model_name_or_path, metric.idf, metric.embedding_device) == (SMALL, False, None)
+    metric.idf, metric.num_layers = True, 1
+    for twin in (pickle.loads(pickle.dumps(metric)), metric):
+        result = twin.compute()
+        assert_close(values(result), Scorer(SMALL, idf=True).score(PREDS, REFS))
+        assert result["hash"] == f"{SMALL}_L1_idf"
+
+
+def test_a_clone_shares_the_reference_cache(embedded):
+    metric = BERTScore(SMALL)
+    metric(PREDS, REFS)
+    embedded.clear()
+    metric.clone()(["a new text"], REFS[:1])
+    assert len(embedded) == 1
+
+
+def test_errors_are_of_the_originals_type_and_of_ours():
+    for function in (BERTScore(SMALL), functools.partial(bert_score, model_name_or_path=SMALL)):
+        with pytest.raises(RuntimeError, match="has 600 tokens") as caught:
+            function(["a " * 600], ["a"])
+        assert isinstance(caught.value, ValueError)
+        with pytest.raises(ValueError, match=r"preds\[0\]") as caught:
+            function([["a", "b"]], ["a"])
+        assert isinstance(caught.value, TypeError)
+
+
+def test_messages_advise_what_this_caller_can_pass(tmp_path):
+    with pytest.raises(ValueError, match="truncation=True") as long:
+        bert_score("a b c d e", "a", SMALL, max_length=6)
+    with pytest.raises(ValueError, match="baseline_path or baseline_url") as baseline:
+        BERTScore(SMALL, rescale_with_baseline=True)
+    save_tiny("bert", tmp_path)
+    config = json.loads((tmp_path / "config.json").read_text())
+    (tmp_path / "config.json").write_text(json.dumps(config | {"auto_map": {"AutoModel": "a.B"}}))
+    with pytest.raises(OSError, match="pass it as model") as code:
+        BERTScore(tmp_path)
+    with pytest.raises(TypeError, match="pass text") as ids:
+        bert_score([[5, 6]], ["a"], SMALL)
+    for caught in (long, baseline, code, ids):
+        assert not re.search("long_text|window|known_as|trust_remote|decode", str(caught.value))
+    with pytest.warns(BERTScoreWarning, match=r"torchbertscore.BERTScore\(long_text='window'\)"):
+        bert_score("a b c d e", "a", SMALL, max_length=6, truncation=True)

@@ -5,6 +5,7 @@ from tests.support import SHARED, SMALL, assert_close, run, sentences
 from tests.tiny import MODELS, save_tiny
 from torchbertscore import Scorer, calibrate
 from torchbertscore.cli.main import main
+from torchbertscore.compat import bert_score as drop_in
 
 pytestmark = [pytest.mark.oracle, pytest.mark.filterwarnings("ignore")]
 
@@ -92,3 +93,23 @@ def test_the_command_agrees_on_real_files(names, tmp_path_factory, capsys):
         return [[float(x) for x in row] for row in [summary.split()[2::2], *map(str.split, lines)]]
 
     assert_close(numbers(capsys.readouterr().out), numbers(theirs), 1e-5)
+
+
+@pytest.mark.parametrize("fast", [False, True])
+@pytest.mark.parametrize("spaced_by_its_files", [False, True])
+def test_use_fast_tokenizer(original, fast, spaced_by_its_files, tmp_path_factory):
+    from transformers import AutoModel, AutoTokenizer
+
+    model = "roberta-base"
+    if spaced_by_its_files:
+        folder = tmp_path_factory.mktemp("spaced-")
+        AutoModel.from_pretrained(model, num_hidden_layers=2).save_pretrained(folder)
+        AutoTokenizer.from_pretrained(model, add_prefix_space=True).save_pretrained(folder)
+        model = str(folder)
+    preds, refs = sentences(4, 0), sentences(4, 1)
+    options = {"idf": True, "idf_sents": refs, "nthreads": 0, "use_fast_tokenizer": fast}
+    ours, theirs = (module.BERTScorer(model, 2, **options) for module in (drop_in, original))
+    assert ours._idf_dict == pytest.approx(theirs._idf_dict)
+    for tokenizer in (theirs._tokenizer, drop_in.utils.get_tokenizer(model, fast)):
+        assert drop_in.utils.get_idf_dict(refs, tokenizer) == pytest.approx(theirs._idf_dict)
+    assert_close(*(torch.stack(s.score(preds, refs, batch_size=1)) for s in (ours, theirs)), 1e-5)

@@ -5,8 +5,10 @@ from typing import Any
 import datasets
 import evaluate
 
-from torchbertscore.compat.bert_score import score
-from torchbertscore.inputs import check_examples
+from torchbertscore.compat.bert_score import BERTScorer
+from torchbertscore.compat.errors import checked
+from torchbertscore.io.formats import pickled, unpickled
+from torchbertscore.scorer import uncompiled
 
 __all__ = ["BERTScore", "load"]
 
@@ -14,9 +16,12 @@ __all__ = ["BERTScore", "load"]
 class BERTScore(evaluate.Metric):
     """A real `evaluate.Metric`, with no hub script.
 
-    `compute` takes `predictions`, `references` and the arguments of bert-score's `score`. It
-    returns lists of floats under `precision`, `recall` and `f1`, and `hashcode`.
+    `compute` takes `predictions`, `references`, the arguments of bert-score's `score`, and
+    torchbertscore's `Settings`. It returns lists of floats under `precision`, `recall` and `f1`,
+    and `hashcode`. It keeps its scorer as `cached_bertscorer` while the arguments stay the same.
     """
+
+    _arguments: dict[str, Any] | None = None  # of the last `compute`
 
     def _info(self) -> Any:
         text = datasets.Value("string")
@@ -29,7 +34,7 @@ class BERTScore(evaluate.Metric):
 
     def add_batch(self, *, predictions: Any = None, references: Any = None, **kwargs: Any) -> None:
         """Store a batch. Each reference may be a string or a list of strings."""
-        examples = check_examples(predictions, references)
+        examples = checked(predictions, references)
         lists = [list(texts) for texts in examples.references]
         super().add_batch(predictions=examples.predictions, references=lists, **kwargs)
 
@@ -40,6 +45,7 @@ class BERTScore(evaluate.Metric):
         reference = kwargs.pop("references", reference)
         self.add_batch(predictions=[prediction], references=[reference], **kwargs)
 
+    @uncompiled
     def _compute(
         self,
         predictions: Any,
@@ -56,24 +62,40 @@ class BERTScore(evaluate.Metric):
         rescale_with_baseline: bool = False,
         baseline_path: Any = None,
         use_fast_tokenizer: bool = False,
+        **settings: Any,
     ) -> dict[str, Any]:
-        (precision, recall, f1), hashcode = score(
-            predictions,
-            references,
-            model_type,
-            num_layers,
-            verbose,
-            idf,
-            device,
-            all_layers=all_layers,
-            lang=lang,
-            return_hash=True,
-            rescale_with_baseline=rescale_with_baseline,
-            baseline_path=baseline_path,
-            use_fast_tokenizer=use_fast_tokenizer,
-        )
+        arguments = {
+            "model_type": model_type,
+            "num_layers": num_layers,
+            "all_layers": all_layers,
+            "idf": idf,
+            "device": device,
+            "lang": lang,
+            "rescale_with_baseline": rescale_with_baseline,
+            "baseline_path": baseline_path,
+            "use_fast_tokenizer": use_fast_tokenizer,
+            "cache_bytes": 0,
+            **settings,
+        }
+        scorer = BERTScorer(batch_size=batch_size, nthreads=nthreads, **arguments)
+        arguments |= {"idf": scorer.idf, "num_layers": scorer.num_layers}  # from files and tables
+        cached = getattr(self, "cached_bertscorer", None)
+        if cached is not None and not cached.is_outdated():
+            # Before the first `compute`, it can only be one that the user assigned.
+            is_users = self._arguments is None and cached.hash == scorer.hash
+            if is_users or self._arguments == arguments:
+                scorer = cached
+        precision, recall, f1 = scorer.score_once(predictions, references, verbose)
+        self.cached_bertscorer, self._arguments = scorer, arguments
         lists = {"precision": precision.tolist(), "recall": recall.tolist(), "f1": f1.tolist()}
-        return lists | {"hashcode": hashcode}
+        return lists | {"hashcode": scorer.hash}
+
+    def __getstate__(self) -> dict[str, Any]:
+        cached = ("cached_bertscorer", "_arguments")
+        return pickled({name: value for name, value in vars(self).items() if name not in cached})
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(unpickled(state) or state)
 
 
 def load(path: str, config_name: str | None = None, *args: Any, **kwargs: Any) -> Any:

@@ -1,168 +1,38 @@
 """A drop-in for torchmetrics 1.9: `from torchbertscore.compat.torchmetrics import BERTScore`."""
 
-import tempfile
-import urllib.request
+import copy
 from collections.abc import Mapping
-from dataclasses import dataclass, fields, replace
-from functools import cached_property
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 
-from torchbertscore.catalog import models
-from torchbertscore.catalog.baselines import find_baselines, rescale
-from torchbertscore.compat.own_model import OwnEncoder, device_of, given_rows, own_tokenizer
-from torchbertscore.definition import Definition
+from torchbertscore.compat.errors import checked
+from torchbertscore.compat.own_model import given_rows
+from torchbertscore.compat.torchmetrics_job import ARGUMENTS, DEFAULT_MODEL, Job
 from torchbertscore.distributed import Ranks
-from torchbertscore.encoder.isolation import undisturbed_loading
-from torchbertscore.encoder.loading import load_model
-from torchbertscore.encoder.source import depth_of, open_source
-from torchbertscore.inputs import Examples, check_examples
 from torchbertscore.metric.base import TextMetric
-from torchbertscore.notices import warn
-from torchbertscore.results.scores import host_tensor
-from torchbertscore.scorer import Scorer, keep_loaded, resolve
-from torchbertscore.settings import MEASURES, Settings
-from torchbertscore.text.tokenizer import Tokenizes
+from torchbertscore.metric.state import Batch
+from torchbertscore.scorer import keep_loaded, uncompiled
 
 __all__ = ["BERTScore", "bert_score"]
 
-_DEFAULT_MODEL = "roberta-large"
+_Job = Job  # the name in the pickles of 0.1.0
 
-
-@dataclass
-class _Job:
-    """torchmetrics' arguments, translated for a `Scorer`, or for a pipeline on a user's model."""
-
-    model_name_or_path: Any
-    num_layers: int | None
-    all_layers: bool
-    model: Any
-    user_tokenizer: Any
-    user_forward_fn: Any
-    verbose: bool
-    idf: bool
-    device: Any
-    max_length: int
-    return_hash: bool
-    lang: str
-    rescale_with_baseline: bool
-    baseline_path: Any
-    baseline_url: str | None
-    truncation: bool
-    cache_bytes: int | None = None
-
-    @classmethod
-    def of(cls, arguments: Mapping[str, Any], cache_bytes: int | None = None) -> "_Job":
-        given = {**arguments, "cache_bytes": cache_bytes}
-        job = cls(**{field.name: given[field.name] for field in fields(cls)})
-        if not isinstance(job.idf, bool):
-            raise ValueError(f"idf is {job.idf!r:.60}; expected True or False")
-        if job.all_layers and job.user_forward_fn:
-            raise ValueError("all_layers=True does not work with user_forward_fn")
-        if job.model is None:
-            job.scorer  # noqa: B018 (fails now, not at the first compute)
-        job.baseline  # noqa: B018
-        return job
-
-    @property
-    def name(self) -> str:
-        return str(self.model_name_or_path or _DEFAULT_MODEL)
-
-    @cached_property
-    def scorer(self) -> Scorer:
-        source = open_source(Settings(self.name))
-        settings = Settings(
-            self.name,
-            num_layers=source.depth if self.num_layers is None else self.num_layers,
-            idf=self.idf,
-            device=self.device,
-            max_length=min(self.max_length, source.max_length),
-            long_text="truncate" if self.truncation else "error",
-            progress=bool(self.verbose),
-            cache_bytes=self.cache_bytes,
-            offload=True,
-        )
-        return Scorer.from_parts(*resolve(settings, "hidden" if self.all_layers else "last"))
-
-    @property
-    def depth(self) -> int:
-        if self.model is None:
-            return self.scorer.source.depth
-        if not hasattr(self.model, "config"):
-            raise ValueError("this model has no config to tell its layers by; pass num_layers")
-        return depth_of(self.model.config)
-
-    @cached_property
-    def baseline(self) -> NDArray[np.float64] | None:
-        if not self.rescale_with_baseline:
-            return None
-        top = self.depth if self.all_layers or self.num_layers is None else self.num_layers
-        layers = range(0 if self.all_layers else top, top + 1)
-        entry = models.find(self.name)
-        with tempfile.TemporaryDirectory() as folder:
-            path = self.baseline_path
-            if path is None and self.baseline_url:
-                path = Path(folder, "baseline.csv")
-                with urllib.request.urlopen(self.baseline_url, timeout=60) as response:
-                    path.write_bytes(response.read())
-            return find_baselines(entry.name if entry else self.name, self.lang, path, layers)
-
-    def run(
-        self, examples: Examples, ranks: Ranks, home: torch.device, given: Tokenizes | None = None
-    ) -> dict[str, Any]:
-        if not examples:
-            warn("there are no predictions and references to score")
-        if given or self.model is not None or self.user_tokenizer or self.user_forward_fn:
-            scorer = self._own_scorer(given, home)
-        else:
-            scorer = self.scorer
-            scorer.default_device = home
-        raw = scorer.score_layers(examples, ranks)
-        values = host_tensor(rescale(raw.values, self.baseline).T)  # [3, layers, examples]
-        result: dict[str, Any] = {
-            measure: side.squeeze() for measure, side in zip(MEASURES, values, strict=True)
-        }
-        if self.return_hash:
-            weights = "idf" if self.idf else "no-idf"
-            result["hash"] = f"{self.model_name_or_path}_L{self.num_layers}_{weights}"
-        return result
-
-    def _own_scorer(self, given: Tokenizes | None, home: torch.device) -> Scorer:
-        model = self.model
-        if model is None:
-            with undisturbed_loading():
-                model = load_model(self.scorer.source, self.depth)
-        tokenizer = given
-        if tokenizer is None and self.user_tokenizer is not None:
-            tokenizer = own_tokenizer(self.user_tokenizer, model, self.max_length, self.truncation)
-        elif tokenizer is None:
-            tokenizer = replace(self, num_layers=0).scorer.pipeline.embedder.tokenizer
-        device = torch.device(self.device or (device_of(model) if home.type == "cpu" else home))
-        layers = self.depth + 1 if self.all_layers else 1
-        encoder = OwnEncoder(
-            model, self.user_forward_fn, tokenizer, self.num_layers, layers, device
-        )
-        settings = Settings(
-            num_layers=layers - 1,
-            idf=self.idf,
-            device=str(device),
-            cache_bytes=0,  # the user's model may be in training
-            progress=bool(self.verbose),
-        )
-        definition = Definition(settings, self.name, "hidden", None, None)
-        return Scorer.from_parts(definition, tokenizer=tokenizer, encoder=encoder)
+# The attribute that holds each argument. A metric's `device` is where it lives.
+_ATTRIBUTES = {name: "embedding_device" if name == "device" else name for name in ARGUMENTS}
 
 
 class BERTScore(TextMetric):
     """torchmetrics' `BERTScore`: `compute` gives the precision, recall and F1 of each sentence.
 
     As there, the default is the model's last layer, and a text over `max_length` is an error
-    unless `truncation=True`. `batch_size` and `num_threads` are accepted and change no score.
+    unless `truncation=True`. `batch_size` and `num_threads` have no effect. The arguments are
+    kept as attributes, which are read each time that it scores.
     """
+
+    _rebuilt = (*TextMetric._rebuilt, "_job", "_in_forward")  # noqa: SLF001 (our base class)
+    _in_forward = False
 
     def __init__(
         self,
@@ -187,21 +57,56 @@ class BERTScore(TextMetric):
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
-        self._job = _Job.of(locals())
+        model_name_or_path = model_name_or_path or DEFAULT_MODEL
+        self.batch_size, self.num_threads = batch_size, num_threads
+        self._adopt(Job.of(locals()))
+        self._job.check()
+
+    def _adopt(self, job: Job) -> None:
+        self._job = job
+        # Past `Module.__setattr__`, which would make the user's model a submodule.
+        vars(self).update({_ATTRIBUTES[name]: getattr(job, name) for name in ARGUMENTS})
+
+    def _arguments(self) -> dict[str, Any]:
+        return {name: getattr(self, attribute) for name, attribute in _ATTRIBUTES.items()}
 
     def update(self, preds: Any, target: Any) -> None:
         """Check a batch and store its text."""
-        examples = check_examples(preds, target)
-        self._store(examples)
+        self._store(checked(preds, target))
 
-    def forward(self, preds: Any, target: Any) -> dict[str, Any]:
-        """Store a batch, and return its own scores."""
-        with self._tentatively(preds, target) as batch:
-            return self._run(batch, self._ranks(self.dist_sync_on_step))
+    @uncompiled
+    def forward(self, preds: Any, target: Any, *args: Any, **kwargs: Any) -> Any:
+        """Store a batch, and return what `compute` gives for it alone."""
+        # torchmetrics' `forward` serves subclasses and their own states. But it would copy all the
+        # stored text at each step, and it loses every state if `compute` raises.
+        text = {"batches": self.batches, "instance": self.instance, "_index": self._index}
+        others = {name: state for name, state in self.metric_state.items() if name not in text}
+        before = vars(self) | copy.deepcopy(others)
+        self.batches, self._in_forward = [], True
+        try:
+            result = super().forward(preds, target, *args, **kwargs)
+        except BaseException:
+            vars(self).update(before)
+            raise
+        finally:
+            self._in_forward = False
+        added = [Batch.decode(batch) for batch in self.batches]
+        vars(self).update(text)
+        self._append(added, 0)
+        return result
 
+    @uncompiled
     def compute(self) -> dict[str, Any]:
         """The scores of all ranks' sentences, by rank and then in the order given."""
-        return self._run(self.batches, self._compute_ranks())
+        ranks = self._ranks(self.dist_sync_on_step) if self._in_forward else self._compute_ranks()
+        job = Job.of(self._arguments())
+        if job == self._job:
+            job = self._job  # it has the cache
+        else:
+            job.check()
+        result = job.run(self._gathered(self.batches, ranks), ranks, self.device)
+        self._job = job
+        return result
 
     def plot(self, val: Any = None, ax: Any = None) -> Any:
         """Plot the given results, or the means of this metric's."""
@@ -209,11 +114,26 @@ class BERTScore(TextMetric):
             val = {name: side.mean() for name, side in self.compute().items() if name != "hash"}
         return super().plot(val, ax)
 
-    def _run(self, batches: list[torch.Tensor], ranks: Ranks) -> dict[str, Any]:
-        examples = self._gathered(batches, ranks)
-        return self._job.run(examples, ranks, self.device)
+    def _saved(self) -> dict[str, Any]:
+        # The baseline's file or URL may be out of reach where the pickle is loaded.
+        baseline = self._job.baseline if self._job == Job.of(self._arguments()) else None
+        return {"baseline": None if baseline is None else baseline.tolist()}
+
+    def _restore(self, saved: dict[str, Any] | None, attributes: dict[str, Any]) -> None:
+        if (
+            saved is None and "embedding_device" not in attributes
+        ):  # 0.1.0 kept the arguments in its job alone
+            vars(self).update(batch_size=64, num_threads=0)
+            self._adopt(attributes["_job"])
+        elif saved is None:  # a copy, which shares the cache
+            self._job = attributes["_job"]
+        else:
+            self._job = Job.of(self._arguments())
+            if saved["baseline"] is not None:
+                self._job.baseline = np.array(saved["baseline"])
 
 
+@uncompiled
 def bert_score(
     preds: Any,
     target: Any,
@@ -237,7 +157,8 @@ def bert_score(
     truncation: bool = False,
 ) -> dict[str, Any]:
     """torchmetrics' `bert_score`. Both sides may be dicts of `input_ids` and `attention_mask`."""
-    job, given = _Job.of(locals(), cache_bytes=0), None
+    job, given = Job.of(locals(), cache_bytes=0), None
+    job.check()
     if isinstance(preds, Mapping) and isinstance(target, Mapping):
         sides = {"preds": preds, "target": target}
         given = given_rows(sides)
@@ -245,7 +166,7 @@ def bert_score(
             [f"{name} {row}" for row in range(len(side["input_ids"]))]
             for name, side in sides.items()
         )
-    result = job.run(check_examples(preds, target), Ranks(), torch.device("cpu"), given)
+    result = job.run(checked(preds, target), Ranks(), torch.device("cpu"), given)
     if model is None:
         keep_loaded(job.scorer)
     return result

@@ -6,13 +6,28 @@ from torchbertscore.settings import Settings
 from torchbertscore.version import __version__
 
 
-def hashcode(model: object, layer: int | None, settings: Settings, fast_tokenizer: bool) -> str:
+def get_hash(
+    model: object,
+    num_layers: int | None,
+    idf: object,
+    rescale_with_baseline: bool,
+    use_custom_baseline: bool,
+    use_fast_tokenizer: bool,
+) -> str:
+    """bert-score's name for a set-up, with our version in place of its own."""
     parts = [
-        f"{model}_L{layer}_{'idf' if settings.idf else 'no-idf'}",
+        f"{model}_L{num_layers}_{'idf' if idf else 'no-idf'}",
         f"_version=torchbertscore-{__version__}(hug_trans={version('transformers')})",
     ]
-    if settings.rescale_with_baseline:
-        parts.append("-custom-rescaled" if settings.baseline_path else "-rescaled")
-    if fast_tokenizer:
+    if rescale_with_baseline:
+        parts.append("-custom-rescaled" if use_custom_baseline else "-rescaled")
+    if use_fast_tokenizer:
         parts.append("_fast-tokenizer")
     return "".join(parts)
+
+
+def hashcode(model: object, layer: int | None, settings: Settings, fast_tokenizer: bool) -> str:
+    """The hash code of our own settings."""
+    rescaling = settings.rescale_with_baseline, bool(settings.baseline_path)
+    code = get_hash(model, layer, settings.idf, *rescaling, fast_tokenizer)
+    return code if settings.prefix_space is None else f"{code}_prefix_space={settings.prefix_space}"

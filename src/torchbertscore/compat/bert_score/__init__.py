@@ -1,0 +1,85 @@
+"""A drop-in for bert-score 0.3.13: `from torchbertscore.compat import bert_score`."""
+
+from typing import Any
+
+from torchbertscore.compat.bert_score import scorer as scorer
+from torchbertscore.compat.bert_score import utils as utils
+from torchbertscore.compat.bert_score.scorer import BERTScorer
+from torchbertscore.scorer import uncompiled
+
+__all__ = ["BERTScorer", "__version__", "plot_example", "score"]
+
+# The release that this stands in for, since clients check it. The hash holds our own version.
+__version__ = "0.3.13"
+
+BERTScorer.__module__ = __name__  # the public name, for pickles
+
+
+@uncompiled
+def score(
+    cands: Any = None,
+    refs: Any = None,
+    model_type: str | None = None,
+    num_layers: int | None = None,
+    verbose: bool = False,
+    idf: Any = False,
+    device: Any = None,
+    batch_size: int = 64,
+    nthreads: int = 4,
+    all_layers: bool = False,
+    lang: str | None = None,
+    return_hash: bool = False,
+    rescale_with_baseline: bool = False,
+    baseline_path: Any = None,
+    use_fast_tokenizer: bool = False,
+    *,
+    candidates: Any = None,
+    references: Any = None,
+    **settings: Any,
+) -> Any:
+    """bert-score's `score`. The model stays loaded for the next call.
+
+    `candidates` and `references` are other names for `cands` and `refs`. Further keywords are
+    torchbertscore's `Settings`.
+    """
+    if (cands is None) == (candidates is None) or (refs is None) == (references is None):
+        raise TypeError("pass one of cands and candidates, and one of refs and references")
+    once = BERTScorer(
+        model_type,
+        num_layers,
+        all_layers=all_layers,
+        idf=idf,
+        device=device,
+        lang=lang,
+        rescale_with_baseline=rescale_with_baseline,
+        baseline_path=baseline_path,
+        use_fast_tokenizer=use_fast_tokenizer,
+        **{"cache_bytes": 0} | settings,
+    )
+    texts = (candidates if cands is None else cands), (references if refs is None else refs)
+    result = once.score_once(*texts, verbose)
+    return (result, once.hash) if return_hash else result
+
+
+def plot_example(
+    candidate: str,
+    reference: str,
+    model_type: str | None = None,
+    num_layers: int | None = None,
+    lang: str | None = None,
+    rescale_with_baseline: bool = False,
+    baseline_path: Any = None,
+    use_fast_tokenizer: bool = False,
+    fname: str = "",
+    **settings: Any,
+) -> None:
+    """bert-score's `plot_example`. Further keywords are torchbertscore's `Settings`."""
+    BERTScorer(
+        model_type,
+        num_layers,
+        lang=lang,
+        rescale_with_baseline=rescale_with_baseline,
+        baseline_path=baseline_path,
+        use_fast_tokenizer=use_fast_tokenizer,
+        **settings,
+    ).plot_example(candidate, reference, fname)

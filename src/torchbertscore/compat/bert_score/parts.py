@@ -1,0 +1,129 @@
+"""Stand-ins for the tokenizer, the model and the idf dict, which bert-score's users reach for."""
+
+import copy
+import math
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import lru_cache, partial
+from typing import Any, Self
+
+import numpy as np
+import torch
+
+from torchbertscore.distributed import Ranks
+from torchbertscore.encoder.source import Source
+from torchbertscore.matching.weights import Weighting, lookup, weighting_for
+from torchbertscore.notices import warn
+from torchbertscore.scorer import Scorer
+from torchbertscore.settings import Settings
+
+USE_A_FOLDER = "save the model and its tokenizer in a folder, and pass that as model_type"
+
+
+def open_tokenizer(scorer: Scorer) -> Any:
+    """A copy of the scorer's transformers tokenizer, which the user is free to change."""
+    source, settings = scorer.source, scorer.settings
+    tokenizer = copy.deepcopy(source.tokenizer)
+    tokenizer.model_max_length, tokenizer.truncation_side = settings.max_length, "right"
+    tokenizer.torchbertscore_settings = Settings(  # for `scorer_for`
+        str(source.folder),
+        long_text=settings.long_text,
+        trust_remote_code=settings.trust_remote_code,
+        prefix_space=settings.prefix_space,
+    )
+    return tokenizer
+
+
+def scorer_for(tokenizer: Any) -> Scorer:
+    """A scorer that splits text as bert-score would with this tokenizer. It loads no weights."""
+    settings = getattr(tokenizer, "torchbertscore_settings", None)
+    if settings is None:
+        is_fast = type(tokenizer).__name__.endswith("Fast")  # only transformers 4 has both kinds
+        space = getattr(tokenizer, "add_prefix_space", None) if is_fast else None
+        settings = Settings(tokenizer.name_or_path, prefix_space=space)
+    return _scorer(replace(settings, num_layers=0, cache_bytes=0), tokenizer.model_max_length)
+
+
+@lru_cache(maxsize=2)
+def _scorer(settings: Settings, limit: int) -> Scorer:
+    return Scorer(settings, max_length=min(limit, Scorer(settings).source.max_length))
+
+
+def capped(limit: int, source: Source) -> int:
+    if limit > source.max_length:
+        warn(
+            f"_tokenizer.model_max_length is {limit}, but the model states a limit of "
+            f"{source.max_length} tokens, which is used; long_text='window' scores longer texts"
+        )
+    return min(limit, source.max_length)
+
+
+def prefix_space_of_fast_tokenizer(source: Source) -> bool:
+    """bert-score adds no space for a fast tokenizer, so the tokenizer's own files decide."""
+    return bool(getattr(source.tokenizer, "add_prefix_space", False))
+
+
+def idf_dict(scorer: Scorer, texts: Sequence[str]) -> defaultdict[int, float]:
+    frequencies = scorer.pipeline.count(texts, Ranks())
+    weigh = weighting_for(scorer.pipeline.embedder.tokenizer, frequencies)
+    weights = weigh(np.array(list(frequencies.counts), dtype=np.int64)).tolist()
+    unseen = math.log(frequencies.documents + 1)
+    return with_default(dict(zip(frequencies.counts, weights, strict=True)), unseen)
+
+
+def with_default(weights: Mapping[int, float], default: float) -> defaultdict[int, float]:
+    return defaultdict(partial(float, default), weights)  # a lambda would not pickle
+
+
+def plain_weights(weights: Mapping[Any, float]) -> tuple[dict[int, float], float]:
+    """The weights, and that of other tokens: the dict's default, or else its largest weight."""
+    try:
+        table = {int(k): float(value) for k, value in weights.items() if k is not None}
+    except (AttributeError, TypeError, ValueError) as error:
+        raise TypeError(f"idf must map token ids to weights: {error}") from None
+    factory = getattr(weights, "default_factory", None)
+    default = float(factory()) if factory else max(table.values(), default=1.0)
+    if not all(0 <= value < math.inf for value in (default, *table.values())):
+        raise ValueError("idf holds a weight that is negative, infinite or NaN")
+    return table, default
+
+
+def weighting_of(weights: Mapping[Any, float]) -> Weighting:
+    return lookup(*plain_weights(weights))
+
+
+class ModelHandle:
+    """What `BERTScorer._model` gives. Scorers share their encoder, so it is kept out of reach."""
+
+    training = False
+
+    def __init__(self, owner: Any, config: Any) -> None:
+        self.owner, self.config = owner, copy.deepcopy(config)
+
+    @property
+    def device(self) -> torch.device:
+        return torch.device(self.owner.device)
+
+    def to(self, device: Any, non_blocking: bool = False) -> Self:
+        """Score on this device from now on."""
+        if isinstance(device, torch.dtype):
+            raise TypeError("_model.to takes a device; for a dtype, pass encoder_dtype=")
+        self.owner.device = device
+        return self
+
+    def cpu(self) -> Self:
+        return self.to("cpu")
+
+    def cuda(self, device: Any = None) -> Self:
+        return self.to("cuda" if device is None else device)
+
+    def eval(self) -> Self:
+        return self
+
+    def __getattr__(self, name: str) -> Any:
+        raise AttributeError(
+            f"_model has no {name!r}: it offers config, device, to, cpu, cuda and eval, because "
+            f"scorers share their encoder. For another dtype, pass encoder_dtype=. For other "
+            f"weights, {USE_A_FOLDER}"
+        )

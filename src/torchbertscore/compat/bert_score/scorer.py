@@ -1,0 +1,318 @@
+"""bert-score's `BERTScorer`, which turns its attributes into a `Scorer` when it scores."""
+
+import numbers
+import os
+import time
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from torchbertscore import scorer as native
+from torchbertscore.catalog import models
+from torchbertscore.compat.bert_score import parts
+from torchbertscore.compat.bert_score.tables import lang2model, model2layers
+from torchbertscore.compat.errors import ValueAndAssertionError, ValueAndOSError, checked, raised_as
+from torchbertscore.compat.results import as_tensor
+from torchbertscore.distributed import Ranks
+from torchbertscore.encoder.source import open_source
+from torchbertscore.inputs import check_texts
+from torchbertscore.io.formats import pickled, unpickled
+from torchbertscore.notices import warn
+from torchbertscore.results.figures import pyplot, save_figure
+from torchbertscore.results.hashcode import get_hash
+from torchbertscore.results.scores import host_tensor
+from torchbertscore.scorer import Scorer, uncompiled
+from torchbertscore.settings import SETTING_NAMES, Settings
+from torchbertscore.text.idf import IdfTable
+
+__all__ = ["BERTScorer"]
+
+# Our settings that change scores, and that bert-score's hash has no place for.
+_HASHED = ("revision", "long_text", "max_length", "encoder_dtype", "prefix_space")
+
+
+class BERTScorer:
+    """bert-score's `BERTScorer`. Its attributes are read each time that it scores.
+
+    `batch_size` and `nthreads` have no effect. Further keywords are torchbertscore's `Settings`.
+    """
+
+    _idf_dict: Mapping[Any, float] | None = None
+    _baseline_vals: Any = None  # if the user assigns them
+    _found_baseline: tuple[Any, list[list[float]]] | None = None  # with its `_baseline_key`
+    _made: tuple[Any, Scorer] | None = None  # with the values that it was made from
+    _users_tokenizer: Any = None
+
+    def __init__(
+        self,
+        model_type: str | None = None,
+        num_layers: int | None = None,
+        batch_size: int = 64,
+        nthreads: int = 4,
+        all_layers: bool = False,
+        idf: Any = False,
+        idf_sents: Any = None,
+        device: Any = None,
+        lang: str | None = None,
+        rescale_with_baseline: bool = False,
+        baseline_path: Any = None,
+        use_fast_tokenizer: bool = False,
+        **settings: Any,
+    ) -> None:
+        for name in settings.keys() - set(SETTING_NAMES[1:]):
+            raise TypeError(f"{name!r} is neither an argument of bert-score's nor one of Settings")
+        if lang is None and model_type is None:
+            raise ValueAndAssertionError("pass lang or model_type")
+        if rescale_with_baseline and lang is None and baseline_path is None:
+            raise ValueAndAssertionError("rescale_with_baseline=True needs lang or baseline_path")
+        self._model_type = model_type or lang2model[str(lang).lower()]
+        if num_layers is None:
+            name = str(settings.get("known_as") or self._model_type)
+            entry = models.find(name)
+            num_layers = model2layers.get(name, entry.layer if entry else None)
+        self._num_layers, self.all_layers = num_layers, all_layers
+        self.device = str(native.best_device()) if device is None else device
+        self._lang, self._use_fast_tokenizer, self._settings = lang, use_fast_tokenizer, settings
+        self._rescale_with_baseline, self.baseline_path = rescale_with_baseline, baseline_path
+        self.batch_size, self.nthreads = batch_size, nthreads
+        self._idf = IdfTable.load(idf) if isinstance(idf, str | os.PathLike) else idf
+        if isinstance(idf, Mapping) and idf:
+            parts.plain_weights(idf)  # fails now, and not at the first score
+            self._idf_dict = idf
+        with raised_as(ValueAndAssertionError):
+            scorer = self._scorer()
+        if num_layers is None:
+            self._num_layers = scorer.settings.num_layers
+        if idf_sents is not None:
+            self.compute_idf(idf_sents)
+
+    @property
+    def lang(self) -> str | None:
+        return self._lang
+
+    @property
+    def idf(self) -> Any:
+        return self._idf
+
+    @property
+    def model_type(self) -> str:
+        return self._model_type
+
+    @property
+    def num_layers(self) -> int | None:
+        return self._num_layers
+
+    @property
+    def rescale_with_baseline(self) -> bool:
+        return self._rescale_with_baseline
+
+    @property
+    def use_fast_tokenizer(self) -> bool:
+        return self._use_fast_tokenizer
+
+    @property
+    def use_custom_baseline(self) -> bool:
+        return self.baseline_path is not None or self._baseline_vals is not None
+
+    @use_custom_baseline.setter
+    def use_custom_baseline(self, value: bool) -> None:
+        """Users set this along with `baseline_path`, to mend the hash. Ours follows by itself."""
+
+    @property
+    def baseline_vals(self) -> Tensor:
+        """`[3]`, or `[layers, 1, 3]` with `all_layers`."""
+        values = host_tensor(self._baseline())
+        return values[:, None] if self.all_layers else values[0]
+
+    @property
+    def hash(self) -> str:
+        flags = self.rescale_with_baseline, self.use_custom_baseline, self.use_fast_tokenizer
+        ours = (f"_{k}={self._settings[k]}" for k in _HASHED if self._settings.get(k) is not None)
+        return get_hash(self.model_type, self.num_layers, self.idf, *flags) + "".join(ours)
+
+    @property
+    def _tokenizer(self) -> Any:
+        if self._users_tokenizer is None:
+            self._users_tokenizer = parts.open_tokenizer(self._scorer())
+            self._vocabulary_size = len(self._users_tokenizer)
+        return self._users_tokenizer
+
+    @_tokenizer.setter
+    def _tokenizer(self, tokenizer: Any) -> None:
+        if tokenizer.get_vocab() != self._tokenizer.get_vocab():
+            raise ValueError(f"this tokenizer has another vocabulary; {parts.USE_A_FOLDER}")
+        self._users_tokenizer = tokenizer
+
+    @property
+    def _model(self) -> parts.ModelHandle:
+        scorer = self._scorer() if self._made is None else self._made[1]
+        return parts.ModelHandle(self, scorer.source.config)
+
+    @_model.setter
+    def _model(self, model: Any) -> None:
+        if not (isinstance(model, parts.ModelHandle) and model.owner is self):
+            raise AttributeError(f"_model cannot be replaced; {parts.USE_A_FOLDER}")
+
+    def _scorer(self, verbose: bool = False) -> Scorer:
+        """The scorer for the attributes as they are now. It gives raw scores."""
+        settings = Settings(
+            self.model_type,
+            num_layers=self.num_layers,
+            idf=_idf_setting(self.idf),
+            device=self.device,
+            **{"progress": bool(verbose)} | self._settings,
+        )
+        limit = self._length_limit()
+        key = settings, limit, bool(self.all_layers), bool(self.use_fast_tokenizer)
+        if self._made is None or self._made[0] != key:
+            with raised_as(ValueAndOSError):
+                source = open_source(settings)
+            if limit is not None:
+                settings = replace(settings, max_length=parts.capped(limit, source))
+            if self.use_fast_tokenizer and settings.prefix_space is None:
+                space = parts.prefix_space_of_fast_tokenizer(source)
+                settings = replace(settings, prefix_space=space)
+            resolved = native.resolve(settings, "hidden" if self.all_layers else "last")
+            self._made = key, Scorer.from_parts(*resolved)
+        return self._made[1]
+
+    def _length_limit(self) -> int | None:
+        """The limit that `_tokenizer` states. Other changes to it cannot take effect."""
+        if (tokenizer := self._users_tokenizer) is None:
+            return None
+        if len(tokenizer) != self._vocabulary_size:
+            raise ValueError(f"tokens added to _tokenizer cannot be used; {parts.USE_A_FOLDER}")
+        if tokenizer.truncation_side != "right":
+            raise ValueError("_tokenizer.truncation_side cannot be changed; cut the texts first")
+        return int(tokenizer.model_max_length)
+
+    def _rescaling(self) -> dict[str, Any]:
+        """The settings that choose the baseline."""
+        path = self.baseline_path and os.fspath(self.baseline_path)
+        lang = None if path else self.lang
+        return {"rescale_with_baseline": True, "baseline_path": path, "lang": lang}
+
+    def _baseline_key(self) -> list[Any]:
+        return [str(self.model_type), self.num_layers, bool(self.all_layers), self._rescaling()]
+
+    def _baseline(self) -> NDArray[np.float64]:
+        """`[layers, 3]`. It is found when first needed, so `baseline_path` may be set late."""
+        if self._baseline_vals is not None:
+            return torch.as_tensor(self._baseline_vals).double().cpu().numpy().reshape(-1, 3)
+        if self._found_baseline is None or self._found_baseline[0] != self._baseline_key():
+            raw = self._scorer().definition
+            found, _ = native.resolve(replace(raw.settings, **self._rescaling()), raw.output)
+            self._found_baseline = self._baseline_key(), np.asarray(found.baseline).tolist()
+        return np.array(self._found_baseline[1])
+
+    @uncompiled
+    def compute_idf(self, sents: Any) -> None:
+        """Take the idf weights from these texts."""
+        if self._idf_dict is not None or isinstance(self.idf, IdfTable):
+            warn("compute_idf replaces the earlier idf weights")
+        self._idf_dict = parts.idf_dict(self._scorer(), check_texts(sents, "sents"))
+
+    @uncompiled
+    def score(
+        self,
+        cands: Any,
+        refs: Any,
+        verbose: bool = False,
+        batch_size: int = 64,
+        return_hash: bool = False,
+    ) -> Any:
+        """`(P, R, F)`, each `[examples]`, or `[layers, examples]` with `all_layers`."""
+        if _idf_setting(self.idf) is True and self._idf_dict is None:
+            raise ValueAndAssertionError(
+                "idf=True needs weights: pass idf_sents, or call compute_idf first"
+            )
+        result = self._score(cands, refs, verbose)
+        return (result, self.hash) if return_hash else result
+
+    def score_once(self, cands: Any, refs: Any, verbose: bool) -> tuple[Tensor, ...]:
+        """Internal. As the function `score`: `idf=True` counts `refs`, and the model stays."""
+        result = self._score(cands, refs, verbose)
+        native.keep_loaded(self._last_used)
+        return result
+
+    def is_outdated(self) -> bool:
+        """Internal. Whether the model's folder holds other weights by now."""
+        return self._made is not None and self._made[1].source.has_changed()
+
+    def _score(self, cands: Any, refs: Any, verbose: bool) -> tuple[Tensor, ...]:
+        with raised_as(ValueAndAssertionError):
+            examples, start = checked(cands, refs), time.perf_counter()
+        baseline = self._baseline() if self.rescale_with_baseline else None
+        weights = self._idf_dict
+        if weights is None and isinstance(self.idf, Mapping):
+            weights = self.idf
+        weighting = parts.weighting_of(weights) if self.idf and weights is not None else None
+        scorer = self._scorer(verbose)
+        values = as_tensor(scorer.score_layers(examples, Ranks(), weighting), baseline)
+        self._last_used = scorer  # holds the encoder for the next one, if an attribute changes
+        if verbose:
+            seconds = time.perf_counter() - start
+            print(f"done in {seconds:.2f} seconds, {len(examples) / seconds:.2f} sentences/sec")
+        return tuple(torch.unbind(values if self.all_layers else values[:, 0]))
+
+    @uncompiled
+    def plot_example(self, candidate: str, reference: str, fname: str = "") -> None:
+        """Show the similarity matrix of one pair, and save it if `fname` is given."""
+        changes = self._rescaling() if self.rescale_with_baseline else {}
+        scorer = Scorer(self._scorer().settings, num_layers=self.num_layers, idf=False, **changes)
+        figure = scorer.align(candidate, reference).plot()
+        if fname:
+            save_figure(figure, fname)
+            print(f"Saved figure to file: {fname}")
+        pyplot().show()
+
+    def __getstate__(self) -> dict[str, Any]:
+        derived = ("_made", "_last_used", "_users_tokenizer", "_vocabulary_size")
+        values = {name: _plain(value) for name, value in vars(self).items() if name not in derived}
+        values["_settings"] = {k: _plain(v) for k, v in self._settings.items() if k != "token"}
+        if self._users_tokenizer is not None:
+            values["_settings"]["max_length"] = self._scorer().settings.max_length
+        for name in ("_idf", "_idf_dict"):
+            if isinstance(values.get(name), Mapping):
+                values[name] = parts.plain_weights(values[name])
+        return pickled(values)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        values = unpickled(state)
+        vars(self).update(values or state)
+        for name in ("_idf", "_idf_dict"):
+            if isinstance(weights := getattr(self, name), tuple):
+                setattr(self, name, parts.with_default(*weights))
+        if values is None:  # 0.1.0 held a scorer, which had the baseline
+            old = vars(self).pop("_scorer").definition
+            del vars(self)["_weights"], vars(self)["use_custom_baseline"]
+            self._settings, self._rescale_with_baseline = {}, old.baseline is not None
+            if old.baseline is not None:
+                self._found_baseline = self._baseline_key(), old.baseline.tolist()
+
+    def __repr__(self) -> str:
+        sizes = f"batch_size={self.batch_size}, nthreads={self.nthreads}"
+        return f"{type(self).__name__}(hash={self.hash}, {sizes})"
+
+
+def _idf_setting(idf: Any) -> Any:
+    """Our setting for bert-score's `idf`. A dict's weights go to the scorer with each call."""
+    if idf is None or isinstance(idf, Mapping):
+        return False
+    if isinstance(idf, numbers.Integral | np.bool_) and idf in (0, 1):
+        return bool(idf)
+    if isinstance(idf, IdfTable | str | os.PathLike):
+        return idf
+    raise TypeError(
+        f"idf is {idf!r:.60}; expected True, False, a dict of weights, an IdfTable or its path. "
+        "BERTScorer takes texts to count as idf_sents"
+    )
+
+
+def _plain(value: Any) -> Any:
+    return str(value) if isinstance(value, os.PathLike | torch.device | torch.dtype) else value

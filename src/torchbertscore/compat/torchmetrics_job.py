@@ -1,0 +1,190 @@
+"""torchmetrics' arguments in our terms, and our messages in torchmetrics' terms."""
+
+import re
+import tempfile
+import urllib.request
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, fields, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from torchbertscore.catalog import models
+from torchbertscore.catalog.baselines import find_baselines
+from torchbertscore.compat.errors import ValueAndOSError, ValueAndRuntimeError, raised_as
+from torchbertscore.compat.own_model import OwnEncoder, device_of, own_tokenizer
+from torchbertscore.compat.results import as_tensor
+from torchbertscore.definition import Definition
+from torchbertscore.distributed import Ranks
+from torchbertscore.encoder.isolation import undisturbed_loading
+from torchbertscore.encoder.loading import load_model
+from torchbertscore.encoder.source import depth_of, open_source
+from torchbertscore.inputs import Examples
+from torchbertscore.notices import rewording, warn
+from torchbertscore.scorer import Scorer, resolve
+from torchbertscore.settings import MEASURES, Settings
+from torchbertscore.text.tokenizer import Tokenizes
+
+DEFAULT_MODEL = "roberta-large"
+
+# Advice that names our settings, and what a caller of this drop-in can do instead.
+_ADVICE = {
+    r" with long_text='error'": "",
+    r"use 'truncate' or 'window'": "pass truncation=True to cut it",
+    r"long_text='window' scores": "torchbertscore.BERTScore(long_text='window') scores",
+    r", or set known_as if .*": " or baseline_url",
+    r"pass trust_remote_code=True .*": "load it yourself, and pass it as model and user_tokenizer",
+    r"pass (token|cache_dir)= or ": "",
+    r", with encoder_dtype": "",
+}
+
+
+def _reword(message: str) -> str:
+    for pattern, advice in _ADVICE.items():
+        message = re.sub(pattern, advice, message)
+    return message
+
+
+@contextmanager
+def _in_torchmetrics_terms() -> Iterator[None]:
+    before = rewording.set(_reword)
+    try:
+        with raised_as(ValueAndRuntimeError, _reword):
+            yield
+    finally:
+        rewording.reset(before)
+
+
+@dataclass
+class Job:
+    """torchmetrics' arguments, translated for a `Scorer` on a named model or on the user's own."""
+
+    model_name_or_path: Any
+    num_layers: int | None
+    all_layers: bool
+    model: Any
+    user_tokenizer: Any
+    user_forward_fn: Any
+    verbose: bool
+    idf: bool
+    device: Any
+    max_length: int
+    return_hash: bool
+    lang: str
+    rescale_with_baseline: bool
+    baseline_path: Any
+    baseline_url: str | None
+    truncation: bool
+    cache_bytes: int | None = None
+
+    @classmethod
+    def of(cls, arguments: Mapping[str, Any], cache_bytes: int | None = None) -> "Job":
+        return cls(**{name: arguments[name] for name in ARGUMENTS}, cache_bytes=cache_bytes)
+
+    def check(self) -> None:
+        """Fail now, and not at the first `compute`."""
+        if not isinstance(self.idf, bool):
+            raise ValueError(f"idf is {self.idf!r:.60}; expected True or False")
+        if self.all_layers and self.user_forward_fn:
+            raise ValueError("all_layers=True does not work with user_forward_fn")
+        with _in_torchmetrics_terms():
+            if self.model is None:
+                self.scorer  # noqa: B018
+            self.baseline  # noqa: B018
+
+    @property
+    def name(self) -> str:
+        return str(self.model_name_or_path or DEFAULT_MODEL)
+
+    @cached_property
+    def scorer(self) -> Scorer:
+        with raised_as(ValueAndOSError, _reword):
+            source = open_source(Settings(self.name))
+        settings = Settings(
+            self.name,
+            num_layers=source.depth if self.num_layers is None else self.num_layers,
+            idf=self.idf,
+            device=self.device,
+            max_length=min(self.max_length, source.max_length),
+            long_text="truncate" if self.truncation else "error",
+            progress=bool(self.verbose),
+            cache_bytes=self.cache_bytes,
+            offload=True,
+        )
+        return Scorer.from_parts(*resolve(settings, "hidden" if self.all_layers else "last"))
+
+    @property
+    def depth(self) -> int:
+        if self.model is None:
+            return self.scorer.source.depth
+        if not hasattr(self.model, "config"):
+            raise ValueError("this model has no config to tell its layers by; pass num_layers")
+        return depth_of(self.model.config)
+
+    @cached_property
+    def baseline(self) -> NDArray[np.float64] | None:
+        if not self.rescale_with_baseline:
+            return None
+        top = self.depth if self.all_layers or self.num_layers is None else self.num_layers
+        layers = range(0 if self.all_layers else top, top + 1)
+        entry = models.find(self.name)
+        with tempfile.TemporaryDirectory() as folder:
+            path = self.baseline_path
+            if path is None and self.baseline_url:
+                path = Path(folder, "baseline.csv")
+                with urllib.request.urlopen(self.baseline_url, timeout=60) as response:
+                    path.write_bytes(response.read())
+            return find_baselines(entry.name if entry else self.name, self.lang, path, layers)
+
+    def run(
+        self, examples: Examples, ranks: Ranks, home: torch.device, given: Tokenizes | None = None
+    ) -> dict[str, Any]:
+        if not examples:
+            warn("there are no predictions and references to score")
+        with _in_torchmetrics_terms():
+            if given or self.model is not None or self.user_tokenizer or self.user_forward_fn:
+                scorer = self._own_scorer(given, home)
+            else:
+                scorer = self.scorer
+                scorer.default_device = home
+            values = as_tensor(scorer.score_layers(examples, ranks), self.baseline)
+        result: dict[str, Any] = {
+            measure: side.squeeze() for measure, side in zip(MEASURES, values, strict=True)
+        }
+        if self.return_hash:
+            weights = "idf" if self.idf else "no-idf"
+            result["hash"] = f"{self.model_name_or_path}_L{self.num_layers}_{weights}"
+        return result
+
+    def _own_scorer(self, given: Tokenizes | None, home: torch.device) -> Scorer:
+        model = self.model
+        if model is None:
+            with undisturbed_loading():
+                model = load_model(self.scorer.source, self.depth)
+        tokenizer = given
+        if tokenizer is None and self.user_tokenizer is not None:
+            tokenizer = own_tokenizer(self.user_tokenizer, model, self.max_length, self.truncation)
+        elif tokenizer is None:
+            tokenizer = replace(self, num_layers=0).scorer.pipeline.embedder.tokenizer
+        device = torch.device(self.device or (device_of(model) if home.type == "cpu" else home))
+        layers = self.depth + 1 if self.all_layers else 1
+        encoder = OwnEncoder(
+            model, self.user_forward_fn, tokenizer, self.num_layers, layers, device
+        )
+        settings = Settings(
+            num_layers=layers - 1,
+            idf=self.idf,
+            device=str(device),
+            cache_bytes=0,  # the user's model may be in training
+            progress=bool(self.verbose),
+        )
+        definition = Definition(settings, self.name, "hidden", None, None)
+        return Scorer.from_parts(definition, tokenizer=tokenizer, encoder=encoder)
+
+
+ARGUMENTS = tuple(field.name for field in fields(Job) if field.name != "cache_bytes")
