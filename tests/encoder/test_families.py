@@ -5,6 +5,7 @@ import transformers
 from tests.support import assert_close, by_definition, sentences
 from tests.tiny import MODELS, save_tiny
 from torchbertscore import Scorer
+from torchbertscore.encoder import building
 from torchbertscore.encoder.families import FAMILIES, Family, family_of
 from torchbertscore.encoder.packed import attention
 
@@ -75,6 +76,7 @@ def test_the_loop_over_packs_never_reads_from_the_device(name, tmp_path, monkeyp
     from torchbertscore.matching.greedy import match_pairs
 
     save_tiny(name, tmp_path)
+    monkeypatch.setattr(building, "has_kernel", lambda *_: False)  # a CPU's cannot be moved
     embedder = Scorer(tmp_path, num_layers=2).pipeline.embedder
     tokens, encoder = embedder.tokenize(REFS, {}), embedder.encoder
     encoder.model.to("meta")

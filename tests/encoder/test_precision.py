@@ -1,3 +1,6 @@
+import gc
+from functools import partial
+
 import pytest
 import torch
 from safetensors.torch import load_file, save_file
@@ -5,12 +8,14 @@ from safetensors.torch import load_file, save_file
 from tests.support import DISTILBERT, SMALL, assert_close, corpus, sentences
 from tests.tiny import MODELS, save_tiny
 from torchbertscore import Scorer
-from torchbertscore.encoder import building
+from torchbertscore.encoder import building, kernels
 from torchbertscore.encoder.families import FAMILIES, Family
 from torchbertscore.encoder.precision import choice
 from torchbertscore.encoder.precision.choice import BOUNDS, choose_dtype
+from torchbertscore.encoder.precision.conversion import Conversion
 from torchbertscore.encoder.precision.half import HalfLinear
-from torchbertscore.encoder.precision.int8 import Int8Linear, integer_product
+from torchbertscore.encoder.precision.int8 import Int8Linear
+from torchbertscore.encoder.precision.linear import Linear
 from torchbertscore.encoder.precision.moments import Moments
 from torchbertscore.encoder.precision.paired import PairedLinear
 
@@ -61,18 +66,56 @@ def test_every_family_runs_in_every_dtype(name, tmp_path):
         assert_close(scores, exact, tolerance)
 
 
-def test_the_emulations_equal_the_kernels():
-    x, weight = torch.randint(-127, 128, (2, 24, 64), generator=torch.Generator().manual_seed(0))
-    products = [integer_product(x.char(), weight.char(), native) for native in (False, True)]
-    assert torch.equal(products[0].long(), x @ weight.T)
-    if choice.kernel_is_right("int8"):
-        assert torch.equal(products[1].long(), x @ weight.T)
-    for dtype in (torch.float16, torch.bfloat16):
-        layers = [
-            HalfLinear(weight / 99, None, Moments(), dtype, native, True)
-            for native in (False, True)
-        ]
-        torch.testing.assert_close(layers[0](x / 99), layers[1](x / 99))
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16", "int8"])
+def test_each_kernel_of_this_cpu_passes_its_check_and_equals_the_plain_path(dtype):
+    """It fails when one of torch's private operators moves, where users only lose speed."""
+    if not any(map(kernels.cpu_has, choice._CPU_FLAGS[dtype])):
+        pytest.skip(f"this CPU has no instructions for {dtype}")
+    assert choice.has_kernel(dtype, CPU)
+    x, weight = torch.randn(2, 24, 64, generator=torch.Generator().manual_seed(0))
+    results = []
+    for native in (False, True):
+        model = torch.nn.Sequential(Linear(weight / 8, x[:, 0].clone()))
+        Conversion(dtype, CPU, native).apply(model, True, partial(model, x))
+        results.append(torch.stack([model[0](x), model[0](x, gelu=True)]))
+    assert type(model[0]) is not Linear
+    torch.testing.assert_close(
+        *results, **({"atol": 0.02, "rtol": 0} if dtype == "bfloat16" else {})
+    )
+
+
+@pytest.mark.parametrize("fault", ["wrong", "gone"])
+def test_a_kernel_that_fails_its_check_is_not_used(fault, tmp_path, monkeypatch):
+    save_tiny("bert", tmp_path)
+    expected, right = Scorer(tmp_path, num_layers=2).score(*corpus(4)), kernels.linear
+    gc.collect()
+    monkeypatch.setattr(
+        kernels, "linear", (lambda *a, **k: right(*a, **k) * 1.001) if fault == "wrong" else None
+    )
+    monkeypatch.setattr(choice, "kernel_is_right", choice.kernel_is_right.__wrapped__)
+    scorer = Scorer(tmp_path, num_layers=2)
+    assert_close(scorer.score(*corpus(4)), expected)
+    assert type(scorer.pipeline.embedder.encoder.model.layers[0].up) is Linear
+
+
+@pytest.mark.parametrize("flushes", [False, True])
+def test_the_check_of_paired_float16_notices_flushed_denormals(flushes, monkeypatch):
+    def mm(a, b, out_dtype):  # stands in for the CUDA kernel
+        smallest = torch.finfo(torch.float16).tiny if flushes else 0
+        a, b = (x.masked_fill(x.abs() < smallest, 0).to(out_dtype) for x in (a, b))
+        return a @ b
+
+    monkeypatch.setattr(torch, "mm", mm)
+    assert choice.kernel_is_right.__wrapped__("float16", CPU) != flushes
+
+
+def test_a_full_device_does_not_change_the_choice(monkeypatch):
+    def mm(*_, **__):
+        raise torch.OutOfMemoryError("CUDA out of memory")
+
+    monkeypatch.setattr(torch, "mm", mm)
+    with pytest.raises(torch.OutOfMemoryError):
+        choice.kernel_is_right.__wrapped__("float16", CPU)
 
 
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
@@ -86,7 +129,7 @@ def test_a_cpus_half_kernel_sees_few_shapes_however_many_pack_sizes(dtype, monke
     )
     for tokens in range(1, 301):
         torch.testing.assert_close(layer(x[:, :tokens]), whole[:, :tokens])
-    assert len(shapes) == 3
+    assert len(shapes) == 19
 
 
 @pytest.mark.parametrize("native", {False, choice.has_kernel("int8", CPU)})
@@ -128,14 +171,37 @@ def test_fastest_goes_by_the_hardware_and_the_kernels_result(
     monkeypatch, flags, right, width, expected
 ):
     monkeypatch.setattr(choice, "cpu_has", flags.__contains__)
-    monkeypatch.setattr(choice, "kernel_is_right", lambda dtype: right)
+    monkeypatch.setattr(choice, "kernel_is_right", lambda dtype, device: right)
     monkeypatch.setattr(torch.backends.mkldnn, "is_available", lambda: True)
     assert choose_dtype("fastest", CPU, FAMILIES["roberta"], width) == expected
     assert choose_dtype("fastest", CPU, Family(), width) == "float32"
     assert choose_dtype("auto", CPU, FAMILIES["roberta"], width) == "float32"
 
 
+@pytest.mark.parametrize(
+    ("capability", "hip", "right", "expected"),
+    [
+        ((9, 0), None, True, "float16"),
+        ((8, 0), None, True, "float16"),
+        ((9, 0), None, False, "float32"),
+        ((7, 5), None, True, "float32"),
+        ((8, 6), None, True, "float32"),
+        ((8, 9), None, True, "float32"),
+        ((12, 0), None, True, "float32"),
+        ((9, 0), "6.2", True, "float32"),  # AMD's MI200 has the H100's number
+    ],
+)
+def test_auto_takes_float16_only_on_cards_where_it_gains_and_is_right(
+    monkeypatch, capability, hip, right, expected
+):
+    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda device: capability)
+    monkeypatch.setattr(torch.version, "hip", hip)
+    monkeypatch.setattr(choice, "kernel_is_right", lambda dtype, device: right)
+    assert choose_dtype("auto", CUDA, FAMILIES["roberta"], 1024) == expected
+
+
 def test_auto_takes_float16_on_cuda_for_measured_families_only(monkeypatch):
+    monkeypatch.setattr(choice, "kernel_is_right", lambda dtype, device: True)
     monkeypatch.setattr(torch.cuda, "get_device_capability", lambda device: (9, 0))
     assert choose_dtype("auto", CUDA, FAMILIES["roberta"], 1024) == "float16"
     assert choose_dtype("fastest", CUDA, FAMILIES["roberta"], 1024) == "float16-plain"

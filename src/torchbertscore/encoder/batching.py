@@ -44,5 +44,15 @@ def padded_batches(
         yield batch
 
 
+def round_rows(count: int) -> int:
+    """The number of rows that a CPU kernel gets in place of `count`.
+
+    oneDNN compiles and keeps a kernel for every shape. Those small, lasting allocations fragment
+    the heap, so memory would grow with the data unless the shapes are few.
+    """
+    step = max(16, 2 ** count.bit_length() // 64)
+    return count + -count % step
+
+
 def _longest_first(lengths: Sequence[int]) -> list[int]:
     return sorted(range(len(lengths)), key=lengths.__getitem__, reverse=True)

@@ -3,23 +3,30 @@
 import logging
 import threading
 from collections.abc import Sequence
+from copy import deepcopy
 from dataclasses import dataclass
+from functools import partial
 from typing import Literal
 from weakref import WeakValueDictionary
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from torchbertscore.catalog import models
 from torchbertscore.encoder.batching import MAX_PADDING
+from torchbertscore.encoder.checkpoint import Checkpoint, refuse_zeros
 from torchbertscore.encoder.encoder import Encoder, pad
+from torchbertscore.encoder.families import FAMILIES
 from torchbertscore.encoder.isolation import undisturbed_loading
 from torchbertscore.encoder.loading import find_final_norm, is_causal, load_model
-from torchbertscore.encoder.packed.activation import use_in_place_gelu
+from torchbertscore.encoder.packed.attention import Pack
+from torchbertscore.encoder.packed.bert import BertLayer, PackedBert
 from torchbertscore.encoder.packed.deberta import PackedDeberta
 from torchbertscore.encoder.packed.model import PackedModel
-from torchbertscore.encoder.precision.choice import BOUNDS, has_kernel, lower_precision
+from torchbertscore.encoder.precision.activation import use_in_place_gelu
+from torchbertscore.encoder.precision.choice import BOUNDS, has_kernel
+from torchbertscore.encoder.precision.conversion import Conversion
 from torchbertscore.encoder.source import Source
 from torchbertscore.notices import warn
 from torchbertscore.text.tokenizer import Ids, Tokenizer
@@ -27,6 +34,7 @@ from torchbertscore.text.tokenizer import Ids, Tokenizer
 # The last layer alone; every layer as the model gives it; or each with the final norm applied.
 Output = Literal["last", "hidden", "normed"]
 
+_CPU = torch.device("cpu")
 _log = logging.getLogger("torchbertscore")
 
 
@@ -38,13 +46,18 @@ class Recipe:
     dtype: str
     device: torch.device
 
+    @property
+    def layers(self) -> int:
+        """How many layers' embeddings each token gets."""
+        return 1 if self.output == "last" else self.num_layers + 1
+
 
 _encoders: WeakValueDictionary[Recipe, Encoder] = WeakValueDictionary()
 _lock = threading.Lock()
 
 
 def shared_encoder(recipe: Recipe) -> Encoder:
-    """One encoder for all who ask for the same, freed when the last lets go."""
+    """One encoder for all who ask for the same, freed when the last of them drops it."""
     with _lock:
         encoder = _encoders.get(recipe)
         if encoder is None:
@@ -54,30 +67,100 @@ def shared_encoder(recipe: Recipe) -> Encoder:
 
 
 def _build(recipe: Recipe) -> Encoder:
-    encoder = _packed(recipe) or _padded(recipe)
     source, dtype = recipe.source, recipe.dtype
-    if dtype != "float32":
-        native = has_kernel(dtype, recipe.device)
-        if not native:
-            warn(
-                f"this {recipe.device.type} has no {dtype} kernel, so it is emulated, which is "
-                "slower than float32; encoder_dtype='fastest' picks by the hardware"
-            )
-        if dtype not in source.family.measured:
-            warn(
-                f"{dtype} is not known to keep F1 within {BOUNDS[dtype]:g} for "
-                f"{source.config.model_type} models; compare it with float32 on your data"
-            )
-        lower_precision(
-            encoder.model, dtype, native, encoder.packed, lambda: _calibrate(encoder, source)
-        )
+    conversion = Conversion(dtype, recipe.device, has_kernel(dtype, recipe.device))
+    encoder = _fused(recipe, conversion) or _from_transformers(recipe, conversion)
     encoder.device = recipe.device
+    if dtype != "float32" and not conversion.native:
+        warn(
+            f"this {recipe.device.type} has no {dtype} kernel, so it is emulated, which is "
+            "slower than float32; encoder_dtype='fastest' picks by the hardware"
+        )
+    if dtype != "float32" and dtype not in source.family.measured:
+        warn(
+            f"{dtype} is not known to keep F1 within {BOUNDS[dtype]:g} for "
+            f"{source.config.model_type} models; compare it with float32 on your data"
+        )
     return encoder
 
 
-def _calibrate(encoder: Encoder, source: Source) -> None:
+def _fused(recipe: Recipe, conversion: Conversion) -> Encoder | None:
+    """The BERT family on our own layer, if that agrees with transformers' first layer.
+
+    Layers are read and converted one at a time, so the model is never in memory in two dtypes.
+    """
+    source, names = recipe.source, recipe.source.family.bert_layer
+    if names is None or _runs_own_code(source):
+        return None
+    stock = load_model(source, 1)
+    checkpoint = Checkpoint(source.folder, stock.base_model_prefix)
+    model = PackedBert(stock, source.family)
+    encoder = Encoder(model, recipe.layers, is_causal(stock), packed=True)
+
+    def read(index: int) -> BertLayer:
+        path = f"{names.stack}.{index}"
+
+        def tensor(name: str) -> Tensor:
+            found = checkpoint.take(f"{path}.{name}")
+            if found.ndim == 2:
+                refuse_zeros(source.folder, f"{path}.{name}", found)
+            return found
+
+        return BertLayer(stock, names, tensor)
+
+    try:
+        model.layers.append(read(0))
+        if not _packs_rightly(encoder, Encoder(stock, recipe.layers, encoder.causal), source):
+            return None
+        first = model.layers.pop(0)
+        calibration = _Calibration(model, source)
+        for index in range(recipe.num_layers):
+            layer = read(index) if index else first
+            conversion.apply(layer, True, partial(calibration.run, layer))
+            model.layers.append(layer)
+    except LookupError:  # transformers either knows this layout, or names what is missing
+        return None
+    source.confirm()
+    return encoder
+
+
+class _Calibration:
+    """The calibration text's hidden states, on their way through the layers."""
+
+    def __init__(self, model: PackedBert, source: Source) -> None:
+        texts = sorted(_calibration_texts(source), key=len, reverse=True)
+        self._pack = Pack([len(text) for text in texts], _CPU)
+        self._hidden = model.embed(np.concatenate(texts), self._pack)[: self._pack.offsets[-1]]
+
+    def run(self, layer: nn.Module) -> None:
+        self._hidden = layer(self._hidden, self._pack)
+
+
+def _from_transformers(recipe: Recipe, conversion: Conversion) -> Encoder:
+    """transformers' own layers: packed where that gives the same result, and else padded."""
+    source = recipe.source
+    is_deberta = source.family.packing == "deberta"
+    # DeBERTa's own forward needs a layer, so its check does too.
+    encoder = _stock(recipe, max(1, recipe.num_layers) if is_deberta else recipe.num_layers)
+    encoder = _packed(encoder, source) or _padded(encoder, source)
+    if is_deberta:
+        layers = encoder.model.layers if encoder.packed else encoder.model.encoder.layer
+        del layers[recipe.num_layers :]
+    # Unknown code may read a layer's weight directly, so its float32 layers stay as they are.
+    is_known = source.config.model_type in FAMILIES and not _runs_own_code(source)
+    if is_known or recipe.dtype != "float32":
+        calibrate = partial(encoder.embed, _calibration_texts(source), 2048)
+        conversion.apply(encoder.model, encoder.packed, calibrate)
+    return encoder
+
+
+def _runs_own_code(source: Source) -> bool:
+    return source.trust_remote_code and "AutoModel" in getattr(source.config, "auto_map", {})
+
+
+def _calibration_texts(source: Source) -> list[Ids]:
     lines = models.data_file("calibration.txt").splitlines()
-    encoder.embed([t.ids for t in Tokenizer(source.vocabulary, source.max_length)(lines)], 2048)
+    return [tokens.ids for tokens in Tokenizer(source.vocabulary, source.max_length)(lines)]
 
 
 def _stock(recipe: Recipe, num_layers: int) -> Encoder:
@@ -85,43 +168,45 @@ def _stock(recipe: Recipe, num_layers: int) -> Encoder:
     model = load_model(recipe.source, num_layers)
     final_norm = None
     if recipe.output == "normed":
-        final_norm = find_final_norm(model, pad(_probes(recipe.source)[:1], 0, torch.device("cpu")))
-    layers = 1 if recipe.output == "last" else recipe.num_layers + 1
-    return Encoder(model, layers, is_causal(model), final_norm)
+        final_norm = find_final_norm(model, pad(_probes(recipe.source)[:1], 0, _CPU))
+    return Encoder(model, recipe.layers, is_causal(model), final_norm)
 
 
-def _packed(recipe: Recipe) -> Encoder | None:
+def _packed(stock: Encoder, source: Source) -> Encoder | None:
     """The packed encoder, if the family has one and it agrees with texts run alone."""
-    import transformers
-
-    source, family = recipe.source, recipe.source.family
-    is_deberta = family.packing == "deberta"
-    if not (is_deberta or (family.packing and hasattr(transformers, "AttentionInterface"))):
+    if source.family.packing is None:
         return None
-    # DeBERTa's own forward needs a layer, so its check does too.
-    encoder = _stock(recipe, max(1, recipe.num_layers) if is_deberta else recipe.num_layers)
-    probes = _probes(source)
-    expected = _alone(encoder, probes)
+    # Packing rewires the model. It gets a copy that shares the weights, in case it fails.
+    shared = {id(tensor): tensor for tensor in stock.model.parameters()}
     try:
-        if is_deberta:
-            encoder.model = PackedDeberta(encoder.model, source.max_length)
+        model, final_norm = deepcopy((stock.model, stock.final_norm), shared)
+        if source.family.packing == "deberta":
+            model = PackedDeberta(model, source.max_length)
         else:
-            encoder.model = PackedModel(encoder.model, family)
-        encoder.packed = True
-        use_in_place_gelu(encoder.model)
-        if _agrees(encoder, probes, expected):
-            if is_deberta:
-                del encoder.model.layers[recipe.num_layers :]
-            return encoder
+            model = PackedModel(model, source.family)
+        use_in_place_gelu(model)
     except Exception:  # whatever this version of transformers makes of being packed
+        _log.info("%s does not pack; padding it", source.config.model_type, exc_info=True)
+        return None
+    encoder = Encoder(model, stock.layers, stock.causal, final_norm, packed=True)
+    return encoder if _packs_rightly(encoder, stock, source) else None
+
+
+def _packs_rightly(encoder: Encoder, stock: Encoder, source: Source) -> bool:
+    probes = _probes(source)
+    expected = _alone(stock, probes)
+    try:
+        if _agrees(encoder, probes, expected):
+            return True
+    except Exception:  # as above
         _log.debug("packing raised an error", exc_info=True)
-    _log.info("%s does not pack on this transformers; padding it", source.config.model_type)
-    return None
+    _log.info("%s differs from transformers' forward", type(encoder.model).__name__)
+    return False
 
 
-def _padded(recipe: Recipe) -> Encoder:
-    encoder, probes = _stock(recipe, recipe.num_layers), _probes(recipe.source)
-    if recipe.source.family.pads:
+def _padded(encoder: Encoder, source: Source) -> Encoder:
+    if source.family.pads:
+        probes = _probes(source)
         expected = _alone(encoder, probes)
         encoder.padding = 1.0  # so that the probes share a batch
         encoder.padding = MAX_PADDING if _agrees(encoder, probes, expected) else 0.0
@@ -129,7 +214,7 @@ def _padded(recipe: Recipe) -> Encoder:
 
 
 def _probes(source: Source) -> list[Ids]:
-    """Two texts. The first outreaches a sliding window, where there is one."""
+    """Two texts. The first is longer than the model's sliding window, if it has one."""
     vocabulary = source.vocabulary
     words = vocabulary.splitter.ids(["the ferry left the harbour at nine, and nobody was late"])[0]
     longest = min(getattr(source.config, "local_attention", 0) // 2 + 12, source.max_length)

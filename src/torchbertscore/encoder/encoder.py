@@ -1,7 +1,8 @@
 """Running a loaded model over many texts, packed or padded."""
 
+import threading
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from itertools import chain
 from typing import Any, Protocol
 
@@ -15,6 +16,9 @@ from torchbertscore.encoder.packed.attention import Pack
 from torchbertscore.encoder.packed.model import hidden_states
 from torchbertscore.encoder.spans import Span, upload
 from torchbertscore.text.tokenizer import Ids
+
+# On a CPU, larger packs are no faster, and their intermediate results overflow its caches.
+_TOKENS_PER_THREAD = 1024
 
 
 class Embeds(Protocol):
@@ -44,21 +48,25 @@ class Encoder:
         model: Any,
         layers: int,
         causal: bool,
-        final_norm: nn.Module | None,  # for the layers before the last
+        final_norm: nn.Module | None = None,  # for the layers before the last
+        packed: bool = False,
     ) -> None:
         self.model = model
-        self.packed = False
+        self.packed = packed
         self.padding = 0.0  # the share of a batch, if not packed
         self.layers = layers
         self.causal = causal
         self.device = torch.device("cpu")
-        self._final_norm = final_norm
+        self.final_norm = final_norm
         self._host: list[Tensor] = []
         self._on_device = False
+        self._lock = threading.RLock()
 
     def embed(self, texts: Sequence[Ids], batch_tokens: int) -> list[Span]:
         lengths = [len(text) for text in texts]
         if self.packed:
+            if self.device.type == "cpu":
+                batch_tokens = min(batch_tokens, _TOKENS_PER_THREAD * torch.get_num_threads())
             return in_batches(texts, packs(lengths, batch_tokens), self._run_packed)
         window = int(np.max(getattr(self.model.config, "attention_window", 1)))  # Longformer, LED
         batches = padded_batches(lengths, batch_tokens, self.padding, window)
@@ -76,16 +84,19 @@ class Encoder:
         return unpad(self._normed(states), texts)
 
     def _normed(self, states: list[Tensor]) -> list[Tensor]:
-        if self._final_norm is None:
+        if self.final_norm is None:
             return states
-        return [*map(self._final_norm, states[:-1]), states[-1]]
+        return [*map(self.final_norm, states[:-1]), states[-1]]
 
     @contextmanager
     def resident(self, offload: bool) -> Iterator[None]:
-        if self.device.type == "cpu":
+        # Threads take turns, so that none offloads the weights while another is using them.
+        with self._lock, nullcontext() if self.device.type == "cpu" else self._uploaded(offload):
             yield
-            return
-        # The host keeps its copy, so offloading moves nothing: it only lets go.
+
+    @contextmanager
+    def _uploaded(self, offload: bool) -> Iterator[None]:
+        # The host keeps its copy, so offloading only frees the device's.
         tensors = list(chain(self.model.parameters(), self.model.buffers()))
         is_cuda = self.device.type == "cuda"
         self._host = self._host or [t.data.pin_memory() if is_cuda else t.data for t in tensors]

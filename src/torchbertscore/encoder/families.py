@@ -1,16 +1,40 @@
 """What differs between families of encoders, a row each, keyed by `config.model_type`."""
 
-from dataclasses import dataclass
-from typing import Literal
+from dataclasses import dataclass, replace
+from typing import Literal, NamedTuple
 
 _FLOAT16 = frozenset({"float16"})
 _ALL = _FLOAT16 | {"float16-plain", "bfloat16", "int8"}
+
+
+class LayerNames(NamedTuple):
+    """What transformers calls the parts of a BERT layer."""
+
+    stack: str = "encoder.layer"
+    query: str = "attention.self.query"
+    key: str = "attention.self.key"
+    value: str = "attention.self.value"
+    attention_out: str = "attention.output.dense"
+    attention_norm: str = "attention.output.LayerNorm"
+    up: str = "intermediate.dense"
+    down: str = "output.dense"
+    output_norm: str = "output.LayerNorm"
+    activation: str = "intermediate.intermediate_act_fn"
+
+
+_DISTILBERT_LAYER = LayerNames(
+    "transformer.layer",
+    *("attention.q_lin", "attention.k_lin", "attention.v_lin", "attention.out_lin"),
+    *("sa_layer_norm", "ffn.lin1", "ffn.lin2", "output_layer_norm", "ffn.activation"),
+)
 
 
 @dataclass(frozen=True)
 class Family:
     # How texts are laid end to end. None means token-sorted, padded batches.
     packing: Literal["positions", "table", "t5", "deberta"] | None = None
+    # If its layers are BERT's, their parts' names. Such a family runs on our fused layer.
+    bert_layer: LayerNames | None = None
     # Whether padding leaves a text's embeddings alone. If not, a batch holds one length.
     pads: bool = True
     # Positions count from after the padding id, and skip it.
@@ -23,6 +47,16 @@ class Family:
     sentencepiece: Literal["plain", "t5", "albert"] | None = None
     # The dtypes whose F1 was measured within their bound, on real weights of this family.
     measured: frozenset[str] = frozenset()
+    # The transformers class that loads it, and what to change in its config for that.
+    loader: str = "AutoModel"
+    config: tuple[tuple[str, object], ...] = ()
+    # The attention to ask for, where transformers' own choice might not run on a CPU.
+    attention: str | None = None
+    # Tensors that a checkpoint may lack, because the model computes them.
+    computed: tuple[str, ...] = ()
+    # Its layers are one list, one layer that is run many times, or a list for each part.
+    layers: Literal["list", "repeated", "parts"] = "list"
+    # Why transformers 5 cannot run it.
     refusal: str | None = None
 
     @property
@@ -32,37 +66,37 @@ class Family:
 
 
 # Not in float16 by default, since the larger ones are known to overflow it.
-_T5 = Family("t5", sentencepiece="t5")
+_T5 = Family("t5", sentencepiece="t5", loader="AutoModelForTextEncoding")
+_ROBERTA = Family("positions", LayerNames(), roberta_positions=True)
 
 FAMILIES = {
-    "albert": Family("positions", sentencepiece="albert", measured=_FLOAT16),
+    "albert": Family("positions", sentencepiece="albert", measured=_FLOAT16, layers="repeated"),
     "bart": Family("table", prefix_space=False, measured=_FLOAT16),
-    "bert": Family("positions", measured=_ALL),
-    "big_bird": Family(sentencepiece="plain"),
+    "bert": Family("positions", LayerNames(), measured=_ALL),
+    # It would switch to full attention for good at the first short text, so order would matter.
+    "big_bird": Family(sentencepiece="plain", config=(("attention_type", "original_full"),)),
     "blenderbot": Family("table", prefix_space=False),
     "blenderbot-small": Family(),
     "convbert": Family(pads=False),
     "deberta": Family("deberta", prefix_space=False),
     "deberta-v2": Family("deberta", sentencepiece="plain"),
-    "distilbert": Family("positions", measured=_ALL),
-    "electra": Family("positions"),
+    "distilbert": Family("positions", _DISTILBERT_LAYER, measured=_ALL),
+    "electra": Family("positions", LayerNames()),
     "gpt2": Family("positions", prefix_space=True),
     "led": Family(prefix_space=False),
     "longformer": Family(roberta_positions=True, prefix_space=False),
     "mbart": Family("table", sentencepiece="plain"),
-    "modernbert": Family("positions", prefix_space=False, measured=_FLOAT16),
+    "modernbert": Family("positions", prefix_space=False, measured=_FLOAT16, attention="sdpa"),
     "mpnet": Family(roberta_positions=True, measured=_FLOAT16),
     "mt5": _T5,
-    "pegasus": Family("table", sentencepiece="plain"),
+    "pegasus": Family("table", sentencepiece="plain", computed=("embed_positions",)),
     "prophetnet": Family(positions_after_padding=True),
-    "roberta": Family("positions", roberta_positions=True, prefix_space=True, measured=_ALL),
+    "roberta": replace(_ROBERTA, prefix_space=True, measured=_ALL),
     "squeezebert": Family(),
     "t5": _T5,
-    "xlm": Family(),
+    "xlm": Family(layers="parts"),
     "xlm-prophetnet": Family(refusal="transformers 5 dropped XLM-ProphetNet"),
-    "xlm-roberta": Family(
-        "positions", roberta_positions=True, sentencepiece="plain", measured=_FLOAT16
-    ),
+    "xlm-roberta": replace(_ROBERTA, sentencepiece="plain", measured=_FLOAT16),
     "xlnet": Family(sentencepiece="albert"),
 }
 

@@ -1,44 +1,75 @@
 """Loading the weights of an encoder, and cutting it after a layer."""
 
+from copy import deepcopy
+from itertools import chain
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
+from torchbertscore.encoder.checkpoint import Checkpoint, reading, refuse_zeros
+from torchbertscore.encoder.location import weight_files
+from torchbertscore.encoder.precision.conversion import linear_layers
 from torchbertscore.encoder.source import Source
 
 _UNUSED = ("pooler", "decoder", "position_ids")
 
 
 def load_model(source: Source, num_layers: int) -> Any:
-    """transformers' own encoder, in float32 on the CPU, with its first `num_layers` layers."""
+    """transformers' own encoder, in float32 on the CPU, with its first `num_layers` layers.
+
+    It owns its memory, so nothing that happens to the files later can change it.
+    """
     import transformers
 
-    is_t5 = source.family.sentencepiece == "t5"
-    loader: Any = transformers.AutoModelForTextEncoding if is_t5 else transformers.AutoModel
+    family, config, depth = source.family, deepcopy(source.config), source.depth
+    config.update(dict(family.config))
+    if family.bert_layer:  # the other layers need not be read at all
+        depth = config.num_hidden_layers = max(1, num_layers)
     dtype = "torch_dtype" if transformers.__version__.startswith("4.") else "dtype"
     options: dict[str, Any] = {dtype: torch.float32, "trust_remote_code": source.trust_remote_code}
-    if source.config.model_type == "big_bird":
-        # It would switch to this for good at the first short text, so order would matter.
-        options["attention_type"] = "original_full"
-    try:
-        model, report = loader.from_pretrained(
-            source.folder, weights_only=True, output_loading_info=True, **options
+    if family.attention:
+        options["attn_implementation"] = family.attention
+    with reading(source.folder):
+        whole, report = getattr(transformers, family.loader).from_pretrained(
+            source.folder, config=config, weights_only=True, output_loading_info=True, **options
         )
-    except Exception as error:  # safetensors, pickle and torch each raise their own
-        raise ValueError(f"the weights in {source.folder} do not load: {error}") from error
-    if is_t5 or (hasattr(model, "encoder") and hasattr(model, "decoder")):
-        model = model.encoder
-    computed = ("embed_positions",) if source.config.model_type == "pegasus" else ()
-    missing = [k for k in report["missing_keys"] if not any(p in k for p in _UNUSED + computed)]
-    if missing:
+    has_decoder = hasattr(whole, "encoder") and hasattr(whole, "decoder")
+    model = whole.encoder if has_decoder or family.loader != "AutoModel" else whole
+    optional = _UNUSED + family.computed
+    if missing := [key for key in report["missing_keys"] if not any(p in key for p in optional)]:
         raise ValueError(
             f"the weights in {source.folder} lack {len(missing)} tensors of the encoder, such as "
             f"{min(missing)}, which would be random"
         )
-    _cut(model, source, num_layers)
+    _cut(model, source, depth, num_layers)
+    _copy_out_of_files(model, whole, source)
+    source.confirm()
+    words = (name for name, m in model.named_modules() if isinstance(m, nn.Embedding))
+    for name in [*list(words)[:1], *linear_layers(model)]:
+        refuse_zeros(source.folder, name, model.get_submodule(name).weight)
     model.config.use_cache = False
     return model.eval().requires_grad_(False)
+
+
+def _copy_out_of_files(model: nn.Module, whole: Any, source: Source) -> None:
+    """transformers leaves the tensors in a mapping of the file.
+
+    Copying them through that mapping would double the peak memory, since it lasts until its last
+    tensor is gone. So a tensor that safetensors holds under the same name is read separately.
+    """
+    checkpoint = None
+    if all(path.suffix == ".safetensors" for path in weight_files(source.folder)):
+        checkpoint = Checkpoint(source.folder, whole.base_model_prefix)
+    names = {id(tensor): name for name, tensor in whole.named_parameters()}
+    for tensor in chain(model.parameters(), model.buffers()):
+        name = names.get(id(tensor), "")
+        copy = checkpoint.take(name) if checkpoint and name in checkpoint else None
+        # transformers may have converted the tensor as it loaded it.
+        is_same = copy is not None and copy.shape == tensor.shape and copy.ndim > 0
+        if copy is None or not (is_same and torch.equal(copy[-1], tensor.data[-1])):
+            copy = tensor.data.clone()
+        tensor.data = copy
 
 
 def is_causal(model: nn.Module) -> bool:
@@ -65,23 +96,21 @@ def _is_outside_layers(name: str) -> bool:
     return not any(part.isdigit() for part in name.split("."))
 
 
-def _cut(model: Any, source: Source, num_layers: int) -> None:
-    if source.config.model_type == "albert":  # one layer, run many times
+def _cut(model: Any, source: Source, depth: int, num_layers: int) -> None:
+    if source.family.layers == "repeated":
         model.encoder.config.num_hidden_layers = num_layers
         return
     stacks = [
         module
         for name, module in model.named_modules()
-        if isinstance(module, nn.ModuleList)
-        and len(module) == source.depth
-        and _is_outside_layers(name)
+        if isinstance(module, nn.ModuleList) and len(module) == depth and _is_outside_layers(name)
     ]
-    if source.config.model_type == "xlm":  # a list for each part of a layer
+    if source.family.layers == "parts":
         model.n_layers = num_layers
-    elif len(stacks) != 1 and num_layers < source.depth:
+    elif len(stacks) != 1 and num_layers < depth:
         raise ValueError(
             f"cannot tell the layers of a {source.config.model_type} model apart, so it can only "
-            f"run whole: pass num_layers={source.depth}"
+            f"run whole: pass num_layers={depth}"
         )
     for stack in stacks:
         del stack[num_layers:]

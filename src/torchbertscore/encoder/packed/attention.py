@@ -11,6 +11,7 @@ import torch.nn.functional as F
 from numpy.typing import NDArray
 from torch import Tensor
 
+from torchbertscore.encoder import kernels
 from torchbertscore.encoder.batching import padded_batches
 from torchbertscore.encoder.spans import upload
 
@@ -33,6 +34,14 @@ class Pack:
     def steps(self) -> NDArray[np.int64]:
         """Each token's place in its own text."""
         return np.arange(self.offsets[-1]) - np.repeat(self.offsets[:-1], self.lengths)
+
+    def positions(self, ids: NDArray[np.int64], pad_id: int | None) -> NDArray[np.int64]:
+        """Position ids. With `pad_id` they are RoBERTa's, which start after it and skip it."""
+        if pad_id is None:
+            return self.steps
+        counted = np.concatenate([[0], np.cumsum(ids != pad_id)])
+        places = counted[1:] - np.repeat(counted[self.offsets[:-1]], self.lengths)
+        return np.where(ids != pad_id, places + pad_id, pad_id)
 
     @cached_property
     def runs(self) -> list[tuple[slice, int]]:
@@ -74,7 +83,7 @@ class Rule:
 
 
 def attend(q: Tensor, k: Tensor, v: Tensor, pack: Pack, rule: Rule) -> Tensor:
-    """`q`, `k`, `v` and the result are `[tokens, heads, head width]`."""
+    """All are `[tokens, heads, head width]`. Any rows after the pack's end give zeros."""
     if q.device.type == "cpu":
         return by_runs(q.float(), k.float(), v.float(), pack, rule)
     q, k = q.to(v.dtype), k.to(v.dtype)
@@ -91,29 +100,25 @@ def by_runs(q: Tensor, k: Tensor, v: Tensor, pack: Pack, rule: Rule) -> Tensor:
     for tokens, length in pack.runs:
         run = [x[tokens].unflatten(0, (-1, length)) for x in (q, k, v)]
         parts.append(_batched(run, None, rule))
-    return torch.cat(parts)
+    return torch.cat([*parts, torch.zeros_like(v[pack.offsets[-1] :])])
 
 
 def by_padding(q: Tensor, k: Tensor, v: Tensor, pack: Pack, rule: Rule) -> Tensor:
-    """A few calls on padded copies, for devices where each call has a price."""
+    """A few calls on padded copies, for devices where starting a kernel is slow."""
     parts = [
         _batched([x[take] for x in (q, k, v)], real, rule).index_select(0, keep)
         for take, real, keep in pack.paddings
     ]
+    if len(v) > pack.offsets[-1]:
+        parts.append(torch.zeros_like(v[pack.offsets[-1] :]))
     return torch.cat(parts)
 
 
 def by_varlen(q: Tensor, k: Tensor, v: Tensor, pack: Pack, rule: Rule) -> Tensor:
     """One call of a variable-length CUDA kernel. It takes no bias, and in float32 no reach."""
     ends, longest = pack.boundaries, pack.lengths[0]
-    if q.dtype == torch.float32:  # the public kernel is for half precision only
-        outputs: list[Tensor] = torch.ops.aten._efficient_attention_forward(
-            *(q[None], k[None], v[None], None, ends, ends, longest, longest),
-            dropout_p=0.0,
-            custom_mask_type=int(rule.causal),
-            scale=rule.scale,
-        )
-        return outputs[0][0]
+    if q.dtype == torch.float32:
+        return kernels.varlen_attention(q, k, v, ends, longest, rule.causal, rule.scale)
 
     from torch.nn.attention.varlen import varlen_attn
 
@@ -132,8 +137,8 @@ def varlen_works(device: torch.device, dtype: torch.dtype, head_width: int) -> b
     if device.type != "cuda":
         return False
     pack = Pack([9, 4], device)
-    values = torch.arange(3 * 13 * 2 * head_width, device=device).sin().to(dtype)
-    q, k, v = values.view(3, 13, 2, head_width)
+    values = torch.arange(13 * 3 * 2 * head_width, dtype=torch.float32, device=device).sin()
+    q, k, v = values.to(dtype).view(13, 3, 2, head_width).unbind(1)  # as one product gives them
     rules, tolerance = [Rule(0.3), Rule(causal=True)], 1e-5
     if dtype != torch.float32:
         rules, tolerance = [*rules, Rule(reach=2)], 0.03

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from torchbertscore.encoder.packed.attention import Pack, Rule, attend
+from torchbertscore.encoder.precision.linear import Linear
 from torchbertscore.encoder.spans import upload
 from torchbertscore.text.tokenizer import Ids
 
@@ -113,7 +114,7 @@ def _relative(x: Tensor, table: Tensor, rows: Tensor) -> Tensor:
     return products.gather(-1, rows.expand(*x.shape[:2], -1, -1))
 
 
-def _fused_projection(attention: Any) -> nn.Linear:
+def _fused_projection(attention: Any) -> Linear:
     """One linear layer that gives all queries, then all keys, then all values."""
     if hasattr(attention, "in_proj"):  # the first DeBERTa interleaves them by head
         by_head = attention.in_proj.weight.unflatten(0, (attention.num_attention_heads, 3, -1))
@@ -122,9 +123,7 @@ def _fused_projection(attention: Any) -> nn.Linear:
     else:
         parts = (attention.query_proj, attention.key_proj, attention.value_proj)
         weight, bias = torch.cat([p.weight for p in parts]), torch.cat([p.bias for p in parts])
-    fused = nn.Linear(weight.shape[1], weight.shape[0], device="meta")
-    fused.weight, fused.bias = (nn.Parameter(x, requires_grad=False) for x in (weight, bias))
-    return fused
+    return Linear(weight, bias)
 
 
 def _fuse_norms(model: nn.Module) -> None:

@@ -3,7 +3,6 @@
 from contextvars import ContextVar
 from typing import Any
 
-import numpy as np
 from torch import Tensor, nn
 
 from torchbertscore.encoder.families import Family
@@ -13,7 +12,7 @@ from torchbertscore.text.tokenizer import Ids
 
 _IMPLEMENTATION = "torchbertscore_packed"
 
-# The pack in hand. Not every family passes extra arguments down to its attention.
+# The current pack. Not every family passes extra arguments down to its attention.
 _pack: ContextVar[Pack] = ContextVar("pack")
 
 
@@ -27,7 +26,7 @@ class PackedModel(nn.Module):
         AttentionInterface.register(_IMPLEMENTATION, _attention)
         for module in model.modules():
             if hasattr(module, "config"):
-                module.config._attn_implementation = _IMPLEMENTATION
+                module.config.update({"_attn_implementation": _IMPLEMENTATION})
             if getattr(module, "has_relative_attention_bias", False):
                 module.compute_bias = _BiasOfLongest(module.compute_bias)
         # A pack has no padding, and looking for some would wait for the device.
@@ -36,27 +35,19 @@ class PackedModel(nn.Module):
             model.embed_positions = _PositionTable(model.embed_positions)
         self.model = model
         self._family = family
+        self._skipped_id = model.config.pad_token_id if family.roberta_positions else None
 
     def forward(self, ids: Ids, pack: Pack, every_layer: bool) -> list[Tensor]:
         """Hidden states `[1, tokens, width]`: the last, or all of them."""
         inputs = {"input_ids": upload(ids[None], pack.device)}
         if self._family.packing == "positions":
-            inputs["position_ids"] = upload(self._positions(ids, pack)[None], pack.device)
+            positions = pack.positions(ids, self._skipped_id)
+            inputs["position_ids"] = upload(positions[None], pack.device)
         token = _pack.set(pack)
         try:
             return hidden_states(self.model, inputs, every_layer)
         finally:
             _pack.reset(token)
-
-    def _positions(self, ids: Ids, pack: Pack) -> Ids:
-        if not self._family.roberta_positions:
-            return pack.steps
-        # A literal <pad> in the text takes the padding position, and the count skips it.
-        pad = self.model.config.pad_token_id
-        counted = np.concatenate([[0], np.cumsum(ids != pad)])
-        places = counted[1:] - np.repeat(counted[pack.offsets[:-1]], pack.lengths)
-        positions: Ids = np.where(ids != pad, places + pad, pad)
-        return positions
 
 
 def hidden_states(model: Any, inputs: dict[str, Tensor], every_layer: bool) -> list[Tensor]:

@@ -1,1 +1,1 @@
-"""Linear layers in dtypes below float32, and the choice among them."""
+"""Linear layers for each dtype and kernel, and the choice among them."""

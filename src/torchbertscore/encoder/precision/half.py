@@ -2,23 +2,23 @@
 
 import torch
 import torch.nn.functional as F
-from torch import Tensor, nn
+from torch import Tensor
 
+from torchbertscore.encoder import kernels
+from torchbertscore.encoder.precision.activation import gelu_
+from torchbertscore.encoder.precision.linear import Linear
 from torchbertscore.encoder.precision.moments import Moments
 
 _OUTLIER = 8  # a channel's mean, in typical deviations
-_ROUND_ROWS = 128
 
 
-class HalfLinear(nn.Module):
+class HalfLinear(Linear):
     """Without the dtype's kernel, it rounds just the same and multiplies in float32.
 
-    Where some input channels sit far from 0, their rounding would swamp the rest. So the input
-    is centred as it is cast, and the bias makes up for that.
+    Where some input channels are far from 0, their rounding errors would swamp the other
+    channels. So the input is centred as it is cast, and the bias makes up for that.
     """
 
-    weight: Tensor
-    bias: Tensor | None
     centre: Tensor | None
 
     def __init__(
@@ -29,33 +29,31 @@ class HalfLinear(nn.Module):
         dtype: torch.dtype,
         native: bool,
         stays_half: bool,  # until it is added to the float32 residual stream
+        prepack: bool = False,  # for oneDNN, on a CPU
     ) -> None:
-        super().__init__()
-        self._native, self._stays_half = native, stays_half
         centre = None
         if moments.count and moments.mean.abs().max() > _OUTLIER * moments.deviation.mean():
             centre = moments.mean
             bias = weight @ centre + (0 if bias is None else bias)
-        self.register_buffer("weight", weight.to(dtype).contiguous())
-        self.register_buffer("bias", None if bias is None else bias.to(dtype))
+        weight = weight.to(dtype).contiguous()
+        super().__init__(
+            weight.new_empty(0) if prepack else weight, None if bias is None else bias.to(dtype)
+        )
         self.register_buffer("centre", centre)
+        self._packed = kernels.prepack(weight) if prepack else None
+        self._native, self._stays_half = native, stays_half
 
-    def forward(self, x: Tensor) -> Tensor:
+    def multiply(self, rows: Tensor, gelu: bool) -> Tensor:
         dtype = self.weight.dtype
         if self.centre is not None:
-            x = torch.sub(x, self.centre, out=torch.empty_like(x, dtype=dtype))
-        x = x.to(dtype)
-        if self._native:
-            linear = _linear_of_round_shape if x.is_cpu else F.linear
-            result = linear(x, self.weight, self.bias)
+            rows = torch.sub(rows, self.centre, out=torch.empty_like(rows, dtype=dtype))
+        rows = rows.to(dtype)
+        if self._packed is not None:
+            result = kernels.linear(rows, self._packed, self.bias, gelu)
+        elif self._native:
+            result = super().multiply(rows, gelu)
         else:
             bias = None if self.bias is None else self.bias.float()
-            result = F.linear(x.float(), self.weight.float(), bias).to(dtype)
+            result = F.linear(rows.float(), self.weight.float(), bias).to(dtype)
+            result = gelu_(result) if gelu else result
         return result if self._stays_half else result.float()
-
-
-def _linear_of_round_shape(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-    """oneDNN caches a kernel for every shape, so memory would grow with each new pack size."""
-    rows = x.flatten(0, -2)
-    padded = F.pad(rows, (0, 0, 0, -len(rows) % _ROUND_ROWS))
-    return F.linear(padded, weight, bias)[: len(rows)].view(*x.shape[:-1], -1)

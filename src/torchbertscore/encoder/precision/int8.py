@@ -3,17 +3,17 @@
 from functools import cache
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
+from torchbertscore.encoder import kernels
+from torchbertscore.encoder.precision.activation import gelu_
+from torchbertscore.encoder.precision.linear import Linear
 from torchbertscore.encoder.precision.moments import Moments
 
 _BLOCK = 64
 
-# The temporaries of a whole pack are so large that the allocator maps fresh pages for each.
-_ROWS_AT_ONCE = 1024
 
-
-class Int8Linear(nn.Module):
+class Int8Linear(Linear):
     """One scale for each token and each output channel, so no text affects another.
 
     A few input channels are far larger than the rest, and would use up the 8 bits. So the input
@@ -21,60 +21,61 @@ class Int8Linear(nn.Module):
     Hadamard blocks spread what remains. The weights and the bias undo all three.
     """
 
-    weight: Tensor  # [out, in], int8
-    weight_scale: Tensor  # [out]
     bias: Tensor
+    weight_scale: Tensor  # [out]
     shift: Tensor  # [in]
     shrink: Tensor
 
     def __init__(self, weight: Tensor, bias: Tensor | None, moments: Moments, native: bool) -> None:
-        super().__init__()
-        self._native = native
-        mean = moments.mean
+        mean, width = moments.mean, weight.shape[1]
         smooth = (_floored(moments.deviation) / _floored(weight.square().mean(0).sqrt())).sqrt()
-        integers, scale = _quantize(_rotate(weight * smooth))
-        self.register_buffer("weight", integers)
+        block = _hadamard(min(_BLOCK, width & -width))
+        rotated = ((weight * smooth).reshape(-1, len(block)) @ block).view(-1, width)
+        scale = _scales(rotated)
+        integers = rotated.div_(scale).round_().to(torch.int8)
+        bias = weight @ mean + (0 if bias is None else bias)
+        super().__init__(integers.new_empty(0) if native else integers, bias)
+        self._packed = kernels.prepack_int8(integers) if native else None
+        self._block = kernels.prepack(block) if native else block
         self.register_buffer("weight_scale", scale[:, 0])
-        self.register_buffer("bias", weight @ mean + (0 if bias is None else bias))
         self.register_buffer("shrink", 1 / smooth)
         self.register_buffer("shift", -mean / smooth)
 
-    def forward(self, x: Tensor) -> Tensor:
-        result = x.new_empty(*x.shape[:-1], len(self.bias))
-        parts = (tensor.flatten(0, -2).split(_ROWS_AT_ONCE) for tensor in (x, result))
-        for rows, sums in zip(*parts, strict=True):
-            integers, scale = _quantize(_rotate(torch.addcmul(self.shift, rows, self.shrink)))
-            sums.copy_(integer_product(integers, self.weight, self._native)).mul_(scale)
-            torch.addcmul(self.bias, sums, self.weight_scale, out=sums)
-        return result
-
-
-def integer_product(x: Tensor, weight: Tensor, native: bool) -> Tensor:
-    """`x @ weight.T` in int32. Without the kernel, floats hold the same whole numbers."""
-    return torch._int_mm(x, weight.T) if native else x.float() @ weight.float().T
+    def multiply(self, rows: Tensor, gelu: bool) -> Tensor:
+        blocks = torch.addcmul(self.shift, rows, self.shrink).reshape(-1, self._block.shape[0])
+        native = self._packed is not None
+        rotated = kernels.linear(blocks, self._block, None) if native else blocks @ self._block
+        rotated = rotated.view(rows.shape)
+        scale = _scales(rotated)
+        # The cast rounds down, so this rounds to the nearest and adds 128.
+        integers = torch.addcmul(_offset(rows.shape[1]), rotated, 1 / scale, out=rotated).byte()
+        if self._packed is not None:
+            sums = kernels.linear_int8(integers, self._packed, self.weight_scale)
+        else:  # floats hold the same whole numbers
+            sums = ((integers.float() - 128) @ self.weight.float().T).mul_(self.weight_scale)
+        torch.addcmul(self.bias, sums, scale, out=sums)
+        return gelu_(sums) if gelu else sums
 
 
 def _floored(sizes: Tensor) -> Tensor:
-    """A channel that the fixed text left silent may speak in the user's."""
+    """A channel near 0 on the calibration text may be large on other text."""
     return sizes.clamp(min=0.25 * float(sizes.mean()) + 1e-12)
 
 
-def _quantize(rows: Tensor) -> tuple[Tensor, Tensor]:
-    """Integers `[n, width]` and a scale `[n, 1]`. It overwrites `rows`."""
+def _scales(rows: Tensor) -> Tensor:
+    """For each row, the step that fits it into 127 steps on either side of 0: `[rows, 1]`."""
     largest = torch.maximum(rows.amax(1, keepdim=True), -rows.amin(1, keepdim=True))
-    scale = largest.clamp_(min=1e-20) / 127
-    return rows.div_(scale).round_().to(torch.int8), scale
+    return largest.clamp_(min=1e-20) / 127
 
 
-def _rotate(rows: Tensor) -> Tensor:
-    width = rows.shape[1]
-    size = min(_BLOCK, width & -width)
-    return (rows.reshape(-1, size) @ _hadamard(size)).view(-1, width)
+@cache
+def _offset(width: int) -> Tensor:
+    return torch.full((width,), 128.5, dtype=torch.float32)
 
 
 @cache
 def _hadamard(size: int) -> Tensor:
-    matrix = torch.ones(1, 1)
+    matrix = torch.ones(1, 1, dtype=torch.float32)
     while len(matrix) < size:
-        matrix = torch.kron(torch.tensor([[1.0, 1.0], [1.0, -1.0]]), matrix)
+        matrix = torch.kron(matrix.new_tensor([[1, 1], [1, -1]]), matrix)
     return matrix.div(size**0.5)

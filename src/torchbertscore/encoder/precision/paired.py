@@ -1,10 +1,13 @@
 """Linear layers on float16 kernels, with nearly the accuracy of float32."""
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
+
+from torchbertscore.encoder.precision.activation import gelu_
+from torchbertscore.encoder.precision.linear import Linear
 
 
-class PairedLinear(nn.Module):
+class PairedLinear(Linear):
     """Each number is a pair of float16: its rounding, and what that rounding lost.
 
     Rounding alone moves the F1 of some short texts by far more than 1e-4. The parts lie side by
@@ -14,20 +17,17 @@ class PairedLinear(nn.Module):
     """
 
     weight_parts: Tensor  # [out, terms * in]
-    bias: Tensor | None
 
     def __init__(self, weight: Tensor, bias: Tensor | None, native: bool) -> None:
-        super().__init__()
+        super().__init__(weight.new_empty(0), bias)
         self._native = native
         high = weight.half()
         low = (weight - high).half()
         parts = [high, low, high] if low.any() else [high, high]
         self.register_buffer("weight_parts", torch.cat(parts, 1))
-        self.weight = weight.new_empty(0)  # T5 casts a layer's input to the dtype of this
-        self.register_buffer("bias", bias)
 
-    def forward(self, x: Tensor) -> Tensor:
-        rows, weight = x.flatten(0, -2), self.weight_parts
+    def multiply(self, rows: Tensor, gelu: bool) -> Tensor:
+        weight = self.weight_parts
         count, width = rows.shape
         parts = weight.new_empty(count, weight.shape[1] // width, width)
         parts[:, 1:] = rows[:, None]
@@ -38,4 +38,4 @@ class PairedLinear(nn.Module):
             result = parts.flatten(1).float() @ weight.float().T
         if self.bias is not None:
             result += self.bias
-        return result.view(*x.shape[:-1], -1)
+        return gelu_(result) if gelu else result
