@@ -8,8 +8,15 @@ from omegaconf import OmegaConf
 from torch.utils.data import default_collate
 from transformers import AutoTokenizer
 
-from torchbertscore import BERTScoreWarning, collate
+from tests.support import SMALL
+from torchbertscore import BERTScore, BERTScoreWarning, Scores, collate
 from torchbertscore.inputs import Examples, check_examples
+
+QUESTION = {"role": "user", "content": "q"}
+
+
+def chat(answer):
+    return [QUESTION, {"role": "assistant", "content": answer}]
 
 
 @pytest.mark.parametrize(
@@ -47,6 +54,15 @@ def test_bare_strings_and_mixed_targets():
         ((["a"], ["c"], [1, 2]), "ids has 2 entries"),
         ((["a"], ["c"], [0.5]), r"ids\[0\] is 0.5"),
         ((["a", "b", "c"], default_collate([["d", "e"]] * 3)), "looks transposed"),
+        (([chat("a"), [QUESTION]], ["c", "d"]), r"preds\[1\] is a chat with no assistant message"),
+        ((["a"], [["c", [QUESTION]]]), r"target\[0\]\[1\] is a chat with no assistant message"),
+        (([[QUESTION, "a"]], ["c"]), r"preds\[0\]\[1\] is 'a'; expected a message"),
+        (([chat(3)], ["c"]), r"the content of preds\[0\]\[1\] is 3"),
+        (([[{"role": "assistant", "text": "a"}]], ["c"]), r"preds\[0\]\[0\] has no content"),
+        (([chat("a" * 1_000_001)], ["c"]), r"preds\[0\] has 1,000,001 characters"),
+        ((["a", "b"], default_collate([chat("c"), chat("d")])), "default_collate has taken apart"),
+        ((["a"], ["c"], None, None, None, ["s", "t"]), "sources has 2 entries and preds has 1"),
+        ((["a"], ["c"], None, None, None, [1.5]), r"sources\[0\] is 1.5"),
     ],
 )
 def test_bad_input_names_its_cause(arguments, message):
@@ -84,3 +100,63 @@ def test_collate_keeps_references_and_stacks_the_rest():
     assert collate([["s", "a"], ["t", "b"]]) == [["s", "t"], ["a", "b"]]
     Row = namedtuple("Row", "source refs")
     assert collate([Row("s", ["a"]), Row("t", ["b"])]).refs == [["a"], ["b"]]
+
+
+@pytest.mark.parametrize(
+    "make", [list, tuple, OmegaConf.create, lambda x: np.array(x, dtype=object)]
+)
+def test_a_chat_is_taken_wherever_a_text_is(make):
+    a, b, c, d = (make(chat(text)) for text in "abcd")
+    found = check_examples([a, "b"], [c, [d, "e", chat("")]], sources=[make([QUESTION]), b])
+    assert found == Examples(["a", "b"], [("c",), ("d", "e", "")], sources=["q", "q"])
+
+
+def test_one_chat_alone_is_one_example():
+    assert check_examples(chat("a"), chat("c"), sources=chat("x")) == Examples(
+        ["a"], [("c",)], sources=["q"]
+    )
+    assert check_examples(chat("a"), [chat("c"), "d"]).references == [("c", "d")]
+
+
+def test_chats_score_as_their_answers(scorer):
+    preds, target = ["the bridge is open", "no"], ["the bridge is closed", "yes"]
+    chats = [chat(text) for text in preds], [chat(text) for text in target]
+    assert torch.equal(scorer.score(*chats).f1, scorer.score(preds, target).f1)
+    assert torch.equal(scorer.pairwise(*chats).f1, scorer.pairwise(preds, target).f1)
+    assert scorer.align(chats[0][0], chats[1][0]).f1 == scorer.align(preds[0], target[0]).f1
+
+
+def test_a_prompt_left_in_is_scored_as_given_with_one_warning():
+    metric, prompt = BERTScore(SMALL), [{"role": "user", "content": "Which river?"}]
+    with pytest.warns(BERTScoreWarning, match="1 of 2 predictions begin with their") as caught:
+        for answer in ("The Nile", "The Rhine"):
+            metric.reset()
+            metric.update([f"Which river? {answer}", answer], ["Nile"] * 2, sources=[prompt] * 2)
+            assert metric.scores().predictions == [f"Which river? {answer}", answer]
+    assert len(caught) == 1
+
+
+def test_collate_keeps_chats_whole():
+    short, long = [QUESTION], chat("a")
+    rows = [{"prompt": short, "refs": "c", "n": 1}, {"prompt": long, "refs": ["c", long], "n": 2}]
+    batch = collate(rows)
+    assert (batch["prompt"], batch["refs"]) == ([short, long], ["c", ["c", long]])
+    assert batch["n"].tolist() == [1, 2]
+    assert collate([long, long]) == [long, long]
+    assert collate([(short, "c"), (long, "d")]) == [[short, long], ["c", "d"]]
+    from_pandas = collate([{"prompt": np.array(long, dtype=object)}] * 2)["prompt"]
+    assert check_examples(from_pandas, ["c", "d"]).predictions == ["a", "a"]
+
+
+def test_sources_follow_their_examples_and_are_never_scored(scorer, tmp_path):
+    preds, target = ["the bridge", "a train", "green"], ["the bridge", "winter", "green apples"]
+    scores = scorer.score(preds, target, ids=[2, 0, 1], sources=["é\n=1", [QUESTION], None])
+    assert scores.sources == ["q", None, "é\n=1"]
+    plain = scorer.score(preds, target, ids=[2, 0, 1])
+    assert torch.equal(scores.f1, plain.f1)
+    assert scores.select([2, 0]).sources == ["é\n=1", "q"]
+    assert scores.to_dataframe()["source"][2] == "é\n=1"
+    assert "source" not in plain.to_dataframe()
+    for original in (scores, plain):
+        original.save(tmp_path / "scores.jsonl")
+        assert Scores.load(tmp_path / "scores.jsonl").sources == original.sources

@@ -6,13 +6,14 @@ from typing import Any, Self
 
 from torch.utils.data import default_collate
 
+from torchbertscore.io.files import MAX_CHARACTERS
 from torchbertscore.notices import warn
-
-MAX_CHARACTERS = 1_000_000
+from torchbertscore.text.chat import answer_text, is_chat, leftover_warnings, prompt_text
 
 Label = int | str
 
 # Any ordered collection will do: a list, an array, a Series, or with `decode_with` a tensor of ids.
+# In place of a string there may be a chat: a list of messages, each with a role and content.
 Texts = str | Iterable[str] | Iterable[Any]
 References = str | Iterable[str | Iterable[str]] | Iterable[Any]
 Labels = Label | Iterable[Label | None] | Iterable[Any]
@@ -66,6 +67,10 @@ class Examples:
             "groups to say which belong together"
         )
 
+    def leftover_warnings(self) -> dict[str, str]:
+        """What to say, by topic, of prompts, template markers and reasoning in the predictions."""
+        return leftover_warnings(self.predictions, self.references, self.sources)
+
 
 def label_order(label: Label) -> tuple[bool, Label]:
     return isinstance(label, str), label
@@ -81,15 +86,15 @@ def check_examples(
 ) -> Examples:
     """Check a batch, and raise before anything is kept."""
     predictions = check_texts(preds, "preds", decode_with)
-    rows = _rows(target, "target", decode_with)
-    if isinstance(preds, str) and len(rows) > 1 and all(isinstance(row, str) for row in rows):
+    rows = check_rows(target, "target", decode_with)
+    if _is_one_text(preds) and len(rows) > 1 and all(map(_is_one_text, rows)):
         rows = [rows]  # one prediction and its references
-    references = [_references(row, index, decode_with) for index, row in enumerate(rows)]
+    references = [check_references(row, f"target[{k}]", decode_with) for k, row in enumerate(rows)]
 
     count = len(predictions)
     transposed = count > 0 and rows and all(len(group) == count for group in references)
     if len(references) != count:
-        hint = transposed and not any(isinstance(row, str) for row in rows)
+        hint = transposed and not any(map(_is_one_text, rows))
         raise ValueError(
             f"preds has {count} examples and target has {len(references)}; expected one entry of "
             "target for each prediction"
@@ -103,18 +108,21 @@ def check_examples(
         )
     if isinstance(groups, str):
         groups = [groups] * count
-    prompts: list[Any] | None = None
-    if sources is not None:
-        prompts = check_texts(sources, "sources", decode_with)
-        if len(prompts) != count:
-            raise ValueError(f"sources has {len(prompts)} entries and preds has {count}")
+    prompts = None if sources is None else check_sources(sources, decode_with)
+    if prompts is not None and len(prompts) != count:
+        raise ValueError(f"sources has {len(prompts)} entries and preds has {count}")
     labels = _labels(ids, "ids", count), _labels(groups, "groups", count)
     return Examples(predictions, references, *labels, prompts)
 
 
 def check_texts(value: Any, name: str, decode_with: Any = None) -> list[str]:
-    rows = _rows(value, name, decode_with)
-    return [_text(row, f"{name}[{index}]", decode_with) for index, row in enumerate(rows)]
+    rows = check_rows(value, name, decode_with)
+    return [check_text(row, f"{name}[{index}]", decode_with) for index, row in enumerate(rows)]
+
+
+def check_sources(value: Any, decode_with: Any = None) -> list[str | None]:
+    rows = check_rows(value, "sources", decode_with)
+    return [_source(row, f"sources[{index}]", decode_with) for index, row in enumerate(rows)]
 
 
 def check_decoder(decode_with: Any) -> None:
@@ -141,25 +149,50 @@ def _is_ids(value: Any) -> bool:
     return isinstance(value, list) and bool(value) and all(type(_plain(v)) is int for v in value)
 
 
-def _rows(value: Any, name: str, decode_with: Any) -> list[Any]:
+def _is_one_text(value: Any) -> bool:
+    return isinstance(value, str) or is_chat(value)
+
+
+def check_rows(value: Any, name: str, decode_with: Any = None) -> list[Any]:
+    """A list with an entry for each example. One text alone is one example."""
     rows = _plain(value)
-    if isinstance(rows, str) or (decode_with is not None and _is_ids(rows)):
+    if _is_one_text(rows) or (decode_with is not None and _is_ids(rows)):
         return [rows]
     if not isinstance(rows, list):
         raise TypeError(f"{name} is {_describe(rows)}; expected a string or an ordered sequence")
     return rows
 
 
-def _text(value: Any, where: str, decode_with: Any, expected: str = "a string") -> str:
+def check_text(value: Any, where: str, decode_with: Any = None, expected: str = "a string") -> str:
+    """One text, from a string, a chat or token ids."""
     if not isinstance(value, str):
         value = _plain(value)
-        if _is_ids(value) or (value == [] and decode_with is not None):
+        if is_chat(value):
+            _refuse_collated(value, where)
+            value = answer_text(value, where)
+        elif _is_ids(value) or (value == [] and decode_with is not None):
             value = _decode(value, where, decode_with)
         if not isinstance(value, str):
             raise TypeError(f"{where} is {_describe(value)}; expected {expected}")
     if len(value) > MAX_CHARACTERS:
         raise ValueError(f"{where} has {len(value):,} characters; the limit is {MAX_CHARACTERS:,}")
     return str.__str__(value)  # a plain str, also for NumPy's and for enums
+
+
+def _source(value: Any, where: str, decode_with: Any) -> str | None:
+    value = _plain(value)
+    if is_chat(value):
+        _refuse_collated(value, where)
+        value = prompt_text(value, where)
+    return None if value is None else check_text(value, where, decode_with)
+
+
+def _refuse_collated(chat: list[Any], where: str) -> None:
+    if isinstance(chat[0]["role"], list | tuple):
+        raise TypeError(
+            f"{where} holds chats that torch's default_collate has taken apart: pass "
+            "collate_fn=torchbertscore.collate to the DataLoader"
+        )
 
 
 def _decode(ids: list[Any], where: str, decode_with: Any) -> Any:
@@ -173,15 +206,16 @@ def _decode(ids: list[Any], where: str, decode_with: Any) -> Any:
     return decode_with(kept)
 
 
-def _references(row: Any, index: int, decode_with: Any) -> tuple[str, ...]:
-    row, where = _plain(row), f"target[{index}]"
-    if not isinstance(row, list) or _is_ids(row):
-        return (_text(row, where, decode_with, "a string or a list of strings"),)
+def check_references(row: Any, where: str, decode_with: Any = None) -> tuple[str, ...]:
+    """One example's references, from a text or a list of texts."""
+    row = _plain(row)
+    if not isinstance(row, list) or _is_ids(row) or is_chat(row):
+        return (check_text(row, where, decode_with, "a string or a list of strings"),)
     if not row:
         raise ValueError(f"{where} is an empty list; each prediction needs a reference")
-    texts = [_text(item, f"{where}[{k}]", decode_with) for k, item in enumerate(row)]
+    texts = [check_text(item, f"{where}[{k}]", decode_with) for k, item in enumerate(row)]
     # In a block of token ids, a row of nothing but padding is no reference.
-    real = (text for text, item in zip(texts, row, strict=True) if text or isinstance(item, str))
+    real = (text for text, item in zip(texts, row, strict=True) if text or _is_one_text(item))
     return tuple(real) or ("",)
 
 
@@ -189,7 +223,7 @@ def _labels(value: Any, name: str, count: int) -> list[Any] | None:
     if value is None:
         return None
     plain = _plain(value)
-    labels = [_plain(v) for v in _rows([plain] if type(plain) is int else plain, name, None)]
+    labels = [_plain(v) for v in check_rows([plain] if type(plain) is int else plain, name)]
     if len(labels) != count:
         raise ValueError(f"{name} has {len(labels)} entries and preds has {count}")
     for index, label in enumerate(labels):
@@ -207,7 +241,7 @@ def _describe(value: Any) -> str:
 
 
 def collate(batch: Sequence[Any]) -> Any:
-    """A `collate_fn` that keeps each sample's list of references as it is.
+    """A `collate_fn` that keeps each sample's chats and lists of references as they are.
 
     It treats everything else as torch's `default_collate` does.
 
@@ -219,6 +253,8 @@ def collate(batch: Sequence[Any]) -> Any:
 
 def _collate(values: Sequence[Any], is_sample: bool = False) -> Any:
     first = values[0]
+    if any(map(_holds_chat, values)) and (not is_sample or is_chat(first)):
+        return list(values)
     if isinstance(first, Mapping):
         return {key: _collate([value[key] for value in values]) for key in first}
     is_record = isinstance(first, tuple | list) and (is_sample or hasattr(first, "_fields"))
@@ -228,6 +264,15 @@ def _collate(values: Sequence[Any], is_sample: bool = False) -> Any:
         fields = [_collate(field) for field in zip(*values, strict=True)]
         return type(first)(*fields) if hasattr(first, "_fields") else fields
     return default_collate(list(values))
+
+
+def _holds_chat(value: Any) -> bool:
+    """Whether this is a chat, or a list of texts with a chat among them."""
+    if getattr(value, "dtype", None) == "object":  # how pandas holds lists
+        value = _plain(value)
+    if not isinstance(value, list | tuple) or hasattr(value, "_fields"):
+        return False
+    return is_chat(value) or any(map(is_chat, value))
 
 
 def _is_text(value: Any) -> bool:

@@ -16,7 +16,15 @@ from torchbertscore.encoder.building import Output, Recipe, shared_encoder
 from torchbertscore.encoder.encoder import Embeds
 from torchbertscore.encoder.precision.choice import choose_dtype
 from torchbertscore.encoder.source import Source, open_source
-from torchbertscore.inputs import Examples, Labels, References, Texts, check_examples, check_texts
+from torchbertscore.inputs import (
+    Examples,
+    Labels,
+    References,
+    Texts,
+    check_examples,
+    check_text,
+    check_texts,
+)
 from torchbertscore.io.files import PathLike
 from torchbertscore.io.formats import pickled, public, unpickled
 from torchbertscore.matching.weights import Frequencies, Weighting, weighting_for
@@ -40,6 +48,7 @@ from torchbertscore.settings import (
     settings_among,
     takes_settings,
 )
+from torchbertscore.text.chat import Chat
 from torchbertscore.text.tokenizer import Tokenizer, Tokenizes
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -177,12 +186,10 @@ class Scorer:
         return PairwiseScores(*(host_tensor(values[..., measure]) for measure in range(3)))
 
     @uncompiled
-    def align(self, pred: str, ref: str) -> Alignment:
+    def align(self, pred: str | Chat, ref: str | Chat) -> Alignment:
         """Each token's best match, similarity and weight, which add up to the pair's score."""
-        for name, text in (("pred", pred), ("ref", ref)):
-            if not isinstance(text, str):
-                raise TypeError(f"{name} is of type {type(text).__name__}; expected one string")
-            check_texts(text, name)
+        pred = check_text(pred, "pred", expected="one string or chat")
+        ref = check_text(ref, "ref", expected="one string or chat")
         pipeline = self.pipeline
         (alignment,), flags = explain_pairs(
             pipeline.embedder, self.definition, [(pred, ref)], pipeline.weighting_among([ref])
@@ -229,6 +236,7 @@ class Scorer:
         """Internal. `score_layers` at the last layer, as `Scores`. An id counts once."""
         notes = {"ids": message} if (message := examples.repeated_ids_warning()) else {}
         examples = examples.by_id()
+        notes |= examples.leftover_warnings()
         with collected_warnings() as warned:
             found = self.score_layers(examples, ranks)
             for topic, message in notes.items():
