@@ -1,7 +1,7 @@
 """BERTScore as a stateful torchmetrics metric, exact on any batching and any number of ranks.
 
-The public names are those in ``__all__`` here and in ``calibrate``, ``lightning`` and the
-``compat`` modules. Every other module is private.
+The public names are those in ``__all__`` here and in ``calibrate``, ``hf``, ``lightning`` and
+the ``compat`` modules. Every other module is private.
 """
 
 from importlib import import_module
@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from torchbertscore.notices import BERTScoreWarning
     from torchbertscore.results.alignment import Alignment, TokenMatch
     from torchbertscore.results.scores import PairwiseScores, Scores
+    from torchbertscore.reward import BERTScoreReward
     from torchbertscore.scorer import Scorer, bert_score
     from torchbertscore.settings import Settings
     from torchbertscore.text.idf import IdfTable
@@ -24,6 +25,7 @@ if TYPE_CHECKING:
 __all__ = [
     "Alignment",
     "BERTScore",
+    "BERTScoreReward",
     "BERTScoreWarning",
     "Comparison",
     "IdfTable",
@@ -42,6 +44,7 @@ __all__ = [
 _HOMES = {
     "Alignment": "results.alignment",
     "BERTScore": "metric.metric",
+    "BERTScoreReward": "reward",
     "BERTScoreWarning": "notices",
     "Comparison": "analysis.comparison",
     "IdfTable": "text.idf",
