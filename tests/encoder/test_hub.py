@@ -17,7 +17,7 @@ from urllib.parse import urlsplit
 import huggingface_hub
 import pytest
 import transformers
-from huggingface_hub import constants
+from huggingface_hub import constants, file_download
 
 from tests.support import assert_close
 from tests.tiny import VOCABULARY, save_tiny
@@ -114,7 +114,8 @@ def hub(original, cache, monkeypatch):
     url = f"http://127.0.0.1:{server.server_port}"
     template = url + "/{repo_id}/resolve/{revision}/{filename}"
     monkeypatch.setattr(constants, "ENDPOINT", url)
-    monkeypatch.setattr(constants, "HUGGINGFACE_CO_URL_TEMPLATE", template)
+    for module in (constants, file_download):  # older versions copy it into the second
+        monkeypatch.setattr(module, "HUGGINGFACE_CO_URL_TEMPLATE", template, raising=False)
     monkeypatch.setattr(huggingface_hub.hf_api.api, "endpoint", url)
     monkeypatch.setattr(constants, "HF_HUB_CACHE", str(cache))
     monkeypatch.setattr(constants, "HF_HUB_OFFLINE", False)
