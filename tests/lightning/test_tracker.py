@@ -12,8 +12,7 @@ from lightning.pytorch.utilities import CombinedLoader
 from torchmetrics import MetricTracker
 
 from tests.loops import QUIET, Module, expected, fit, loader, logged
-from tests.released import freeze
-from tests.released.module import Saved
+from tests.released.module import LOADER, PREDS, Saved
 from tests.support import SMALL, assert_close, run
 from torchbertscore import BERTScore, BERTScoreWarning, Settings, calibrate
 from torchbertscore.metric.state import Batch
@@ -181,16 +180,16 @@ def test_a_compiled_module_logs_the_right_value(scorer):
 
 
 def test_a_checkpoint_with_the_metric_among_its_hyperparameters_loads_plainly(tmp_path):
-    table, saver = calibrate.idf(SMALL, freeze.PREDS), ModelCheckpoint(tmp_path)
+    table, saver = calibrate.idf(SMALL, PREDS), ModelCheckpoint(tmp_path)
     module = Saved(BERTScore(SMALL, idf=table, prefix="v/", token="hf_secret"))
     options = QUIET | {"enable_checkpointing": True, "logger": CSVLogger(tmp_path)}
     trainer = L.Trainer(**options, max_epochs=1, callbacks=[saver])
-    trainer.fit(module, freeze.LOADER, freeze.LOADER)
+    trainer.fit(module, LOADER, LOADER)
     f1 = trainer.callback_metrics["v/f1"]
-    assert_close(trainer.test(dataloaders=freeze.LOADER, ckpt_path="best")[0]["v/f1"], f1)
+    assert_close(trainer.test(dataloaders=LOADER, ckpt_path="best")[0]["v/f1"], f1)
     loaded = Saved.load_from_checkpoint(saver.best_model_path)
     assert loaded.bertscore.settings == module.bertscore.settings
-    assert_close(L.Trainer(**QUIET).test(loaded, freeze.LOADER)[0]["v/f1"], f1)
+    assert_close(L.Trainer(**QUIET).test(loaded, LOADER)[0]["v/f1"], f1)
     assert not any(b"hf_secret" in f.read_bytes() for f in tmp_path.rglob("*") if f.is_file())
 
 

@@ -13,14 +13,11 @@ from torch.utils.data import DataLoader, DistributedSampler
 
 import torchbertscore as t
 from tests.released import surface
-from tests.released.module import Saved
-from tests.support import DISTILBERT, ROOT, SMALL, corpus, sentences, stacked
+from tests.released.module import LOADER, PREDS, REFS, Saved
+from tests.support import DISTILBERT, ROOT, SMALL, sentences, stacked
 from torchbertscore import calibrate
 from torchbertscore.compat import bert_score, evaluate, torchmetrics
 from torchbertscore.lightning import BERTScoreCallback
-
-PREDS, REFS = corpus(5)
-LOADER = DataLoader(list(zip(PREDS, REFS, strict=True)), 2, collate_fn=t.collate)
 
 
 def filled(metric, **labels):

@@ -1,7 +1,14 @@
-"""The module in the frozen checkpoint."""
+"""The module in the frozen checkpoint, and its data."""
 
 import lightning as L
 import torch
+from torch.utils.data import DataLoader
+
+from tests.support import corpus
+from torchbertscore import collate
+
+PREDS, REFS = corpus(5)
+LOADER = DataLoader(list(zip(PREDS, REFS, strict=True)), 2, collate_fn=collate)
 
 
 class Saved(L.LightningModule):
