@@ -8,14 +8,17 @@ from typing import Any
 os.environ["GRADIO_ANALYTICS_ENABLED"] = "False"
 
 import gradio as gr
-from matplotlib.figure import Figure
+import matplotlib.pyplot as plt
 
 from torchbertscore import Scorer
 
-MAX_CHARACTERS = 2000
+plt.switch_backend("Agg")  # no windows: Gradio draws in its own threads
+
+MOST_PLOTTED = 100  # tokens a side, beyond which a heat map has no labels
 EXAMPLES = [
     ["A cat was sitting on the mat.", "The cat sat on the mat."],
     ["The flight leaves at 9 from Oslo.", "The flight does not leave until 11."],
+    ["鲸鱼喜欢唱歌", "铁路票价昂贵"],  # unrelated, and unknown to an English model
 ]
 
 
@@ -29,24 +32,27 @@ def build(model: str, lang: str) -> gr.Blocks:
             alignment = scorer(rescale).align(prediction, reference)
         except ValueError as error:
             raise gr.Error(str(error)) from None
-        if alignment.similarities is None:
-            return alignment.to_html(), None
-        axes = Figure(figsize=(9, 4.5), layout="constrained").subplots()
-        return alignment.to_html(), alignment.plot(axes)
+        if alignment.similarities is None or max(alignment.similarities.shape) > MOST_PLOTTED:
+            note = f"<p><i>A heat map is drawn for 1 to about {MOST_PLOTTED} tokens a side.</i></p>"
+            return alignment.to_html() + note, None
+        plt.close(figure := alignment.plot())  # or pyplot would keep every figure
+        return alignment.to_html(), figure
 
     heading = f"# BERTScore playground\n`{model}`, layer {scorer(False).settings.num_layers}"
     with gr.Blocks(title="BERTScore playground", analytics_enabled=False) as page:
         gr.Markdown(heading)
         with gr.Row():
             texts = [
-                gr.Textbox(text, label=label, lines=2, max_length=MAX_CHARACTERS)
+                gr.Textbox(text, label=label, lines=2, max_lines=8)
                 for text, label in zip(EXAMPLES[0], ("Prediction", "Reference"), strict=True)
             ]
         rescale = gr.Checkbox(label="Rescale with the baseline")
         button = gr.Button("Score", variant="primary")
+        examples = gr.Examples(EXAMPLES, texts)
         outputs = [gr.HTML(elem_id="alignment"), gr.Plot(show_label=False, format="png")]
-        gr.Examples(EXAMPLES, texts)
-        gr.on([page.load, button.click, rescale.change], explain, [*texts, rescale], outputs)
+        events = [page.load, button.click, rescale.change, examples.load_input_event.then]
+        for event in events:
+            event(explain, [*texts, rescale], outputs)
     return page
 
 

@@ -97,6 +97,15 @@ def in_order_of(a: Scores, b: Scores) -> Scores:
     return b
 
 
+def in_fixed_order(scores: Scores) -> Scores:
+    """An order that a shuffled dataloader does not change: by id, or else by the texts."""
+    if scores.ids is not None:
+        return scores
+    sources = [source or "" for source in scores.sources or [""] * len(scores)]
+    texts = list(zip(scores.references, sources, strict=True))
+    return scores.select(sorted(range(len(scores)), key=texts.__getitem__))
+
+
 def paired_test(gaps: NDArray[np.float64], confidence: float = 0.95, seed: int = 0) -> Comparison:
     interval = mean_interval(gaps, confidence, seed)
     return Comparison(float(gaps.mean()), interval, paired_p_value(gaps, seed))

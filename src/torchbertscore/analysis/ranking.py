@@ -1,81 +1,114 @@
-"""Several systems in one table, each tested against every other."""
+"""Several systems, or the epochs of one run, with their means and the tests between them."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import combinations
+from typing import NamedTuple
 
-from torchbertscore.analysis.comparison import compare
-from torchbertscore.results.scores import Scores
+import numpy as np
+from numpy.typing import NDArray
+
+from torchbertscore.analysis.comparison import in_order_of, paired_p_value
+from torchbertscore.results.scores import Scores, measures_of, values_of
+from torchbertscore.results.statistics import holm, mean_interval, welch_p_value
+from torchbertscore.settings import Measure
+
+# Beyond this, a table tests only against the best: all pairs would be too wide to read, and
+# Holm's correction would leave few of them significant.
+_MOST_FOR_ALL_PAIRS = 8
+
+
+class System(NamedTuple):
+    name: str
+    runs: Sequence[Scores]  # several are seeds
+    steps: Sequence[int] = ()  # the training step of each, if they come from run folders
 
 
 @dataclass(frozen=True)
 class Standing:
+    """One row of a ranking. Its fields, like `Ranking`'s, are the keys of `compare --json`."""
+
     name: str
     mean: float
     interval: tuple[float, float]
     difference: float  # from the best system
-    p_values: dict[str, float]  # against each better system
+    p_values: dict[str, float]  # against each better system, or for an epoch against the best
+    holm_p_values: dict[str, float]  # those that the table shows, corrected for their number
+    means: dict[Measure, float]
+    deviations: dict[Measure, float] | None  # over the seeds
+    runs: int
+    steps: list[int]
 
 
 @dataclass(frozen=True)
 class Ranking:
-    measure: str
+    measure: Measure
     confidence: float
     examples: int
     signature: str
-    systems: list[Standing]  # best first
+    systems: list[Standing]  # best first, or for a curve in the order of training
+    best: str
+    is_curve: bool
+
+    def is_significant(self, holm_p_value: float) -> bool:
+        return holm_p_value < 1 - self.confidence
 
 
-def rank_systems(systems: Mapping[str, Scores], measure: str, confidence: float) -> Ranking:
-    names = sorted(systems, key=lambda name: -systems[name].mean(measure))
-    p_values: dict[str, dict[str, float]] = {name: {} for name in names}
-    for better, worse in combinations(names, 2):
-        try:
-            test = compare(systems[worse], systems[better], measure, confidence)
-        except ValueError as error:
-            raise ValueError(f"cannot compare {worse} (a) with {better} (b): {error}") from None
-        p_values[worse][better] = test.p_value
-    best = systems[names[0]]
-    standings = [
-        Standing(
+def rank_systems(
+    systems: Sequence[System], measure: Measure, confidence: float, is_curve: bool = False
+) -> Ranking:
+    values = _paired_values(systems, measure)
+    mean = {name: float(rows.mean()) for name, rows in values.items()}
+    best, *others = names = sorted(values, key=lambda name: -mean[name])
+    against_best = [(best, name) for name in others]
+    pairs = against_best if is_curve else list(combinations(names, 2))
+    p_values = {(a, b): _p_value(values[b], values[a]) for a, b in pairs}
+    shown = pairs if len(names) <= _MOST_FOR_ALL_PAIRS else against_best
+    corrected = dict(zip(shown, holm([p_values[pair] for pair in shown]), strict=True))
+    everything = [scores for system in systems for scores in system.runs]
+    measures = [
+        m for m in measures_of(everything[0]) if all(m in measures_of(s) for s in everything)
+    ]
+
+    def standing(system: System) -> Standing:
+        name, runs, steps = system
+        means = {m: np.array([scores.mean(m) for scores in runs]) for m in measures}
+        return Standing(
             name,
-            systems[name].mean(measure),
-            systems[name].interval(measure, confidence),
-            systems[name].mean(measure) - best.mean(measure),
-            p_values[name],
+            mean[name],
+            mean_interval(values[name].mean(0), confidence, seed=0),
+            mean[name] - mean[best],
+            {better: p for (better, worse), p in p_values.items() if worse == name},
+            {better: p for (better, worse), p in corrected.items() if worse == name},
+            {m: float(v.mean()) for m, v in means.items()},
+            {m: float(v.std(ddof=1)) for m, v in means.items()} if len(runs) > 1 else None,
+            len(runs),
+            list(steps),
         )
-        for name in names
-    ]
-    return Ranking(measure, confidence, len(best), best.signature, standings)
+
+    ordered = systems if is_curve else sorted(systems, key=lambda system: -mean[system.name])
+    first = ordered[0].runs[0]
+    rows = list(map(standing, ordered))
+    return Ranking(measure, confidence, len(first), first.signature, rows, best, is_curve)
 
 
-def as_cells(ranking: Ranking) -> list[list[str]]:
-    """The table, header first."""
-    rivals = [row.name for row in ranking.systems[:-1]]
-    interval = f"{100 * ranking.confidence:g}% interval"
-    table = [["system", ranking.measure, interval, "vs best", *(f"p vs {n}" for n in rivals)]]
-    for place, row in enumerate(ranking.systems):
-        low, high = row.interval
-        table.append(
-            [
-                row.name,
-                f"{row.mean:.4f}",
-                f"{low:.4f} to {high:.4f}",
-                f"{row.difference:+.4f}" if place else "",
-                *(f"{row.p_values[n]:.4f}" if n in row.p_values else "" for n in rivals),
-            ]
-        )
-    return table
+def _paired_values(
+    systems: Sequence[System], measure: Measure
+) -> Mapping[str, NDArray[np.float64]]:
+    """Each system's `[runs, examples]`, with the examples in one order."""
+    first, values = systems[0], {}
+    for name, runs, _ in systems:
+        try:
+            ordered = [in_order_of(first.runs[0], scores) for scores in runs]
+        except ValueError as error:
+            raise ValueError(f"cannot compare {first.name} (a) with {name} (b): {error}") from None
+        values[name] = np.stack([values_of(scores, measure) for scores in ordered])
+    return values
 
 
-def as_text(ranking: Ranking) -> str:
-    table = as_cells(ranking)
-    first, *widths = (max(map(len, column)) for column in zip(*table, strict=True))
-    lines = [
-        "  ".join([name.ljust(first), *map(str.rjust, cells, widths)]).rstrip()
-        for name, *cells in table
-    ]
-    note = (
-        f"{ranking.examples} examples. Paired, two-sided p-values, not adjusted for their number."
-    )
-    return "\n".join([*lines, "", note, ranking.signature])
+def _p_value(a: NDArray[np.float64], b: NDArray[np.float64]) -> float:
+    """A gap must outlast the luck of the test set, and with seeds on both sides theirs too."""
+    by_example = paired_p_value(a.mean(0) - b.mean(0))
+    if min(len(a), len(b)) < 2:
+        return by_example
+    return max(by_example, welch_p_value(a.mean(1), b.mean(1)))

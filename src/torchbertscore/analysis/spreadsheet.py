@@ -1,9 +1,10 @@
-"""Per-example scores as CSV or TSV, in which text stays text."""
+"""CSV and TSV files in which text stays text."""
 
 import csv
 import json
 import re
-from typing import Any
+from collections.abc import Iterable
+from typing import IO, Any
 
 from torchbertscore.io.files import PathLike, write_whole
 from torchbertscore.results.scores import Scores, columns_of
@@ -22,9 +23,12 @@ def write_spreadsheet(path: PathLike, scores: Scores, separator: str) -> None:
     columns = columns_of(scores)
     # With a byte-order mark, by which Excel knows UTF-8.
     with write_whole(path, "utf-8-sig") as file:
-        writer = csv.writer(file, delimiter=separator, quoting=csv.QUOTE_NONNUMERIC)
-        writer.writerow(columns)
-        writer.writerows(map(_cell, row) for row in zip(*columns.values(), strict=True))
+        write_rows(file, [columns, *zip(*columns.values(), strict=True)], delimiter=separator)
+
+
+def write_rows(file: IO[str], rows: Iterable[Iterable[Any]], **dialect: Any) -> None:
+    writer = csv.writer(file, quoting=csv.QUOTE_NONNUMERIC, **dialect)
+    writer.writerows(map(_cell, row) for row in rows)
 
 
 def _cell(value: Any) -> Any:

@@ -23,8 +23,24 @@ def build_parser() -> argparse.ArgumentParser:
     _results(score)
     _settings(score)
 
-    compare = _command(commands, "compare", "compare systems, with intervals and p-values")
-    compare.add_argument("saved", nargs="*", metavar="SCORES", help="files from `score -o X.jsonl`")
+    compare = _command(
+        commands, "compare", "compare systems, runs or epochs, with intervals and p-values"
+    )
+    compare.add_argument(
+        "saved",
+        nargs="*",
+        metavar="SCORES",
+        help="files from `score -o X.jsonl`, or folders from the callback's save_dir",
+    )
+    _flag(compare, "--names", nargs="+", help="one for each input; runs that share one are seeds")
+    _flag(
+        compare,
+        "--format",
+        choices=("text", "markdown", "latex", "csv"),
+        default="text",
+        help="default: text",
+    )
+    _flag(compare, "--key", help="which metric or dataloader of a run, by the logged key of its F1")
     _texts(compare, several=True)
     _flag(compare, "--measure", choices=MEASURES, default="f1", help="default: f1")
     _flag(compare, "--confidence", type=float, default=0.95, help="default: 0.95")

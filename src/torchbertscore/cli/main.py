@@ -9,13 +9,14 @@ from importlib import import_module
 from typing import Any
 
 from torchbertscore.cli.arguments import build_parser
+from torchbertscore.notices import collected_warnings
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     args = build_parser().parse_args(argv)
     if isinstance(sys.stdout, io.TextIOWrapper):  # its encoding may lack a label's letters
         sys.stdout.reconfigure(errors="backslashreplace")
-    with warnings.catch_warnings():
+    with warnings.catch_warnings(), collected_warnings() as args.warnings:  # for the report
         warnings.showwarning = _show_warning
         try:
             # Imported only now, so that --help and usage errors never wait for torch.

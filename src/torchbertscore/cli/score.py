@@ -42,7 +42,7 @@ def run(args: Namespace) -> None:
     elif args.output:
         write_spreadsheet(args.output, scores, "\t" if suffix == ".tsv" else ",")
     if args.report:
-        write_report(args.report, systems, scorer)
+        write_report(args.report, systems, scorer, warnings=args.warnings)
     settings = scorer.settings
     code = hashcode(settings.model, settings.num_layers, settings, fast_tokenizer=False)
     segments = zip(*(getattr(scores, measure).tolist() for measure in MEASURES), strict=True)

@@ -132,6 +132,7 @@ class Scores(Record):
         arrays = {name: tensor.numpy() for name, tensor in _tensors_of(self).items()}
         lists = {name: getattr(self, name) for name in _LISTS.values() if getattr(self, name)}
         parts = []
+        values: dict[str, Any]
         with torch.inference_mode(False):
             for rows in selections:
                 values = vars(self) | {k: [v[row] for row in rows] for k, v in lists.items()}

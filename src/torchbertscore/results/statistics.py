@@ -58,3 +58,13 @@ def sign_flip_p_value(differences: NDArray[np.float64], seed: int) -> float:
         sums = total - 2 * np.einsum("rn,n->r", flipped, values)
         as_extreme += int((np.abs(sums) >= observed).sum())
     return (as_extreme + 1) / (RESAMPLES + 1)
+
+
+def welch_p_value(a: NDArray[np.float64], b: NDArray[np.float64]) -> float:
+    """The two-sided t-test of two samples' means, whose variances may differ."""
+    from scipy import stats
+
+    if np.ptp(a) == np.ptp(b) == 0:
+        return float(a[0] == b[0])
+    first, second = ((values.mean(), values.std(ddof=1), len(values)) for values in (a, b))
+    return float(stats.ttest_ind_from_stats(*first, *second, equal_var=False).pvalue)

@@ -1,0 +1,134 @@
+"""The report's tables, and the filling of its template. Its scripts draw the rest."""
+
+import base64
+import hashlib
+from collections.abc import Mapping, Sequence
+from importlib.resources import files
+from typing import Any
+
+import jinja2
+import numpy as np
+
+from torchbertscore.analysis import tables
+from torchbertscore.analysis.comparison import in_order_of
+from torchbertscore.analysis.degeneration import length_ratio, repeating_share
+from torchbertscore.analysis.ranking import Ranking, System, rank_systems
+from torchbertscore.analysis.report.examples import FLAGS, examples_of, flags_of
+from torchbertscore.io.files import PathLike, write_whole
+from torchbertscore.results.scores import Scores, group_means, values_of
+from torchbertscore.scorer import Scorer
+
+_MOST_GROUPS = 50  # in the summary
+_BINS = 40
+
+
+def write_report(
+    path: PathLike,
+    systems: Mapping[str, Scores],
+    scorer: Scorer | None,
+    ranking: Ranking | None = None,
+    warnings: Sequence[str] = (),
+) -> None:
+    """One system needs no ranking. Without a scorer, the examples are not coloured."""
+    name, first = next(iter(systems.items()))
+    ranking = ranking or rank_systems([System(name, [first])], "f1", 0.95)
+    systems = {name: in_order_of(first, scores) for name, scores in systems.items()}
+    measures = list(ranking.systems[0].means)
+    examples = examples_of(list(systems.values()), measures, ranking.measure, scorer)
+    data = examples | {
+        "names": list(systems),
+        "titles": list(map(tables.title_of, measures)),
+        "measure": measures.index(ranking.measure),
+        "best": list(systems).index(ranking.best) if ranking.best in systems else 0,
+        "curve": _curve(ranking),
+        "histogram": _histogram([values_of(s, ranking.measure) for s in systems.values()]),
+    }
+    script = _read("charts.js") + _read("examples.js")
+    template = jinja2.Environment(
+        autoescape=True, trim_blocks=True, lstrip_blocks=True, undefined=jinja2.StrictUndefined
+    ).from_string(_read("page.html"))
+    page = template.render(
+        data=data,
+        ranking=ranking,
+        measure=tables.title_of(ranking.measure),
+        ranking_cells=_ranking_cells(ranking, systems),
+        ranking_note=tables.note_on(ranking),
+        summaries=[_summary(scores, ranking) for scores in systems.values()],
+        groups=len(group_means(first, ranking.measure)),
+        warnings=_warnings(systems, warnings),
+        style=_read("page.css"),
+        script=script,
+        script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
+    )
+    with write_whole(path) as file:
+        file.write(page)
+
+
+def _read(name: str) -> str:
+    return (files(__package__) / name).read_text(encoding="utf-8")
+
+
+def _ranking_cells(ranking: Ranking, systems: Mapping[str, Scores]) -> tables.Cells:
+    header, *rows = tables.cells_of(ranking)
+    if all(row[0] in systems for row in rows):  # seeds have these in their summaries alone
+        header += ["length ratio", "repeating"]
+        rows = [row + _degeneration(systems[row[0]]) for row in rows]
+    return [header, *rows]
+
+
+def _degeneration(scores: Scores) -> list[str]:
+    return [f"{length_ratio(scores):.2f}", f"{repeating_share(scores):.1%}"]
+
+
+def _summary(scores: Scores, ranking: Ranking) -> tables.Cells:
+    """A row for all the examples, and one for each of the lowest groups."""
+    measure, confidence, measures = ranking.measure, ranking.confidence, ranking.systems[0].means
+    groups = scores.by_group()
+    lowest = set(sorted(groups, key=lambda label: groups[label].mean(measure))[:_MOST_GROUPS])
+    parts = [("all", scores), *((str(k), part) for k, part in groups.items() if k in lowest)]
+    interval = tables.interval_title(measure, confidence)
+    titles = map(tables.title_of, measures)
+    cells = [["group", "examples", *titles, interval, "length ratio", "repeating", "beware"]]
+    for label, part in parts:
+        counts = ((flag, int(rows.sum())) for flag, rows in flags_of(part).items())
+        cells.append(
+            [
+                *(label, f"{len(part):,}"),
+                *(f"{part.mean(name):.4f}" for name in measures),
+                tables.interval_text(*part.interval(measure, confidence)),
+                *_degeneration(part),
+                ", ".join(f"{count:,} {FLAGS[flag]}" for flag, count in counts if count),
+            ]
+        )
+    return cells
+
+
+def _warnings(systems: Mapping[str, Scores], others: Sequence[str]) -> dict[str, list[str]]:
+    """Each warning, with the systems that it concerns unless that is all of them."""
+    found: dict[str, list[str]] = {}
+    for name, scores in systems.items():
+        messages, total = list(scores.warnings), len(scores)
+        if scores.empty:
+            messages.append(
+                f"{scores.empty} of {total} examples have an empty prediction or reference"
+            )
+        if scores.truncated and not scores.warnings:  # 0.1.0 saved no warnings
+            messages.append(f"texts in {scores.truncated} of {total} examples were cut short")
+        for message in messages:
+            found.setdefault(message, []).append(name)
+    named = {text: names if len(names) < len(systems) else [] for text, names in found.items()}
+    return {message: [] for message in others} | named
+
+
+def _curve(ranking: Ranking) -> list[dict[str, Any]]:
+    rows = ranking.systems if ranking.is_curve else []
+    return [{"step": row.steps[0], "mean": row.mean, "interval": row.interval} for row in rows]
+
+
+def _histogram(values: Sequence[Any]) -> dict[str, Any]:
+    pooled = np.concatenate(values)
+    # A few empty texts must not squeeze all the rest into one bar.
+    low, high = np.quantile(pooled, 0.005, method="lower"), pooled.max()
+    edges = np.linspace(min(low, high - 0.01), high, _BINS + 1)
+    counts = [np.histogram(row.clip(edges[0], high), edges)[0].tolist() for row in values]
+    return {"edges": edges.tolist(), "counts": counts, "clipped": bool(pooled.min() < edges[0])}

@@ -1,0 +1,112 @@
+"""From saved scores and run folders to the systems of a ranking."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from torchbertscore.analysis.comparison import in_fixed_order
+from torchbertscore.analysis.ranking import System
+from torchbertscore.analysis.runs import Entry, Run, runs_under
+from torchbertscore.notices import Once, warn
+from torchbertscore.results.scores import Scores
+from torchbertscore.results.signature import differences
+from torchbertscore.scorer import Scorer
+
+
+@dataclass(frozen=True)
+class Saved:
+    systems: list[System]
+    is_curve: bool = False  # the systems are the epochs of one run
+    settings: dict[str, Any] | None = None  # a run's own
+
+    def scorer(self) -> Scorer | None:
+        """The run's scorer, if this machine has its encoder. Nothing is downloaded."""
+        if self.settings is None:
+            return None
+        try:
+            scorer = Scorer(**self.settings, local_files_only=True)
+            if unlike := differences(self.systems[0].runs[0].signature, scorer.signature):
+                raise ValueError("; ".join(unlike))
+        except (OSError, TypeError, ValueError) as error:
+            warn(f"the examples are not coloured, since the run's encoder is not at hand: {error}")
+            return None
+        return scorer
+
+
+def load_saved(
+    paths: Sequence[str], names: Mapping[str, str], measure: str, key: str | None
+) -> Saved:
+    """One run alone gives its epochs. Otherwise each run gives its best, and a file its scores."""
+    runs = {path: runs_under(path) for path in paths if Path(path).expanduser().is_dir()}
+    once, settings = Once(), None
+    if len(paths) == 1 and len(runs.get(paths[0], ())) == 1:
+        (run,) = runs[paths[0]]
+        key = _key_in(run, key, once)
+        curve = run.curve(key)
+        if left_out := sum(
+            e.key == key and e.stage == "fit" and e not in curve for e in run.entries
+        ):
+            warn(f"{left_out} validations had other examples or were made again, and are left out")
+        epochs = [System(_name_of(entry), [run.load(entry)], [entry.step]) for entry in curve]
+        return Saved(_in_one_order(epochs), True, run.settings.get(key))
+    systems, seen = [], set()
+    for path in paths:
+        if path not in runs:
+            systems.append(System(names.get(path, path), [Scores.load(path)]))
+        for run in runs.get(path, ()):
+            if run.folder.resolve() in seen:
+                raise ValueError(f"the run in {run.folder} is given twice")
+            seen.add(run.folder.resolve())
+            best = run.best(_key_in(run, key, once), measure)
+            name = names.get(path, path if len(runs[path]) == 1 else str(run.folder))
+            systems.append(System(name, [run.load(best)], [best.step]))
+            settings = settings or run.settings.get(best.key)
+    return Saved(_as_seeds(_in_one_order(systems) if runs else systems), False, settings)
+
+
+def named_systems(scores: Mapping[str, Scores], names: Mapping[str, str]) -> list[System]:
+    return _as_seeds(System(names.get(key, key), [value]) for key, value in scores.items())
+
+
+def each_run(systems: Iterable[System]) -> dict[str, Scores]:
+    """The seeds of each system, one by one."""
+    return {
+        f"{name} (run {number})" if len(runs) > 1 else name: scores
+        for name, runs, _ in systems
+        for number, scores in enumerate(runs, 1)
+    }
+
+
+def _as_seeds(systems: Iterable[System]) -> list[System]:
+    """Join the systems that share a name."""
+    joined: dict[str, System] = {}
+    for name, runs, steps in systems:
+        earlier = joined.get(name, System(name, []))
+        joined[name] = System(name, [*earlier.runs, *runs], [*earlier.steps, *steps])
+    return list(joined.values())
+
+
+def _in_one_order(systems: list[System]) -> list[System]:
+    """Pair the examples of a shuffled dataloader, which gave no ids, by their texts."""
+    runs = [system.runs[0] for system in systems]
+    if any(s.ids for s in runs) or all(
+        (s.references, s.sources) == (runs[0].references, runs[0].sources) for s in runs
+    ):
+        return systems
+    return [System(name, [in_fixed_order(scores)], steps) for name, (scores,), steps in systems]
+
+
+def _key_in(run: Run, key: str | None, once: Once) -> str:
+    if key is None:
+        key, *others = run.keys()
+        if others:
+            once.warn("keys", f"this shows {key}; --key picks another: {', '.join(others)}")
+    elif key not in (keys := dict.fromkeys(entry.key for entry in run.entries)):
+        raise ValueError(f"--key is {key!r}, and {run.folder} holds {', '.join(keys)}")
+    return key
+
+
+def _name_of(entry: Entry) -> str:
+    prefix = f"epoch {entry.epoch}, " if entry.stage == "fit" else ""
+    return f"{prefix}step {entry.step}"

@@ -1,0 +1,163 @@
+"""`compare` on saved scores and run folders, and its tables."""
+
+import csv
+import dataclasses
+import io
+import json
+import shutil
+import subprocess
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from scipy import stats
+
+from tests.support import sentences
+from torchbertscore import compare
+from torchbertscore.analysis.runs import Run, RunKeeper
+from torchbertscore.cli.main import main
+from torchbertscore.results.statistics import holm
+
+AWKWARD = ["a_b & 50%", "=1|*x* <b>\n[c]", r"[#$\{~^}--é]"]
+
+
+@pytest.fixture(autouse=True)
+def in_a_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(scope="module")
+def made(scorer):
+    """Scores whose F1 has a chosen mean."""
+    scores = scorer.score(sentences(40, 0), sentences(40, 1))
+
+    def make(mean, seed):
+        noise = torch.randn(40, generator=torch.Generator().manual_seed(seed)) / 50
+        return dataclasses.replace(scores, f1=mean + noise - noise.mean())
+
+    return make
+
+
+@pytest.fixture
+def cli(capsys):
+    def call(line, *more, status=0):
+        assert main(["compare", *line.split(), *more]) == status, capsys.readouterr().err
+        return capsys.readouterr()[status]
+
+    return call
+
+
+@pytest.fixture
+def three(made):
+    systems = [made(0.8, 0), made(0.799, 1), made(0.7, 2)]
+    for name, scores in zip("abc", systems, strict=True):
+        scores.save(name)
+    return systems
+
+
+@pytest.fixture
+def save_run(scorer, made):
+    def save(folder, *means):
+        run = RunKeeper(folder).run
+        for epoch, mean in enumerate(means):
+            scores = made(mean, int(1000 * mean))
+            run.add(scores, scorer.settings, "f1", "fit", 10 * (epoch + 1), epoch)
+
+    return save
+
+
+def test_json_keeps_its_released_keys_and_adds_holms_correction(cli, three):
+    result = json.loads(cli("c b a --json"))
+    assert {"measure", "confidence", "examples", "signature", "systems"} <= set(result)
+    a, b, c = result["systems"]
+    assert {"name", "mean", "interval", "difference", "p_values"} <= set(a)
+    raw = [compare(three[x], three[y]).p_value for x, y in ((1, 0), (2, 0), (2, 1))]
+    assert [b["p_values"]["a"], *c["p_values"].values()] == raw
+    assert [b["holm_p_values"]["a"], *c["holm_p_values"].values()] == holm(raw)
+    lines = cli("c b a").splitlines()
+    assert "*" not in lines[2] and "-0.1000*" in lines[3]
+    assert "Holm's correction for 3 tests" in " ".join(lines)
+
+
+def test_one_run_gives_its_curve_and_a_coloured_report(cli, save_run):
+    save_run("run", 0.6, 0.8, 0.7)
+    rows = cli("run --report page.html").splitlines()[1:4]
+    assert [row.split("  ")[0] for row in rows] == [f"epoch {k}, step {k + 1}0" for k in range(3)]
+    assert "best" in rows[1] and [row.count("#") for row in rows] in ([1, 24, 12], [1, 24, 13])
+    assert "Hover for the best match" in Path("page.html").read_text("utf-8")
+    index = Path("run/run-1/run.json")
+    index.write_text(index.read_text().replace('"model": "', '"model": "./gone/'))
+    cli("run --report page.html")
+    assert "are not coloured" in Path("page.html").read_text("utf-8")
+
+
+def test_runs_that_share_a_name_are_seeds(cli, save_run):
+    steady, lucky = [0.70, 0.71, 0.72], [0.60, 0.95]
+    for mean in steady:
+        save_run("steady", mean, 0.5)
+    for folder, mean in zip("xy", lucky, strict=True):
+        save_run(folder, 0.5, mean)
+    line = "x steady y --names lucky steady lucky"
+    first, second = json.loads(cli(f"{line} --json"))["systems"]
+    assert (first["name"], first["steps"], second["steps"]) == ("lucky", [20, 20], [10, 10, 10])
+    assert (second["mean"], second["deviations"]["f1"]) == pytest.approx((0.71, 0.01), abs=1e-6)
+    welch = stats.ttest_ind(steady, lucky, equal_var=False).pvalue
+    assert second["p_values"]["lucky"] == pytest.approx(welch, abs=1e-4)  # no star for one seed
+    assert f"0.7750 ± {np.std(lucky, ddof=1):.4f}" in cli(f"{line} --report page.html")
+    assert "steady (run 3)" in Path("page.html").read_text("utf-8")
+    assert len(json.loads(cli("steady --json"))["systems"]) == 3  # unless they are named
+
+
+def test_names_stay_text_in_markdown_and_csv(cli, three):
+    lines = cli("a b c --format markdown --names", *AWKWARD).splitlines()
+    assert lines[2].startswith(r"| a\_b \& 50% |") and "**0.8000**" in lines[2]
+    assert lines[3].startswith(r"| =1\|\*x\* \<b\> \[c\] |") and lines[4].endswith(r"-0.1000\* |")
+    rows = list(csv.DictReader(io.StringIO(cli("a b c --format csv --names", *AWKWARD))))
+    assert [row["system"] for row in rows] == [AWKWARD[0], f"'{AWKWARD[1]}", AWKWARD[2]]
+    assert [row["significant"] for row in rows] == ["False", "False", "True"]
+    assert float(rows[2]["recall"]) == pytest.approx(three[2].mean("recall"), abs=1e-6)
+
+
+@pytest.mark.browser
+def test_the_latex_table_compiles(cli, three):
+    assert shutil.which("pdflatex"), "this test needs pdflatex on the PATH"
+    shutil.copy("b", "d")
+    table = cli("a b c d --format latex --names", *AWKWARD, AWKWARD[1])
+    assert r"a\_b \& 50\% & 1 &" in table and r"$-$0.1000$^*$" in table and r"$\pm$" in table
+    page = "\\documentclass{article}\\begin{document}\n" + table + "\\end{document}"
+    Path("paper.tex").write_text(page, "utf-8")
+    command = ["pdflatex", "-interaction=nonstopmode", "-no-shell-escape", "paper.tex"]
+    result = subprocess.run(command, capture_output=True, text=True, errors="replace")
+    assert result.returncode == 0 and Path("paper.pdf").exists(), result.stdout
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("a", "two or more"),
+        ("empty", "empty holds no run"),
+        ("a b --names one", "needs one for each of: a, b"),
+        ("run run/run-1", "given twice"),
+        ("newer", "upgrade torchbertscore"),
+        ("damaged", "run.json is damaged"),
+    ],
+)
+def test_errors_name_the_cause(cli, three, save_run, line, message):
+    Path("empty").mkdir()
+    for name, change in {"run": {}, "newer": {"version": 2}, "damaged": {"scores": [1]}}.items():
+        save_run(name, 0.5)
+        index = Path(name, "run-1", "run.json")
+        index.write_text(json.dumps(json.loads(index.read_text()) | change))
+    assert message in cli(line, status=1)
+
+
+def test_run_folders_of_version_1_open_and_cannot_switch_on_remote_code():
+    Path("run.json").write_text(
+        '{"format": "torchbertscore.run", "version": 1, "id": "0", "best": {"f1": "v.jsonl"}, '
+        '"settings": {"f1": {"model": "m", "trust_remote_code": true}}, "scores": [{"file": '
+        '"v.jsonl", "key": "f1", "stage": "fit", "step": 2, "epoch": 0, "examples": "e", '
+        '"means": {"f1": 0.5}}]}'
+    )
+    run = Run.read(Path())
+    assert (run.best("f1").file, run.settings) == ("v.jsonl", {"f1": {"model": "m"}})
