@@ -11,6 +11,10 @@ seed: 0
 resume: null # a checkpoint to go on from, such as outputs/.../checkpoints/last.ckpt
 
 hydra:
+  job_logging:
+    loggers: # or each request to the hub is printed
+      httpx: { level: WARNING }
+      httpx2: { level: WARNING }
   job:
     env_set:
       WANDB_ERROR_REPORTING: "false"

@@ -4,13 +4,13 @@ from pathlib import Path
 
 import hydra
 import lightning as L
-from curve import Curve
 from hydra.core.hydra_config import HydraConfig
 from hydra.utils import instantiate
 from lightning.pytorch.callbacks import ModelCheckpoint
 from lightning.pytorch.loggers import WandbLogger
 from omegaconf import DictConfig
 
+from torchbertscore.cli.main import main as command
 from torchbertscore.lightning import BERTScoreCallback
 
 
@@ -21,14 +21,16 @@ def main(config: DictConfig) -> float:
     data = instantiate(config.data, _convert_="all")
     module = instantiate(config.model, bertscore=instantiate(config.metric), seed=config.seed)
 
-    curve = Curve(folder)
+    # A resumed run goes on with the scores that lie beside its checkpoint.
+    earlier = Path(config.resume).resolve().parents[1] / "scores" if config.resume else None
+    scores = earlier if earlier and earlier.is_dir() else folder / "scores"
     checkpoints = folder / "checkpoints"
     best = ModelCheckpoint(
         checkpoints, "best", f"{config.metric.prefix}f1", mode="max", save_weights_only=True
     )
     last = ModelCheckpoint(checkpoints, "last", enable_version_counter=False)
     logger = instantiate(config.logger)
-    callbacks = [BERTScoreCallback(), curve, best, last]
+    callbacks = [BERTScoreCallback(save_dir=scores), best, last]
     trainer = instantiate(config.trainer, _partial_=True)(logger=logger, callbacks=callbacks)
 
     if config.resume is None:
@@ -38,10 +40,11 @@ def main(config: DictConfig) -> float:
     if trainer.is_global_zero:
         if isinstance(logger, WandbLogger):
             logger.experiment.finish()  # under --multirun, the next job gets a run of its own
-        curve.draw(folder / "curve.png")
-        print(f"\n{curve.table()}\n")
-        print(f"Best checkpoint: {best.best_model_path}\nCurve: {folder / 'curve.png'}")
-    return max(row["f1"] for row in curve.rows)
+        report = folder / "report.html"
+        print(f"\n$ torchbertscore compare {scores} --report {report}")
+        if command(["compare", str(scores), "--report", str(report), "--alone"]) == 0:
+            print(f"\nBest checkpoint: {best.best_model_path}\nReport: {report}")
+    return float(best.best_model_score or 0)  # for Hydra's sweepers
 
 
 if __name__ == "__main__":

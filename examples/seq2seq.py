@@ -41,7 +41,9 @@ class Seq2Seq(L.LightningModule):
         inputs = self._encode(self.hparams.max_source_length, text=batch["source"])
         output = self.model.generate(**inputs, max_new_tokens=self.hparams.max_target_length)
         predictions = self.tokenizer.batch_decode(output, skip_special_tokens=True)
-        self.bertscore.update(predictions, batch["references"], groups=batch.get("group"))
+        self.bertscore.update(
+            predictions, batch["references"], groups=batch.get("group"), sources=batch["source"]
+        )
         self.log_dict(self.bertscore)
 
     def configure_optimizers(self) -> torch.optim.Optimizer:

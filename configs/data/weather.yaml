@@ -8,5 +8,5 @@ train:
   seed: 1
 validation:
   _target_: weather.make_examples
-  count: 63
+  count: 64
   seed: 2

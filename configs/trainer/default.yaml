@@ -3,7 +3,7 @@ accelerator: auto
 devices: 1
 strategy: auto
 precision: 32-true
-max_epochs: 4
+max_epochs: 6
 limit_train_batches: 1.0
 gradient_clip_val: 1.0
 log_every_n_steps: 4

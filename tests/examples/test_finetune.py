@@ -1,4 +1,5 @@
 import json
+import re
 import shutil
 
 import pandas as pd
@@ -73,7 +74,8 @@ def test_multirun_gives_each_job_its_own_run(quick, tmp_path):
     assert out.count("Best checkpoint:") == 2
     for job, idf in (("0", "idf:no"), ("1", "idf:references")):
         assert idf in read_wandb(tmp_path / job)["config"]["val/bertscore_signature"]
-        assert (tmp_path / job / "curve.png").read_bytes().startswith(b"\x89PNG")
+        assert f"Report: {tmp_path / job / 'report.html'}" in out
+        assert 'id="curve"' in (tmp_path / job / "report.html").read_text("utf-8")
 
 
 KILLER = """
@@ -104,7 +106,7 @@ def test_two_ranks_log_everything_once_an_epoch_and_a_killed_run_resumes(quick, 
 
     run(FINETUNE, *arguments("whole"), cwd=tmp_path)
     whole = read_wandb(tmp_path / "whole")
-    names = ["precision", "recall", "f1", "f1_low", "f1_high", "f1/sun", "empty", "truncated"]
+    names = ["precision", "recall", "f1", "f1_low", "f1_high", "f1/today", "empty", "truncated"]
     media = ["f1_histogram.bins", "worst.path", "followed.path"]
     for name in names + media:
         assert [step for step, _ in curve(whole["history"], f"val/bertscore_{name}")] == [
@@ -115,7 +117,7 @@ def test_two_ranks_log_everything_once_an_epoch_and_a_killed_run_resumes(quick, 
         ]
     tests = ["f1_vs_best", "f1_vs_best_p"]
     assert [step for step, _ in curve(whole["history"], "val/bertscore_f1_vs_best_p")] == [5, 8]
-    scores = Scores.load(tmp_path / "whole" / "generations-step-9.jsonl")
+    scores = Scores.load(tmp_path / "whole" / "scores/run-1/validation-step-000009.jsonl")
     assert len(scores) == 15 and scores.mean() > 0
     assert_close(curve(whole["history"], "val/bertscore_f1")[-1][1], scores.mean())
     table = whole["files"] / curve(whole["history"], "val/bertscore_worst.path")[-1][1]
@@ -135,7 +137,8 @@ def test_two_ranks_log_everything_once_an_epoch_and_a_killed_run_resumes(quick, 
     finally:
         stop(process)
     last = tmp_path / "killed" / "checkpoints" / "last.ckpt"
-    run(FINETUNE, *arguments("resumed"), f"resume={last}", cwd=tmp_path)
+    out = run(FINETUNE, *arguments("resumed"), f"resume={last}", cwd=tmp_path)
+    assert re.findall(r"(?m)^(?:epoch \d, )?step (\d) ", out) == ["0", "3", "6", "9"]
     resumed = read_wandb(tmp_path / "resumed")
     for name in names + tests:
         key = f"val/bertscore_{name}"

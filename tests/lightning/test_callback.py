@@ -11,6 +11,7 @@ from torchmetrics import MetricCollection
 from tests.loops import QUIET, Module, Steps, expected, fit, loader, logged
 from tests.support import MEASURES, SMALL, assert_close, curve, read_wandb
 from torchbertscore import BERTScore, BERTScoreWarning, compare
+from torchbertscore.analysis.degeneration import length_ratio
 from torchbertscore.lightning import BERTScoreCallback
 
 pytestmark = pytest.mark.filterwarnings("error::torchbertscore.BERTScoreWarning")
@@ -168,7 +169,7 @@ def test_the_best_epoch_survives_a_resume_and_a_shuffle(scorer, tmp_path):
     saver = ModelCheckpoint(tmp_path)
     fit(Module(), BERTScoreCallback(), saver, epochs=2)
     state = torch.load(saver.best_model_path, weights_only=True)["callbacks"]["BERTScoreCallback"]
-    assert set(state["best"]["bertscore_f1"]) == {"epoch", "digest", "signature", "f1"}
+    assert set(state["best"]["bertscore_f1"]) == {"epoch", "digest", "signature", "f1", "figures"}
     shuffled = loader(10, shuffle=True)
     trainer = fit(Module(), BERTScoreCallback(), validation=shuffled, resume=saver.best_model_path)
     test = compare(expected(scorer, 10, 2), expected(scorer, 10, 1))
@@ -213,6 +214,7 @@ def test_tensorboard_gets_scalars_a_histogram_and_text(tmp_path):
 def test_wandb_holds_the_curves_and_tables_at_the_scalars_step(scorer, tmp_path):
     logger = WandbLogger(save_dir=tmp_path, offline=True)
     fit(Module(log="dict"), BERTScoreCallback(worst=3, followed=2), logger=logger)
+    summary = dict(logger.experiment.summary)
     logger.experiment.finish()
     run = read_wandb(tmp_path)
     steps, values = zip(*curve(run["history"], "bertscore_f1"), strict=True)
@@ -228,3 +230,20 @@ def test_wandb_holds_the_curves_and_tables_at_the_scalars_step(scorer, tmp_path)
     assert [len(table) for table in tables("followed")] == [2, 2, 2]
     assert run["config"]["bertscore_signature"] == scorer.signature
     assert any(metric.name == "bertscore_f1" and metric.summary.max for metric in run["metrics"])
+
+    best, last = expected(scorer, 10, 1), expected(scorer, 10, 2)
+    now, before = compare(last, best).regressions(3)
+    (table,) = tables("regressions")  # the epoch before it lost nowhere
+    assert [(row[3], row[5]) for row in table] == [
+        *zip(now.predictions, before.predictions, strict=True)
+    ]
+    assert_close([row[9] for row in table], now.f1 - before.f1)
+    assert_close(
+        [
+            summary[f"bertscore_best_{name}"]
+            for name in ("f1", "f1_low", "f1_high", "epoch", "step")
+        ],
+        [best.mean(), *best.interval(), 1, 4],
+    )
+    assert_close(curve(run["history"], "bertscore_length_ratio")[2][1], length_ratio(last))
+    assert len(curve(run["history"], "bertscore_repeating")) == 3

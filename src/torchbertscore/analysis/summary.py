@@ -3,7 +3,8 @@
 from dataclasses import dataclass
 from typing import Any
 
-from torchbertscore.analysis.comparison import paired_test
+from torchbertscore.analysis.comparison import in_fixed_order, paired_test
+from torchbertscore.analysis.degeneration import length_ratio, repeating_share
 from torchbertscore.io.formats import digest
 from torchbertscore.results.scores import Scores, group_means, values_of
 from torchbertscore.results.signature import definition, differences
@@ -17,12 +18,11 @@ class Summary:
     scores: Scores  # in an order that is the same every epoch
     prefix: str
     suffix: str  # names the dataloader, if there are several
+    as_given: Scores  # in the metric's own order
 
     @classmethod
     def of(cls, scorer: Scorer, scores: Scores, prefix: str, suffix: str) -> "Summary":
-        if scores.ids is None:  # a shuffled dataloader must not break the pairing of epochs
-            scores = scores.select(sorted(range(len(scores)), key=scores.references.__getitem__))
-        return cls(scorer, scores, prefix, suffix)
+        return cls(scorer, in_fixed_order(scores), prefix, suffix, scores)
 
     def key(self, name: str) -> str:
         return f"{self.prefix}{name}{self.suffix}"
@@ -50,6 +50,7 @@ class Summary:
         found: dict[str, float] = {measure: scores.mean(measure) for measure in MEASURES}
         found["f1_low"], found["f1_high"] = scores.interval("f1", confidence)
         found["empty"], found["truncated"] = scores.empty, scores.truncated
+        found["length_ratio"], found["repeating"] = length_ratio(scores), repeating_share(scores)
         for measure in MEASURES:
             found |= {f"{measure}/{k}": mean for k, mean in group_means(scores, measure).items()}
         if best is not None:

@@ -7,14 +7,15 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+from torchbertscore.analysis.comparison import largest_losses
 from torchbertscore.analysis.summary import Summary
 from torchbertscore.io.formats import digest
 from torchbertscore.lightning.internals import key_in
 from torchbertscore.results.alignment import Alignment
-from torchbertscore.results.scores import Scores, values_of
+from torchbertscore.results.scores import Scores, measures_of, values_of
 from torchbertscore.settings import MEASURES
 
-_TEXTS = ("source", "prediction", "reference")
+_TEXTS = ("source", "prediction", "reference", "best_prediction")
 
 
 @dataclass
@@ -23,12 +24,20 @@ class Media:
     epoch: int
     worst: int
     followed: int
+    best: Scores | None  # the best earlier epoch, if its text is at hand
+
+    @cached_property
+    def _regressions(self) -> tuple[Scores, Scores]:
+        """The examples that lost most, as they are now and as they were in the best epoch."""
+        scores = self.summary.scores
+        return largest_losses(scores, self.best or scores, "f1", self.worst)
 
     @cached_property
     def tables(self) -> dict[str, Scores]:
         parts = {
             "worst": self.summary.scores.worst(self.worst),
             "followed": self.summary.followed(self.followed),
+            "regressions": self._regressions[0],
         }
         return {self.summary.key(name): part for name, part in parts.items() if part}
 
@@ -37,6 +46,7 @@ class Media:
         return {key: self.summary.scorer.explain(part) for key, part in self.tables.items()}
 
     def rows(self, part: Scores) -> Iterator[dict[str, Any]]:
+        now, before = self._regressions
         for row, best in enumerate(part.best_reference.tolist()):
             cells = {
                 "id": part.ids and part.ids[row],
@@ -44,12 +54,16 @@ class Media:
                 **({"source": part.sources[row]} if part.sources else {}),
                 "prediction": part.predictions[row],
                 "reference": part.references[row][best],
+                **({"best_prediction": before.predictions[row]} if part is now else {}),
             }
+            figures = {str(name): float(getattr(part, name)[row]) for name in measures_of(part)}
+            if part is now:
+                figures["f1_vs_best"] = figures["f1"] - float(before.f1[row])
             texts = {name: "" if cell is None else str(cell) for name, cell in cells.items()}
             yield {
                 "epoch": self.epoch,
                 **{name: text.encode(errors="replace").decode() for name, text in texts.items()},
-                **{measure: float(getattr(part, measure)[row]) for measure in MEASURES},
+                **figures,
             }
 
 
@@ -97,6 +111,14 @@ def define_maxima(logger: Any, summary: Summary) -> None:
             )
 
 
+def log_best(logger: Any, summary: Summary, record: dict[str, Any] | None) -> None:
+    """Put the best epoch's own figures into W&B's summary, which otherwise mixes epochs."""
+    if _is(logger, "WandbLogger") and record and "figures" in record:
+        figures = (record["figures"] | {"epoch": record["epoch"]}).items()
+        named = {key_in(logger, summary.key(f"best_{name}")): value for name, value in figures}
+        logger.experiment.summary.update(named)
+
+
 def _to_wandb(logger: Any, media: Media, step: int) -> None:
     import wandb
 
@@ -124,7 +146,8 @@ def _to_tensorboard(logger: Any, media: Media, step: int) -> None:
     for key, part in media.tables.items():
         lines = (
             f"F1 {row['f1']:.4f}"
-            + "".join(f"\n{name + ':':12}{row[name]}" for name in _TEXTS if name in row)
+            + (f" ({row['f1_vs_best']:+.4f})" if "f1_vs_best" in row else "")
+            + "".join(f"\n{name + ':':11} {row[name]}" for name in _TEXTS if name in row)
             for row in media.rows(part)
         )
         writer.add_text(key, _verbatim("\n\n".join(lines)), step)
