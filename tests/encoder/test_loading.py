@@ -1,14 +1,17 @@
 import json
 import os
+import shutil
 
 import pytest
 import torch
 import transformers
-from safetensors.torch import load_file, save_file
+from safetensors.torch import load_file, save, save_file
 
 from tests.support import assert_close, corpus
 from tests.tiny import save_tiny
-from torchbertscore import BERTScoreWarning, Scorer
+from torchbertscore import BERTScoreWarning, Scorer, compare
+from torchbertscore.encoder import location
+from torchbertscore.results.signature import differences
 
 
 @pytest.fixture
@@ -17,9 +20,39 @@ def folder(tmp_path):
     return tmp_path / "ckpt500"
 
 
-def edit_config(folder, **changes):
-    path = folder / "config.json"
+def edit_config(folder, name="config.json", **changes):
+    path = folder / name
     path.write_text(json.dumps(json.loads(path.read_text()) | changes))
+
+
+def edit_weights(folder, edit):
+    path = folder / "model.safetensors"
+    weights = {name: tensor.clone() for name, tensor in load_file(path).items()}
+    edit(weights)
+    path.write_bytes(save(weights, {"format": "pt"}))
+
+
+def change_bias(folder):
+    edit_weights(folder, lambda weights: weights[BIAS].add_(torch.linspace(-1, 1, 32)))
+
+
+def add_word(folder):
+    tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
+    tokenizer.add_tokens(["river"])  # now matched inside other words too
+    tokenizer.save_pretrained(folder)
+
+
+BIAS = "encoder.layer.0.output.LayerNorm.bias"
+TEXTS = ["The river voted slowly.", "a riverbridge"], ["the green train opened.", "a river"]
+CHANGES = {
+    "bias": (change_bias, "checksum"),
+    "config": (lambda folder: edit_config(folder, hidden_act="relu"), "config"),
+    "case": (
+        lambda folder: edit_config(folder, "tokenizer_config.json", do_lower_case=False),
+        "tokenization",
+    ),
+    "added word": (add_word, "tokenization"),
+}
 
 
 def test_an_unknown_model_names_the_layer_taken_and_known_as_supplies_one(folder):
@@ -35,6 +68,130 @@ def test_new_weights_in_the_same_folder_are_another_encoder(folder):
     after = Scorer(folder, num_layers=1).score(*corpus(3))
     assert before.signature != after.signature and (before.f1 != after.f1).all()
     assert_close(first.score(*corpus(3)), before)
+
+
+@pytest.mark.parametrize("kind", CHANGES)
+def test_a_change_to_the_files_is_in_the_signature_and_gets_no_stale_encoder(kind, tmp_path):
+    # So large that the sampled digest skips the bias.
+    folder, (change, field) = tmp_path / "a" / "model", CHANGES[kind]
+    save_tiny("bert", folder, intermediate_size=30_000, num_hidden_layers=2)
+    loaded, unused = Scorer(folder, num_layers=1), Scorer(folder, num_layers=1)
+    before = loaded.score(*TEXTS)
+    change(folder)
+    expected = Scorer(shutil.copytree(folder, tmp_path / "model"), num_layers=1).score(*TEXTS)
+    assert (expected.f1 - before.f1).abs().max() > 1e-4
+    for scorer in (unused, Scorer(folder, num_layers=1)):
+        after = scorer.score(*TEXTS)
+        assert_close(after, expected)
+        assert after.signature == expected.signature
+    assert [line.split()[0] for line in differences(before.signature, after.signature)] == [field]
+    with pytest.raises(ValueError, match=field):
+        compare(before, after)
+    again = loaded.score(*TEXTS)
+    assert_close(again, before)
+    assert again.signature == before.signature
+
+
+def test_the_same_model_saved_again_keeps_its_signature(folder):
+    before = Scorer(folder, num_layers=1).signature
+    edit_config(folder, transformers_version="4.0.0", architectures=["BertForMaskedLM"])
+    (folder / "vocab.txt").unlink()
+    assert Scorer(folder, num_layers=1).signature == before
+
+
+def test_the_digests_that_stored_signatures_hold_never_change(scorer):
+    digests = "weights:a2992ae411a09e3b|checksum:65b81fa6|config:f0c79214|tokenization:76685ca8"
+    assert digests in scorer.signature
+
+
+def test_a_signature_without_the_newer_fields_is_comparable_on_the_others(folder):
+    new = Scorer(folder, num_layers=1).signature
+    added = ("checksum", "config", "tokenization")
+    old = "|".join(field for field in new.split("|") if not field.startswith(added))
+    assert differences(old, new) == differences(new, old) == []
+    assert differences(old.replace("layer:1", "layer:2"), new) == ["layer is 2 against 1"]
+
+
+@pytest.mark.parametrize("name", ["model.safetensors", "pytorch_model.bin"])
+def test_a_loaded_encoder_outlasts_its_files(folder, name):
+    if name.endswith(".bin"):
+        as_pickle(folder)
+    signature = Scorer(
+        shutil.copytree(folder, folder / "copy" / folder.name), num_layers=2
+    ).signature
+    scorer = Scorer(folder, num_layers=2, cache_bytes=0)
+    expected = scorer.pairwise(*TEXTS).f1  # which asks for no signature
+    with (folder / name).open("r+b") as file:
+        file.write(bytes((folder / name).stat().st_size))
+    assert_close(scorer.pairwise(*TEXTS).f1, expected)
+    os.truncate(folder / name, 100)  # a mapped file would now give SIGBUS
+    assert_close(scorer.pairwise(*TEXTS).f1, expected)
+    shutil.rmtree(folder)
+    assert scorer.signature == signature
+
+
+def test_files_that_change_during_the_load_are_an_error(folder):
+    source = Scorer(folder, num_layers=1).source
+    source.confirm()
+    change_bias(folder)
+    with pytest.raises(ValueError, match="changed while they were in use"):
+        source.confirm()
+
+
+def test_construction_reads_only_samples_and_later_checks_read_nothing(folder, monkeypatch):
+    reads = location.checksum.cache_info()
+    scorer = Scorer(folder, num_layers=1)
+    assert location.checksum.cache_info() == reads
+    source = scorer.source
+    (folder / "metrics.json").write_text("{}")  # no file of the model's
+    monkeypatch.setattr("pathlib.Path.open", None)
+    assert scorer.source is source
+
+
+def as_pickle(folder, **options):
+    path = folder / "model.safetensors"
+    weights = {name: tensor.clone() for name, tensor in load_file(path).items()}
+    torch.save(weights, folder / "pytorch_model.bin", **options)
+    path.unlink()
+
+
+@pytest.mark.parametrize("name", ["model.safetensors", "pytorch_model.bin"])
+@pytest.mark.parametrize(
+    ("damage", "message"),
+    [
+        (lambda data: data[: len(data) // 2], "cut short or damaged; copy it again"),
+        (lambda data: data[:-30], "cut short"),
+        (lambda data: b"", "cut short"),
+        (lambda data: bytes(len(data)), "damaged"),
+        (lambda data: b"version https://git-lfs.github.com/spec/v1\n", "git lfs pull"),
+    ],
+)
+def test_damage_that_a_header_shows_fails_at_construction(folder, name, damage, message):
+    if name.endswith(".bin"):
+        as_pickle(folder)
+    (folder / name).write_bytes(damage((folder / name).read_bytes()))
+    with pytest.raises(ValueError, match=f"{name}.*{message}"):
+        Scorer(folder, num_layers=1)
+
+
+@pytest.mark.parametrize("kept", [0.0, 0.5])
+def test_weights_that_turn_to_zeros_behind_a_good_header_never_score(folder, kept):
+    path = folder / "model.safetensors"
+    data = path.read_bytes()
+    header = 8 + int.from_bytes(data[:8], "little")
+    path.write_bytes(data[: header + int(kept * (len(data) - header))].ljust(len(data), b"\0"))
+    with pytest.raises(ValueError, match="zero"):
+        Scorer(folder, num_layers=3).score(*TEXTS)
+
+
+def test_the_oldest_pickle_format_loads_and_if_cut_never_scores(folder):
+    expected = Scorer(folder, num_layers=1).score(*TEXTS)
+    as_pickle(folder, _use_new_zipfile_serialization=False)
+    assert_close(Scorer(folder, num_layers=1).score(*TEXTS), expected)
+    path = folder / "pytorch_model.bin"
+    os.truncate(path, path.stat().st_size // 2)
+    with pytest.raises(ValueError, match="do not load"):
+        Scorer(folder, num_layers=1).score(*TEXTS)
 
 
 def test_a_bfloat16_checkpoint_in_shards_runs_in_float32(tmp_path):
