@@ -95,7 +95,7 @@ class BERTScore(evaluate.Metric):
         return pickled({name: value for name, value in vars(self).items() if name not in cached})
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(unpickled(state) or state)
+        self.__dict__.update(unpickled(state) or state)
 
 
 def load(path: str, config_name: str | None = None, *args: Any, **kwargs: Any) -> Any:

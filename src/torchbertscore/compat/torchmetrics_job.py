@@ -113,7 +113,7 @@ class Job:
             max_length=min(self.max_length, source.max_length),
             long_text="truncate" if self.truncation else "error",
             progress=bool(self.verbose),
-            cache_bytes=self.cache_bytes,
+            cache_bytes=Settings.cache_bytes if self.cache_bytes is None else self.cache_bytes,
             offload=True,
         )
         return Scorer.from_parts(*resolve(settings, "hidden" if self.all_layers else "last"))

@@ -160,12 +160,13 @@ class BERTScorer:
 
     def _scorer(self, verbose: bool = False) -> Scorer:
         """The scorer for the attributes as they are now. It gives raw scores."""
+        keywords: dict[str, Any] = {"progress": bool(verbose), **self._settings}
         settings = Settings(
             self.model_type,
             num_layers=self.num_layers,
             idf=_idf_setting(self.idf),
             device=self.device,
-            **{"progress": bool(verbose)} | self._settings,
+            **keywords,
         )
         limit = self._length_limit()
         key = settings, limit, bool(self.all_layers), bool(self.use_fast_tokenizer)
