@@ -3,7 +3,7 @@ import io
 import pickle
 import pickletools
 import random
-import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -46,16 +46,23 @@ def test_rewards_equal_the_scorers_in_any_order_and_grouping(scorer, measure):
 
 def test_calls_that_wait_together_are_scored_together(scorer, monkeypatch):
     preds, target = corpus(16)
-    reward, sizes, all_waiting = BERTScoreReward(SMALL), [], threading.Event()
+    reward, sizes = BERTScoreReward(SMALL), []
     score = reward._score
-    monkeypatch.setattr(reward, "_score", lambda rows: sizes.append(len(rows)) or score(rows))
+
+    def slow_at_first(samples):
+        deadline = time.monotonic() + 60
+        while not sizes and len(reward._batcher.waiting) < 16 and time.monotonic() < deadline:
+            time.sleep(0.01)
+        sizes.append(len(samples))
+        return score(samples)
+
+    monkeypatch.setattr(reward, "_score", slow_at_first)
     with ThreadPoolExecutor(16) as pool:
-        with reward._turn:  # as while an earlier call is being scored
-            calls = [pool.submit(reward, [p], reference=[t]) for p, t in zip(preds, target)]  # noqa: B905
-            while len(reward._waiting) < 16 and not any(call.done() for call in calls):
-                all_waiting.wait(0.01)
-        assert_close([call.result()[0] for call in calls], scorer.score(preds, target).f1)
-    assert sizes == [16] and not reward._waiting
+        found = list(
+            pool.map(lambda pred, refs: reward([pred], reference=[refs])[0], preds, target)
+        )
+    assert_close(found, scorer.score(preds, target).f1)
+    assert len(sizes) <= 2 and sum(sizes) == 16 and not reward._batcher.waiting
 
 
 def test_sixteen_threads_get_their_own_rewards_and_their_own_errors(scorer):
@@ -77,7 +84,7 @@ def test_a_failure_of_the_encoder_leaves_the_reward_usable(monkeypatch):
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
         patch.setattr(Scorer, "score_examples", lambda *_: 1 / 0)
         reward(["lost"], reference=[TEXT])
-    assert not reward._waiting
+    assert not reward._batcher.waiting
     assert_close(reward([TEXT], reference=[TEXT]), [1.0])
 
 
@@ -178,7 +185,7 @@ def test_a_stream_of_new_references_keeps_to_the_caches_budget():
         reward(sentences(4, step), reference=sentences(4, 100 + step))
         cache = reward._scorer.pipeline.embedder.cache
         sizes.append(cache.used)
-    assert 45_000 < sizes[-1] <= 50_000 and len(cache.spans) < 24 and not reward._waiting
+    assert 45_000 < sizes[-1] <= 50_000 and len(cache.spans) < 24 and not reward._batcher.waiting
 
 
 def test_the_launchers_local_rank_picks_the_gpu_in_a_new_thread(monkeypatch):

@@ -3,6 +3,7 @@
 import os
 import threading
 import time
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -31,15 +32,55 @@ from torchbertscore.settings import (
 )
 from torchbertscore.text.chat import answer_text, is_chat, last_answer, without_reasoning
 
-_PAUSE_SECONDS = 0.001  # for other threads' calls to arrive
+Sample = tuple[str, tuple[str, ...]]  # a completion and its references
+
+_LONGEST_PAUSE = 0.05  # seconds
 
 
 @dataclass(eq=False)
 class _Call:
-    """One caller's samples, each a completion and its references, and later their scores."""
-
-    samples: list[tuple[str, tuple[str, ...]]]
+    samples: list[Sample]
     values: list[float] | None = None
+
+
+class _Batcher:
+    """Joins the calls of several threads. One of them scores all that wait, and the rest sleep."""
+
+    def __init__(self) -> None:
+        self.waiting: list[_Call] = []
+        self._changed = threading.Condition()
+        self._is_busy = False
+        # Threads that were just answered tend to call again, so a batch waits briefly for them.
+        self._callers, self._pause = 1, 0.0
+
+    def run(
+        self, samples: list[Sample], score: Callable[[list[Sample]], list[float]]
+    ) -> list[float]:
+        call = _Call(samples)
+        with self._changed:
+            self.waiting.append(call)
+            self._changed.notify_all()
+            self._changed.wait_for(lambda: call.values is not None or not self._is_busy)
+            if call.values is not None:
+                return call.values
+            self._is_busy = True
+        start = time.perf_counter()
+        try:
+            with self._changed:
+                self._changed.wait_for(lambda: len(self.waiting) >= self._callers, self._pause)
+                calls = self.waiting.copy()
+            values = iter(score([sample for other in calls for sample in other.samples]))
+            for other in calls:
+                other.values = [next(values) for _ in other.samples]
+        finally:  # after an error, the others still wait, and one of them tries again
+            with self._changed:
+                self._callers = len(self.waiting)
+                self._pause = min(_LONGEST_PAUSE, (time.perf_counter() - start) / 10)
+                self.waiting = [c for c in self.waiting if c.values is None and c is not call]
+                self._is_busy = False
+                self._changed.notify_all()
+        assert call.values is not None
+        return call.values
 
 
 @public
@@ -113,9 +154,7 @@ class BERTScoreReward:
         self._column, self._measure, self._score_reasoning = column, measure, score_reasoning
         # Trainers log a reward under its name.
         self.__name__ = f"bertscore_{measure}" + ("" if column == "reference" else f"_{column}")
-        self._waiting: list[_Call] = []
-        self._turn = threading.Lock()
-        self._last_batch = 0  # how many calls it had
+        self._batcher = _Batcher()
 
     @property
     def settings(self) -> Settings:
@@ -161,7 +200,7 @@ class BERTScoreReward:
                 references = check_references(row, f"{self._column}[{k}]")
                 text = self._completion_text(completion, f"completions[{k}]")
                 samples[k] = text, references
-        values = self._wait_for(_Call(list(samples.values()))) if samples else []
+        values = self._batcher.run(list(samples.values()), self._score) if samples else []
         rewards = dict(zip(samples, values, strict=True))
         return [rewards.get(k) for k in range(len(given))]
 
@@ -181,32 +220,7 @@ class BERTScoreReward:
         is_missing = completion is None or (isinstance(completion, list) and not completion)
         return "" if is_missing else check_text(completion, where, expected="a string or a chat")
 
-    def _wait_for(self, call: _Call) -> list[float]:
-        """Whichever thread has the turn scores all the calls that are waiting."""
-        self._waiting.append(call)
-        try:
-            with self._turn:
-                if call.values is None:
-                    calls = self._next_batch()
-                    values = iter(self._score([s for other in calls for s in other.samples]))
-                    for other in calls:
-                        other.values = [next(values) for _ in other.samples]
-        finally:
-            self._waiting.remove(call)
-        assert call.values is not None
-        return call.values
-
-    def _next_batch(self) -> list[_Call]:
-        """The calls that wait. Threads that were just answered get a moment to call again."""
-        calls: list[_Call] = []
-        while len(found := [c for c in self._waiting.copy() if c.values is None]) > len(calls):
-            calls = found
-            if len(calls) > 1 or self._last_batch > 1:  # a lone caller never pauses
-                time.sleep(_PAUSE_SECONDS)
-        self._last_batch = len(calls)
-        return calls
-
-    def _score(self, samples: list[tuple[str, tuple[str, ...]]]) -> list[float]:
+    def _score(self, samples: list[Sample]) -> list[float]:
         scorer = self._scorer
         if scorer.default_device is None:  # not before, since the trainer sets its device later
             scorer.default_device = _device_of_rank(scorer.device)
