@@ -1,9 +1,10 @@
-"""A decoder-only model in Lightning. Only what it generates is scored, not the prompt."""
+"""Evaluating a chat model in Lightning. W&B's table shows each prompt, answer and reference."""
 
+import argparse
 from typing import Any
 
 import lightning as L
-import torch
+from lightning.pytorch.loggers import WandbLogger
 from torch.utils.data import DataLoader
 from transformers import AutoModelForCausalLM, AutoTokenizer
 from weather import make_examples
@@ -13,51 +14,43 @@ from torchbertscore.lightning import BERTScoreCallback
 
 
 class Forecaster(L.LightningModule):
-    def __init__(self, name: str = "distilbert/distilgpt2") -> None:
+    def __init__(self, name: str) -> None:
         super().__init__()
-        self.tokenizer = AutoTokenizer.from_pretrained(name)
-        self.tokenizer.pad_token = self.tokenizer.eos_token
-        self.model = AutoModelForCausalLM.from_pretrained(name).train()
+        self.tokenizer = AutoTokenizer.from_pretrained(name, padding_side="left")
+        self.model = AutoModelForCausalLM.from_pretrained(name).float()
         self.bertscore = BERTScore(
             "distilbert-base-uncased", prefix="val/bertscore_", decode_with=self.tokenizer
         )
 
-    def training_step(self, batch: dict[str, Any], batch_idx: int) -> torch.Tensor:
-        pairs = zip(batch["source"], batch["references"], strict=True)
-        texts = [f"{source} => {refs[0]}{self.tokenizer.eos_token}" for source, refs in pairs]
-        inputs = self.tokenizer(texts, padding=True, return_tensors="pt").to(self.device)
-        labels = inputs.input_ids.masked_fill(inputs.attention_mask == 0, -100)
-        return self.model(**inputs, labels=labels).loss
-
     def validation_step(self, batch: dict[str, Any], batch_idx: int) -> None:
-        # Padded on the left, all prompts end in the same column, and one slice removes them.
-        prompts = self.tokenizer(
-            [f"{source} =>" for source in batch["source"]],
+        prompts = self.tokenizer.apply_chat_template(
+            batch["prompt"],
+            add_generation_prompt=True,
             padding=True,
-            padding_side="left",
+            return_dict=True,
             return_tensors="pt",
         ).to(self.device)
-        pad = self.tokenizer.pad_token_id
-        output = self.model.generate(**prompts, max_new_tokens=24, pad_token_id=pad)
-        self.bertscore.update(output[:, prompts.input_ids.shape[1] :], batch["references"])
+        output = self.model.generate(**prompts, max_new_tokens=24)
+        # The output starts with the padded prompts. `decode_with` drops the special tokens.
+        answers = output[:, prompts.input_ids.shape[1] :]
+        self.bertscore.update(answers, batch["references"], sources=batch["prompt"])
 
-    def on_validation_epoch_end(self) -> None:
-        self.print("Worst:", repr(self.bertscore.scores().worst(1).predictions[0]))
 
-    def configure_optimizers(self) -> torch.optim.Optimizer:
-        return torch.optim.AdamW(self.parameters(), lr=3e-4)
+def as_chat(example: dict[str, Any]) -> dict[str, Any]:
+    question = f"Write this weather forecast as one sentence.\n{example['source']}"
+    return {"prompt": [{"role": "user", "content": question}], "references": example["references"]}
 
 
 if __name__ == "__main__":
-    L.seed_everything(0)
-    trainer = L.Trainer(
-        max_epochs=1,
-        devices=1,
-        num_sanity_val_steps=0,
-        callbacks=[BERTScoreCallback()],
-        enable_checkpointing=False,
-        logger=False,
-    )
-    train = DataLoader(make_examples(12, seed=1), 4, collate_fn=collate)
-    trainer.fit(Forecaster(), train, DataLoader(make_examples(8, seed=2), 8, collate_fn=collate))
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct")
+    parser.add_argument("--examples", type=int, default=8)
+    parser.add_argument("--online", action="store_true", help="upload the run to W&B")
+    args = parser.parse_args()
+
+    logger = WandbLogger(project="torchbertscore", save_dir="outputs", offline=not args.online)
+    trainer = L.Trainer(devices=1, logger=logger, callbacks=[BERTScoreCallback()])
+    rows = [as_chat(example) for example in make_examples(args.examples, seed=2)]
+    trainer.validate(Forecaster(args.model), DataLoader(rows, 8, collate_fn=collate))
     print(f"F1: {trainer.callback_metrics['val/bertscore_f1']:.6f}")
+    logger.experiment.finish()

@@ -1,30 +1,82 @@
+import json
 import re
+import runpy
 
 import pytest
+from transformers import AutoModelForCausalLM, AutoModelForSeq2SeqLM, AutoTokenizer
 
-from tests.support import ROOT, run, torchrun
+from tests.support import DISTILBERT, ROOT, SMALL, assert_close, read_wandb, run, torchrun
+from torchbertscore import BERTScore, Scorer
 
 EXAMPLES = ROOT / "examples"
+make_examples = runpy.run_path(str(EXAMPLES / "weather.py"))["make_examples"]
 
 
 def f1_in(out):
     return float(re.search(r"F1: (\S+)", out)[1])
 
 
-def test_decoder_only_leaves_the_prompt_out(tmp_path):
-    out = run(EXAMPLES / "decoder_only.py", cwd=tmp_path)
-    assert 0.3 < f1_in(out) < 1
-    assert not re.search(r"Worst: ['\"]town:", out)
+@pytest.mark.parametrize("side", ["left", "right"])
+def test_one_slice_leaves_the_answer_alone_whichever_side_is_padded(side):
+    tokenizer = AutoTokenizer.from_pretrained("distilbert/distilgpt2", padding_side=side)
+    tokenizer.pad_token = tokenizer.eos_token
+    model = AutoModelForCausalLM.from_pretrained("distilbert/distilgpt2")
+    prompts = ["Oslo", "Lisbon can expect a sunny Monday, and"]
+    inputs = tokenizer(prompts, padding=True, return_tensors="pt")
+    steps = model.generate(
+        **inputs, max_new_tokens=3, return_dict_in_generate=True, output_scores=True
+    )
+    metric = BERTScore(SMALL, decode_with=tokenizer)
+    metric.update(steps.sequences[:, inputs.input_ids.shape[1] :], ["a", "b"])
+    chosen = [[int(step[row].argmax()) for step in steps.scores] for row in range(2)]
+    assert metric.scores().predictions == tokenizer.batch_decode(chosen, skip_special_tokens=True)
 
 
-@pytest.mark.parametrize(
-    ("launcher", "script", "expected"),
-    [([], "hf_trainer.py", ""), (torchrun(2), "plain_loop.py", "on 7 examples")],
-    ids=["hf_trainer", "plain_loop"],
-)
-def test_other_trainers(tmp_path, launcher, script, expected):
-    out = run(*launcher, EXAMPLES / script, cwd=tmp_path)
-    assert 0.3 < f1_in(out) < 1 and expected in out
+@pytest.mark.stacks
+def test_the_chat_examples_table_shows_prompt_answer_and_reference(tmp_path):
+    out = run(EXAMPLES / "decoder_only.py", "--examples", 3, cwd=tmp_path)
+    (path,) = read_wandb(tmp_path / "outputs")["files"].glob("media/table/**/*worst*.json")
+    table = json.loads(path.read_text("utf-8"))
+    rows = [dict(zip(table["columns"], row, strict=True)) for row in table["data"]]
+    references = {example["source"]: example["references"] for example in make_examples(3, seed=2)}
+    assert len(rows) == 3
+    for row in rows:
+        instruction, record = row["source"].split("\n")
+        assert instruction.startswith("Write this") and row["reference"] in references[record]
+        assert row["prediction"] and not re.search(r"Write this|<\||assistant", row["prediction"])
+    answers, shown = ([row[name] for row in rows] for name in ("prediction", "reference"))
+    assert_close(f1_in(out), Scorer(DISTILBERT).score(answers, shown).mean(), 2e-6)
+
+
+def test_the_trainer_example_gives_the_one_process_value_on_two_ranks(tmp_path):
+    out = run(*torchrun(2), EXAMPLES / "hf_trainer.py", cwd=tmp_path)
+    examples = make_examples(11, seed=2)
+    tokenizer = AutoTokenizer.from_pretrained("google-t5/t5-small")
+    inputs = tokenizer([row["source"] for row in examples], padding=True, return_tensors="pt")
+    model = AutoModelForSeq2SeqLM.from_pretrained("google-t5/t5-small")
+    preds = tokenizer.batch_decode(
+        model.generate(**inputs, max_length=24), skip_special_tokens=True
+    )
+    expected = Scorer(DISTILBERT).score(preds, [row["references"] for row in examples])
+    assert "on 11 examples" in out
+    assert_close(f1_in(out), expected.mean(), 2e-6)  # printed with six decimals
+
+
+@pytest.mark.stacks
+def test_grpo_gets_rewards_and_gradients(tmp_path):
+    out = run(EXAMPLES / "grpo.py", "--steps", 2, cwd=tmp_path)
+    rewards, gradients = (
+        [float(value) for value in re.findall(rf"'{name}': '?([-.\de]+)", out)]
+        for name in ("rewards/bertscore_f1/mean", "grad_norm")
+    )
+    assert len(rewards) == len(gradients) == 2
+    assert all(0 < reward < 1 for reward in rewards) and min(gradients) > 0
+    assert (tmp_path / "outputs" / "grpo" / "reward.png").exists()
+
+
+def test_the_plain_loop_counts_each_example_once(tmp_path):
+    out = run(*torchrun(2), EXAMPLES / "plain_loop.py", cwd=tmp_path)
+    assert 0.3 < f1_in(out) < 1 and "on 7 examples" in out
 
 
 def test_mbr_chooses_the_sample_of_highest_utility():
