@@ -49,6 +49,17 @@ def test_training_can_watch_one_measure(scorer, tmp_path):
     assert_close(curve[-1], scorer.score(generated(trainer.model.eval()), LABELS).mean())
 
 
+def test_a_stream_is_counted_by_its_references(scorer, tmp_path):
+    class Stream(torch.utils.data.IterableDataset):
+        def __iter__(self):
+            return iter(dataset() + dataset()[:1])  # as if padded for two ranks
+
+    trainer = trainers.seq2seq_trainer(tmp_path)
+    metric = attach(trainer, references=REFERENCES)
+    trainer.evaluate(Stream())
+    assert_close(metric.scores(), scorer.score(generated(trainer.model), REFERENCES))
+
+
 def test_an_interrupted_evaluation_leaves_nothing_behind(scorer, tmp_path):
     trainer = trainers.seq2seq_trainer(tmp_path, batch_eval_metrics=True)
     metric = attach(trainer)

@@ -13,7 +13,7 @@ from transformers import AutoConfig, AutoModelForSeq2SeqLM, AutoTokenizer
 from transformers.integrations import HfDeepSpeedConfig, is_deepspeed_zero3_enabled
 
 from tests.support import ROOT, SMALL, assert_close, corpus
-from torchbertscore import BERTScore, BERTScoreWarning, Scorer
+from torchbertscore import BERTScore, BERTScoreReward, BERTScoreWarning, Scorer
 
 sys.path.insert(0, str(ROOT / "examples"))
 from seq2seq import Seq2Seq
@@ -99,6 +99,12 @@ def zero_init_reaches_neither_loading_nor_scoring():
     assert torch.nn.Linear(4, 4).weight.numel() == 16
 
 
+def a_reward_loads_and_scores_on_one_rank_alone():
+    if RANK == 1:
+        folder = shutil.copytree(ALONE.source.folder, FOLDER / "reward")
+        assert_close(BERTScoreReward(folder, known_as=SMALL)(PREDS, reference=REFS), EXPECTED.f1)
+
+
 def on_device_reaches_neither():
     with deepspeed.OnDevice(torch.float16, "meta"):
         scores = unloaded("on-device").scorer.score(PREDS, REFS)
@@ -111,6 +117,7 @@ for check in (
     the_example_trains_and_gets_the_one_process_value,
     a_rank_with_no_share_leaves_nobody_waiting,
     zero_init_reaches_neither_loading_nor_scoring,
+    a_reward_loads_and_scores_on_one_rank_alone,
     on_device_reaches_neither,
 ):
     gc.collect()
