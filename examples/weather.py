@@ -1,6 +1,6 @@
 """A small data-to-text task, made up on the spot: from a weather record to a forecast.
 
-The groups rise in difficulty. `today` only restates the record. `trend` has to compare two
+The groups differ in difficulty. `today` only restates the record. `trend` has to compare two
 numbers, `advice` has to know what each sky calls for, and `weekend` has to pick the better of two
 days. Each fact has several wordings, so a forecast seldom matches a reference word for word.
 """

@@ -1,5 +1,5 @@
 # @package _global_
-# The README's curve: the E2E restaurant data, on two CPU ranks. Pass the two files' paths.
+# The E2E restaurant data, on two CPU ranks. Pass the two files' paths.
 defaults:
   - override /data: files
   - override /trainer: ddp_cpu

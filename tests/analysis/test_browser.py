@@ -80,7 +80,7 @@ def report(page, width, folder):
 
 
 def listed(page):
-    return [int(text.split()[1]) for text in page.locator(".example .id").all_inner_texts()]
+    return [int(text.split()[1]) for text in page.locator(".example .id").all_text_contents()]
 
 
 def test_selectors_combine_with_search_and_sorting(report):
@@ -130,8 +130,8 @@ def test_the_page_shows_what_casts_doubt_on_a_score(page, width, folder, name):
     expect(page.locator("#summary .doubtful:visible", has_text="th")).to_contain_text("unknown")
     page.select_option("#system", label="LT22")
     page.select_option("#flag", "truncated")
-    assert page.locator(".reference .unscored").all_inner_texts() == [TAIL]
-    assert page.locator(".prediction .unscored").count() == 0
+    assert page.locator(".reference .unscored").all_text_contents() == [TAIL]
+    assert page.locator(".prediction .unscored, dd .flag").count() == 0
     page.select_option("#flag", "repeats itself")
     assert listed(page) == [4]
     page.select_option("#flag", "")

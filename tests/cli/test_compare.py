@@ -136,6 +136,7 @@ def test_the_latex_table_compiles(cli, three):
     ("line", "message"),
     [
         ("a", "two or more"),
+        ("none a", "none holds no examples"),
         ("empty", "empty holds no run"),
         ("a b --names one", "needs one for each of: a, b"),
         ("run run/run-1", "given twice"),
@@ -145,6 +146,7 @@ def test_the_latex_table_compiles(cli, three):
 )
 def test_errors_name_the_cause(cli, three, save_run, line, message):
     Path("empty").mkdir()
+    three[0].select([]).save("none")
     for name, change in {"run": {}, "newer": {"version": 2}, "damaged": {"scores": [1]}}.items():
         save_run(name, 0.5)
         index = Path(name, "run-1", "run.json")

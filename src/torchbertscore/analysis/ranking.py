@@ -98,6 +98,8 @@ def _paired_values(
     """Each system's `[runs, examples]`, with the examples in one order."""
     first, values = systems[0], {}
     for name, runs, _ in systems:
+        if not all(runs):
+            raise ValueError(f"{name} holds no examples")
         try:
             ordered = [in_order_of(first.runs[0], scores) for scores in runs]
         except ValueError as error:

@@ -48,7 +48,8 @@ def cells_of(ranking: Ranking, with_p_values: bool = True) -> Cells:
         gap = marked(f"{row.difference:+.4f}", p_values[ranking.best]) if p_values else "best"
         cells += [(interval, interval_text(*row.interval)), ("vs best", gap)]
         tests = {name: marked(f"{p:.4f}", p) for name, p in p_values.items()}
-        return cells + [(f"p vs {name}", tests.get(name, "")) for name in rivals]
+        title = "p vs best" if ranking.is_curve else "p vs {}"
+        return cells + [(title.format(name), tests.get(name, "")) for name in rivals]
 
     rows = list(map(row_of, ranking.systems))
     return [[title for title, _ in rows[0]], *([text for _, text in row] for row in rows)]
@@ -104,7 +105,8 @@ def as_markdown(ranking: Ranking) -> str:
     header, *rows = _for_print(ranking, escaped, "**{}**")
     rule = [":--", *["--:"] * (len(header) - 1)]
     lines = [f"| {' | '.join(row)} |" for row in (header, rule, *rows)]
-    return "\n".join([*lines, "", escaped(note_on(ranking)), "", escaped(ranking.signature)])
+    code = f"    {_one_line(ranking.signature)}"
+    return "\n".join([*lines, "", escaped(note_on(ranking)), "", code])
 
 
 _LATEX = str.maketrans(

@@ -9,13 +9,14 @@ function draw(parent, tag, attributes, text = "") {
   return parent.appendChild(shape);
 }
 
-// About `count` round numbers from `low` to `high`.
+// About `count` round numbers from `low` to `high`, as labels.
 function ticks(low, high, count, finest = 0) {
   const rough = (high - low) / count;
   const power = 10 ** Math.floor(Math.log10(rough));
   const step = Math.max(finest, power * [1, 2, 5, 10].find((factor) => factor * power >= rough));
   const found = [];
-  for (let k = Math.ceil(low / step); k * step <= high; k++) found.push(+(k * step).toPrecision(8));
+  const digits = Math.max(0, Math.ceil(-Math.log10(step) - 1e-9));
+  for (let k = Math.ceil(low / step); k * step <= high; k++) found.push((k * step).toFixed(digits));
   return found;
 }
 

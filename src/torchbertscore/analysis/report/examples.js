@@ -1,5 +1,6 @@
 // The list of examples. Users' texts reach the page as text nodes only.
 const PAGE = 100;
+const LOOPS = "repeats itself"; // the one flag that is about the prediction alone
 const controls = Object.fromEntries(
   ["system", "against", "sort", "group", "flag", "search", "summarized", "more"].map((id) => [
     id,
@@ -90,19 +91,21 @@ function card(item) {
     add(
       everySystem.length > 1 ? data.names[system] : "prediction",
       textOf(predictions[row], "prediction", shades[row]?.[0]),
-      flagsOf(system, row).map((name) => element("span", "flag", name)),
+      flagsOf(system, row).includes(LOOPS) && element("span", "flag", LOOPS),
       element("span", "figures", figures.join(" \u00b7 ")),
     );
   }
 
   const figure = isPair ? gap(item) : value(systems[0], row);
   const trend = !isPair || Math.abs(figure) < 5e-5 ? "" : figure < 0 ? "loss" : "gain";
+  const doubts = [...new Set(systems.flatMap((system) => flagsOf(system, row)))];
   const header = element(
     "header",
     "",
     element("span", `headline ${trend}`, `${title} ${trend === "gain" ? "+" : ""}${figure.toFixed(4)}`),
     element("span", "id", `example ${data.ids[row]}`),
     data.groups[row] !== null && element("span", "group", data.groups[row]),
+    doubts.filter((name) => name !== LOOPS).map((name) => element("span", "flag", name)),
   );
   return element("article", "example", header, list);
 }
@@ -177,7 +180,9 @@ function chooseSystems(event) {
 
 function offer(select, names) {
   const collator = new Intl.Collator(undefined, { numeric: true });
-  for (const name of [...new Set(names)].sort(collator.compare)) select.add(new Option(name, name));
+  const options = document.createDocumentFragment();
+  for (const name of [...new Set(names)].sort(collator.compare)) options.append(new Option(name, name));
+  select.append(options);
   select.parentElement.hidden = select.length === 1;
 }
 

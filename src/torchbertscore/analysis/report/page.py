@@ -88,7 +88,7 @@ def _summary(scores: Scores, ranking: Ranking) -> tables.Cells:
     parts = [("all", scores), *((str(k), part) for k, part in groups.items() if k in lowest)]
     interval = tables.interval_title(measure, confidence)
     titles = map(tables.title_of, measures)
-    cells = [["group", "examples", *titles, interval, "length ratio", "repeating", "beware"]]
+    cells = [["group", "examples", *titles, interval, "length ratio", "repeating", "flagged"]]
     for label, part in parts:
         counts = ((flag, int(rows.sum())) for flag, rows in flags_of(part).items())
         cells.append(
