@@ -107,7 +107,9 @@ class Run:
             entries.pop()
         curve: list[Entry] = []
         for entry in entries:
-            curve = [*(earlier for earlier in curve if earlier.step < entry.step), entry]
+            while curve and curve[-1].step >= entry.step:
+                curve.pop()
+            curve.append(entry)
         return [entry for entry in curve if entry.examples == curve[-1].examples]
 
     def best(self, key: str, measure: str = "f1") -> Entry:
