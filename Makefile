@@ -35,7 +35,7 @@ test-oracle: .venv-oracle/.ready
 
 # The core on the floors of pyproject.toml.
 test-oldest: .venv-oldest/.ready
-	$(OLDEST)/pytest -n 2 --dist loadfile -m "not newest and not shared and not stacks" \
+	$(OLDEST)/pytest -n 2 --dist loadfile -k "not (wandb or mlflow or tensorboard or modernbert)" \
 		tests/test_scorer.py tests/test_calibrate.py tests/results tests/scoring tests/metric \
 		tests/lightning/test_tracker.py tests/lightning/test_callback.py
 

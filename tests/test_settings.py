@@ -10,7 +10,14 @@ import yaml
 
 from tests.released import surface
 from tests.support import DISTILBERT, ROOT, SMALL, start
-from torchbertscore import BERTScore, BERTScoreWarning, Scorer, bert_score, calibrate
+from torchbertscore import (
+    BERTScore,
+    BERTScoreReward,
+    BERTScoreWarning,
+    Scorer,
+    bert_score,
+    calibrate,
+)
 from torchbertscore.catalog import models
 from torchbertscore.settings import SETTING_NAMES, Settings, default_model
 
@@ -78,6 +85,7 @@ def test_each_catalog_name_is_found_short_and_in_full_and_has_its_baseline_layer
     [
         (Scorer, {}),
         (BERTScore, {"offload": True}),
+        (BERTScoreReward, {"progress": False}),
         *(
             (f, {"cache_bytes": 0})
             for f in (bert_score, calibrate.layer, calibrate.baseline, calibrate.idf)

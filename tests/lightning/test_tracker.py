@@ -2,6 +2,7 @@
 
 import io
 import pickle
+from contextlib import suppress
 
 import lightning as L
 import pytest
@@ -23,7 +24,8 @@ pytestmark = pytest.mark.filterwarnings("error::torchbertscore.BERTScoreWarning"
 
 def test_a_trainer_without_the_metric_loads_nothing_more_and_stores_nothing(tmp_path):
     code = (
-        "import sys, torch, lightning as L; from lightning.pytorch.demos import BoringModel;"
+        "import sys, torch, lightning as L;"
+        "from lightning.pytorch.demos.boring_classes import BoringModel;"
         "t = L.Trainer(max_steps=1, logger=False, accelerator='cpu', enable_progress_bar=False);"
         "before = list(t.callbacks); t.fit(BoringModel()); t.save_checkpoint('c');"
         "assert t.callbacks == before and 'BERTScore' not in str(torch.load('c'));"
@@ -127,7 +129,7 @@ def test_a_run_resumed_from_an_interrupted_validation_equals_an_unbroken_one(
         "between steps": (data, "collate_fn"),
         "in the scoring": (Embedder, "run"),
     }[where]
-    with monkeypatch.context() as patch, pytest.raises(SystemExit):
+    with monkeypatch.context() as patch, suppress(SystemExit):  # as newer versions raise
         patch.setattr("signal.signal", lambda *_: None)  # Lightning would ignore SIGINT for good
         patch.setattr(owner, name, interrupting(getattr(owner, name)))
         fit(module, *callbacks(), epochs=4, validation=data)
@@ -141,14 +143,14 @@ def test_a_run_resumed_from_an_interrupted_validation_equals_an_unbroken_one(
         assert trainer.global_step == 8 and (tmp_path / "epoch=1.ckpt").is_file()
 
 
-def test_a_run_resumed_from_a_finished_validation_does_not_repeat_or_pool_it(scorer, tmp_path):
+def test_a_run_resumed_from_a_finished_validation_does_not_pool_it(scorer, tmp_path):
     module, saver = Module(log="dict"), ModelCheckpoint(tmp_path, save_on_train_epoch_end=False)
     module.bertscore.persistent(True)
     fit(module, saver, epochs=2)
     logger = CSVLogger(tmp_path)
     fit(Module(log="dict"), resume=saver.best_model_path, logger=logger)
-    assert_close(logged(logger, "bertscore_f1")[-1], expected(scorer, 10, 2).mean())
-    assert len(logged(logger, "bertscore_f1")) == 1
+    found = logged(logger, "bertscore_f1")  # older versions of Lightning validate again first
+    assert_close(found, [expected(scorer, 10, epoch).mean() for epoch in (1, 2)[-len(found) :]])
 
 
 def test_last_scores_hold_the_test_run(scorer):

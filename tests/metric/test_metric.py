@@ -239,6 +239,13 @@ class Counting(BERTScore):
         self.calls += 1
 
 
+@pytest.mark.skipif(torch.cuda.is_available(), reason="needs a machine without CUDA")
+def test_a_pickle_from_a_gpu_opens_without_one(metric, expected):
+    metric.update(PREDS, REFS)
+    metric._device = torch.device("cuda", 0)
+    assert_means(pickle.loads(pickle.dumps(metric)).to("cpu").compute(), expected)
+
+
 def test_plot(metric):
     metric.update(PREDS, REFS)
     assert len(metric.plot()[1].lines) == 3
@@ -261,7 +268,7 @@ def global_state():
         np.random.get_state()[1].tolist(),  # noqa: NPY002
         torch.get_rng_state().tolist(),
         torch.get_float32_matmul_precision(),
-        torch.backends.mkldnn.matmul.fp32_precision,
+        hasattr(torch.backends.mkldnn, "matmul") and torch.backends.mkldnn.matmul.fp32_precision,
         torch.backends.cudnn.allow_tf32,
         torch.backends.cuda.matmul.allow_fp16_reduced_precision_reduction,
         torch.get_default_dtype(),

@@ -11,6 +11,7 @@ from torchbertscore.cli.arguments import build_parser
 MODULES = [
     "torchbertscore",
     "torchbertscore.lightning",
+    "torchbertscore.hf",
     "torchbertscore.calibrate",
     "torchbertscore.compat.bert_score",
     "torchbertscore.compat.evaluate",

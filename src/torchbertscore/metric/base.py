@@ -86,6 +86,8 @@ class TextMetric(PlainMetric):
         # A collection merges metrics whose states look equal, however they were set up.
         mark = torch.tensor(list(uuid.uuid4().bytes), dtype=torch.uint8, device="cpu")
         self.add_state("instance", mark, dist_reduce_fx=None)
+        # Older versions of torchmetrics compare the first state alone.
+        self._defaults: dict[str, Any] = {"instance": None} | self._defaults
         self._index, self._results, self._once = BatchIndex([]), ResultCache(), Once()
 
     def _indexed(self) -> BatchIndex:
@@ -194,6 +196,8 @@ class TextMetric(PlainMetric):
         """The attributes of `Metric` and of a user's subclass, without ours."""
         left_out = (*self._rebuilt, "update", "compute", "_update_signature", "_forward_cache")
         kept = {name: value for name, value in state.items() if name not in left_out}
+        if kept.get("_dtype") == torch.float32:  # YAML, which loggers write, has no form for it
+            del kept["_dtype"]
         for name in _REGISTRIES:
             kept[name] = {key: value for key, value in kept[name].items() if key not in left_out}
         if kept.get("distributed_available_fn") is jit_distributed_available:
@@ -213,6 +217,8 @@ class TextMetric(PlainMetric):
         values = unpickled(state) or {"own": None, "attributes": state}
         self._take_up(self._attributes(values["attributes"]), values["own"], values["attributes"])
         self.batches = _restored(self.batches)
+        if self.device.type == "cuda" and not torch.cuda.is_available():
+            self._device = torch.device("cpu")  # as `map_location` does for tensors
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
         memo[id(self.process_group)] = self.process_group  # a live connection has no copy
