@@ -155,10 +155,10 @@ def _download(name: str, cache_dir: str, revision: str | None, settings: Setting
     folder = fetch(_small_files(listing, settings.trust_remote_code))
     copy = _Copy(name, cache_dir, folder, settings.trust_remote_code)
     for file in copy.unaccounted() if copy.has("config.json") else []:
-        with suppress(errors.EntryNotFoundError):  # the cache notes that it does not exist
-            huggingface_hub.hf_hub_download(
-                name, file, revision=folder.name, cache_dir=cache_dir, token=token
-            )
+        if file not in listing:  # the cache's own way to note that there is no such file
+            note = folder.parents[1] / ".no_exist" / folder.name / file
+            note.parent.mkdir(parents=True, exist_ok=True)
+            note.touch()
     for patterns in location.WEIGHT_FORMATS:
         weights = [file for file in listing if location.matches(file, patterns)]
         if weights and not location.weight_files(folder):

@@ -207,6 +207,8 @@ class TextMetric(PlainMetric):
     def _take_up(self, kept: dict[str, Any], saved: Any, attributes: dict[str, Any]) -> None:
         Metric.__init__(self)
         vars(self).update(kept)
+        if self.device.type == "cuda" and not torch.cuda.is_available():
+            self._device = torch.device("cpu")  # as `map_location` does for tensors
         self._start()
         self._restore(saved, attributes)
 
@@ -217,8 +219,6 @@ class TextMetric(PlainMetric):
         values = unpickled(state) or {"own": None, "attributes": state}
         self._take_up(self._attributes(values["attributes"]), values["own"], values["attributes"])
         self.batches = _restored(self.batches)
-        if self.device.type == "cuda" and not torch.cuda.is_available():
-            self._device = torch.device("cpu")  # as `map_location` does for tensors
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
         memo[id(self.process_group)] = self.process_group  # a live connection has no copy
