@@ -8,7 +8,6 @@ import argparse
 import os
 import statistics
 import tempfile
-import time
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
@@ -27,10 +26,12 @@ from onnxruntime.quantization import quantize_dynamic
 from torch import Tensor
 
 from benchmarks.data import DEFAULT_FOLDER, column, read_rows
+from benchmarks.worker import clock
 from torchbertscore import Scorer
 from torchbertscore.encoder.batching import MAX_PADDING, padded_batches
 from torchbertscore.encoder.encoder import in_batches, pad, unpad
 from torchbertscore.encoder.families import LayerNames
+from torchbertscore.encoder.isolation import undisturbed_loading
 from torchbertscore.encoder.loading import load_model
 from torchbertscore.encoder.spans import Span
 from torchbertscore.text.tokenizer import Ids
@@ -93,7 +94,7 @@ def with_onnxruntime(
         onnx.save(fused_graph(model, names), path)
     if dtype == "int8":
         types = {"DefaultTensorType": onnx.TensorProto.FLOAT}
-        quantize_dynamic(path, path := folder / "int8.onnx", per_channel=True, extra_options=types)
+        quantize_dynamic(path, path := folder / "int8.onnx", extra_options=types)
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = threads
     session = onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
@@ -146,9 +147,9 @@ def fused_graph(model: Any, names: LayerNames) -> onnx.ModelProto:
 
 
 def timed(work: Callable[[], Any]) -> tuple[float, Any]:
-    start = time.perf_counter()
+    start = clock()
     result = work()
-    return time.perf_counter() - start, result
+    return clock() - start, result
 
 
 def main() -> None:
@@ -168,7 +169,9 @@ def main() -> None:
     exact = ours(encoder_dtype="float32")
     source, expected = exact.source, exact.score(*texts).f1
     distinct = [t.ids for t in exact.pipeline.embedder.tokenizer(list({*texts[0], *texts[1]}))]
-    model, tokens = load_model(source, exact.settings.num_layers), sum(map(len, distinct))
+    with undisturbed_loading():
+        model = load_model(source, exact.settings.num_layers)
+    tokens = sum(map(len, distinct))
     print(f"{args.model}, {len(rows)} pairs, {tokens} tokens, {args.threads} threads")
     with tempfile.TemporaryDirectory() as folder:
         engines = {

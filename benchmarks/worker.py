@@ -14,6 +14,12 @@ import torch
 Score = Callable[..., list[float]]
 
 
+def clock() -> float:
+    """Seconds. On one CPU thread it is CPU time, so that a busy machine matters less."""
+    is_single = torch.get_num_threads() == 1 and not torch.cuda.is_available()
+    return time.process_time() if is_single else time.perf_counter()
+
+
 def ours(model: str, layers: int, device: str, **settings: Any) -> Score:
     from torchbertscore import BERTScore
 
@@ -81,11 +87,11 @@ def matrix_rate(width: int, device: str, dtype: str) -> float:
         for k, n in shapes
     ]
     for _ in range(8):
-        start = time.perf_counter()
+        start = clock()
         for x, weight, out in products:
             torch.mm(x, weight.T, out=out)
         out[0, 0].item()  # waits for the device
-        best = max(best, 24 * width**2 * rows / (time.perf_counter() - start))
+        best = max(best, 24 * width**2 * rows / (clock() - start))
     return best
 
 
@@ -111,11 +117,11 @@ def main() -> None:
     print(json.dumps({"dtype": getattr(score, "dtype", "float32")}), file=answers, flush=True)
     for request in map(json.loads, sys.stdin):
         gc.collect()  # a full collection takes as long as an epoch on a GPU
-        start = time.perf_counter()
+        start = clock()
         if "width" in request:
             answer = {"rate": matrix_rate(**request)}
         else:
-            answer = {"f1": score(**request), "seconds": time.perf_counter() - start} | memory()
+            answer = {"f1": score(**request), "seconds": clock() - start} | memory()
         print(json.dumps(answer), file=answers, flush=True)
 
 

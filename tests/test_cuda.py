@@ -2,6 +2,7 @@
 
 import gc
 import warnings
+from concurrent.futures import ThreadPoolExecutor
 
 import lightning as L
 import pytest
@@ -13,6 +14,7 @@ from tests.tiny import MODELS, save_tiny
 from torchbertscore import BERTScore, Scorer
 from torchbertscore.encoder.families import FAMILIES
 from torchbertscore.encoder.packed.attention import varlen_works
+from torchbertscore.encoder.precision.choice import has_kernel
 from torchbertscore.lightning import BERTScoreCallback
 from torchbertscore.scoring import stream
 
@@ -35,6 +37,12 @@ def on(device, folder, **settings):
     return Scorer(folder, num_layers=2, device=device, **({"encoder_dtype": "float32"} | settings))
 
 
+def epochs(count):
+    """The second has other predictions, so that it embeds them and reads the cached references."""
+    preds, refs = corpus(count)
+    return [(preds, refs), (preds[::-1], refs)]
+
+
 @pytest.mark.parametrize("name", MODELS)
 @pytest.mark.parametrize(
     ("dtype", "tolerance"),
@@ -43,25 +51,40 @@ def on(device, folder, **settings):
 def test_cuda_agrees_with_the_cpu_with_tf32_on(name, dtype, tolerance, tmp_path, monkeypatch):
     save_tiny(name, tmp_path)
     monkeypatch.setattr(torch.backends.cuda.matmul, "allow_tf32", True)
-    exact = on("cpu", tmp_path).score(*corpus(40))
-    scorer = on("cuda", tmp_path, encoder_dtype=dtype, offload=True)
-    for _ in range(2):  # the second time from the cache
-        assert_close(scorer.score(*corpus(40)), exact, tolerance)
+    exact, scorer = on("cpu", tmp_path), on("cuda", tmp_path, encoder_dtype=dtype, offload=True)
+    for texts in epochs(40):
+        assert_close(scorer.score(*texts), exact.score(*texts), tolerance)
     assert torch.backends.cuda.matmul.allow_tf32
 
 
 @pytest.mark.parametrize("offload", [False, True])
 def test_batching_and_the_cache_move_no_score(bert, offload):
-    whole = on("cuda", bert, idf=True, cache_bytes=0).score(*corpus(300))
+    whole = on("cuda", bert, idf=True, cache_bytes=0)
     scorer = on("cuda", bert, idf=True, offload=offload, batch_tokens=64, cache_bytes=2**21)
-    for _ in range(2):
-        assert_close(scorer.score(*corpus(300)), whole)
+    for texts in epochs(300):
+        assert_close(scorer.score(*texts), whole.score(*texts))
+
+
+def test_the_kernels_pass_their_checks():
+    device = torch.device("cuda", 0)
+    if torch.version.hip or torch.cuda.get_device_capability(device)[0] < 8:
+        pytest.skip("not every kernel is expected on this card")
+    assert all(has_kernel(dtype, device) for dtype in ("float16", "float16-plain", "bfloat16"))
+
+
+def test_threads_can_share_an_encoder_that_each_offloads(bert):
+    scorers = [on("cuda", bert, offload=True, cache_bytes=0, batch_tokens=64) for _ in range(4)]
+    with ThreadPoolExecutor(4) as pool:
+        results = list(pool.map(lambda scorer: scorer.score(*corpus(100)), scorers * 3))
+    for scores in results:
+        assert_close(scores, on("cpu", bert).score(*corpus(100)), 1e-5)
 
 
 def test_pairwise_alignments_and_windows_agree_with_the_cpu(bert):
     preds, refs = sentences(9, 0, longest=400), sentences(9, 1, longest=400)
     ours, exact = (on(device, bert, long_text="window", offload=True) for device in ("cuda", "cpu"))
     for _ in range(2):
+        preds.reverse()  # new pairs, for cached references
         assert_close(ours.score(preds, refs), exact.score(preds, refs), 1e-5)
         assert_close(ours.pairwise(preds, refs), exact.pairwise(preds, refs), 1e-5)
         assert_close(ours.align(preds[0], refs[0]).f1, exact.align(preds[0], refs[0]).f1, 1e-5)
@@ -92,7 +115,7 @@ def test_the_loop_over_packs_never_waits_for_the_device(name, dtype, tmp_path, m
 
     monkeypatch.setattr(stream._Stream, "step", strict)
     with warnings.catch_warnings(action="ignore"):  # that the mode is a prototype
-        scorer.score(*corpus(60))
+        scorer.score(sentences(60, 1), corpus(60)[1])
     assert len(steps) > 1
 
 

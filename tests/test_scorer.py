@@ -61,7 +61,7 @@ def test_batching_order_neighbours_and_cache_move_no_score(scorer, seed):
     other = Scorer(
         SMALL, batch_tokens=rng.choice([1, 9, 50, 300]), cache_bytes=rng.choice([0, 10**5, 10**9])
     )
-    for _ in range(3):
+    for _ in range(4):
         rows = rng.sample(range(40), rng.randint(1, 40))
         assert_close(other.score([preds[i] for i in rows], [refs[i] for i in rows]), whole[:, rows])
 

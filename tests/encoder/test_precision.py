@@ -149,8 +149,8 @@ def test_an_overflow_is_redone_in_float32(dtype, tmp_path):
     save_file(weights, tmp_path / "model.safetensors", {"format": "pt"})
     exact, half = (Scorer(tmp_path, num_layers=2, encoder_dtype=d) for d in ("float32", dtype))
     preds, refs = sentences(5, 0), sentences(5, 1)
-    for _ in range(2):  # the second time from the cache
-        assert_close(half.score(preds, refs), exact.score(preds, refs))
+    for texts in (preds, preds, preds[::-1]):  # then cached scores, then cached references
+        assert_close(half.score(texts, refs), exact.score(texts, refs))
     assert any(span.rows.isnan().any() for span in half.pipeline.embedder.cache.spans.values())
     assert_close(half.pairwise(preds, refs), exact.pairwise(preds, refs))
     assert half.align(preds[0], refs[0]).f1 == pytest.approx(exact.align(preds[0], refs[0]).f1)

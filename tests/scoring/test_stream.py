@@ -29,7 +29,7 @@ def test_past_its_budget_the_cache_helps_in_proportion(embedded):
         scorer = Scorer(SMALL, cache_bytes=budget, batch_tokens=64)
         scorer.score(preds, refs)
         embedded.clear()
-        scorer.score(preds, refs)
+        scorer.score([f"again {pred}" for pred in preds], refs)
         counts.append(len(embedded))
         cache = scorer.pipeline.embedder.cache
         slabs = {id(span.slab): span.slab for span in cache.spans.values()}.values()

@@ -70,7 +70,7 @@ def _build(recipe: Recipe) -> Encoder:
     source, dtype = recipe.source, recipe.dtype
     conversion = Conversion(dtype, recipe.device, has_kernel(dtype, recipe.device))
     encoder = _fused(recipe, conversion) or _from_transformers(recipe, conversion)
-    encoder.device = recipe.device
+    encoder.device, encoder.width = recipe.device, getattr(source.config, "hidden_size", 1)
     if dtype != "float32" and not conversion.native:
         warn(
             f"this {recipe.device.type} has no {dtype} kernel, so it is emulated, which is "

@@ -18,7 +18,7 @@ from torchbertscore.encoder.spans import Span, upload
 from torchbertscore.text.tokenizer import Ids
 
 # On a CPU, larger packs are no faster, and their intermediate results overflow its caches.
-_TOKENS_PER_THREAD = 1024
+_NUMBERS_PER_THREAD = 1024 * 768  # in a hidden state
 
 
 class Embeds(Protocol):
@@ -56,6 +56,7 @@ class Encoder:
         self.padding = 0.0  # the share of a batch, if not packed
         self.layers = layers
         self.causal = causal
+        self.width = 1  # of a hidden state, where it is known
         self.device = torch.device("cpu")
         self.final_norm = final_norm
         self._host: list[Tensor] = []
@@ -66,7 +67,8 @@ class Encoder:
         lengths = [len(text) for text in texts]
         if self.packed:
             if self.device.type == "cpu":
-                batch_tokens = min(batch_tokens, _TOKENS_PER_THREAD * torch.get_num_threads())
+                most = _NUMBERS_PER_THREAD * torch.get_num_threads() // self.width
+                batch_tokens = min(batch_tokens, most)
             return in_batches(texts, packs(lengths, batch_tokens), self._run_packed)
         window = int(np.max(getattr(self.model.config, "attention_window", 1)))  # Longformer, LED
         batches = padded_batches(lengths, batch_tokens, self.padding, window)

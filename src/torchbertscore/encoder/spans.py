@@ -1,4 +1,4 @@
-"""Embeddings as stretches of shared tensors, and moving them without waiting for the device."""
+"""Texts' embeddings as rows of shared tensors (slabs), and moving them without waiting."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -20,26 +20,25 @@ class Span(NamedTuple):
     def rows(self) -> Tensor:
         return self.slab[self.start : self.start + self.length]
 
-    @property
-    def nbytes(self) -> int:
-        return self.length * self.slab.shape[1] * self.slab.shape[2] * self.slab.element_size()
 
-
-def join(spans: Sequence[Span], device: torch.device) -> list[Span]:
-    """The same embeddings in one new slab on `device`. Neighbours in a slab move in one copy."""
-    slabs: dict[int, int] = {}
-    places = [(slabs.setdefault(id(span.slab), len(slabs)), span.start) for span in spans]
-    runs: list[Span] = []
-    starts, total = [0] * len(spans), 0
-    for index in sorted(range(len(spans)), key=places.__getitem__):
-        span = spans[index]
-        starts[index], total = total, total + span.length
-        if runs and runs[-1].slab is span.slab and runs[-1].start + runs[-1].length == span.start:
-            runs[-1] = Span(span.slab, runs[-1].start, runs[-1].length + span.length)
-        else:
-            runs.append(span)
-    slab = torch.cat([run.rows.to(device, non_blocking=device.type == "cuda") for run in runs])
-    return [Span(slab, start, span.length) for start, span in zip(starts, spans, strict=True)]
+def join(spans: Sequence[Span], device: torch.device) -> tuple[Tensor, NDArray[np.int64]]:
+    """The same embeddings in one new slab on `device`, and each span's start in it."""
+    slabs, old_starts, old_lengths = zip(*spans, strict=True)
+    numbers: dict[int, int] = {}
+    owners = np.array([numbers.setdefault(id(slab), len(numbers)) for slab in slabs])
+    order = np.lexsort((old_starts, owners))
+    starts, lengths = np.array(old_starts)[order], np.array(old_lengths)[order]
+    stops = starts + lengths
+    # Neighbours in a slab move in one copy.
+    is_apart = (np.diff(owners[order]) != 0) | (starts[1:] != stops[:-1])
+    first, last = np.append(True, is_apart), np.append(is_apart, True)
+    runs = zip(order[first].tolist(), starts[first].tolist(), stops[last].tolist(), strict=True)
+    parts = [slabs[k][start:stop] for k, start, stop in runs]
+    if device.type != "cpu":
+        parts = [part.to(device, non_blocking=device.type == "cuda") for part in parts]
+    new_starts = np.empty(len(spans), np.int64)
+    new_starts[order] = lengths.cumsum() - lengths
+    return torch.cat(parts), new_starts
 
 
 def upload(array: NDArray[Any], device: torch.device) -> Tensor:

@@ -26,11 +26,10 @@ class Bank:
     def of(
         cls, spans: Sequence[Span], weights: NDArray[np.float32], device: torch.device
     ) -> "Bank":
-        spans = join(spans, device)
+        slab, starts = join(spans, device)
         lengths = np.array([span.length for span in spans])
-        starts = np.array([span.start for span in spans])
         places = np.stack([starts, lengths.cumsum() - lengths, lengths], 1)
-        return cls(spans[0].slab, upload(weights, device), upload(places, device), starts, lengths)
+        return cls(slab, upload(weights, device), upload(places, device), starts, lengths)
 
     def text(self, number: int) -> tuple[Tensor, Tensor]:
         """One text's embeddings `[tokens, layers, width]` and weights `[tokens]`."""

@@ -1,30 +1,48 @@
-"""The reference cache."""
+"""What a scorer keeps between calls: references' tokens and embeddings, and pairs' scores."""
 
 import sys
 import threading
-from collections.abc import Iterator, Mapping
+from collections import OrderedDict
+from collections.abc import Hashable, Iterator, Mapping
 from contextlib import contextmanager
 
 from torchbertscore.encoder.spans import Span, join, to_host
 from torchbertscore.text.tokenizer import Tokens
 
+# What stands for the tokens' weights, a prediction, and a reference.
+PairKey = tuple[Hashable, str, str]
+
 _ENTRY_BYTES = 300  # the Python objects around an entry
+_PARTS = 32  # of the budget. Each of the two stores of scores has one, and references the rest
 
 
 class ReferenceCache:
-    """References' tokens and embeddings, up to a budget of bytes.
+    """References' tokens and embeddings, and recent pairs' scores, up to a budget of bytes.
 
-    It fills and then stops. Every epoch passes over the same references, and evicting the least
-    recently used would never hit once a pass is larger than the cache.
+    References fill their part and then stop. Every epoch passes over the same ones, and evicting
+    the least recently used would never hit once a pass is larger than the cache. Pairs go out of
+    date as the model learns, so there the least recently used make way.
     """
 
     def __init__(self, budget: int, on_host: bool) -> None:
         self.budget = budget
-        self.used = 0
         self.tokens: dict[str, Tokens] = {}
         self.spans: dict[str, Span] = {}
         self.lock = threading.RLock()
         self._on_host = on_host
+        self._whole_budget = budget
+        self._reference_bytes = 0
+        # Limited blocks have their own store, so training steps never evict validation's pairs.
+        self._scores, self._limited_scores = _RecentScores(), _RecentScores()
+
+    @property
+    def used(self) -> int:
+        return self._reference_bytes + self._scores.used + self._limited_scores.used
+
+    @property
+    def _room(self) -> int:
+        """The bytes that more references may take."""
+        return self.budget - 2 * (self.budget // _PARTS) - self._reference_bytes
 
     @contextmanager
     def limited(self, share: float) -> Iterator[None]:
@@ -38,23 +56,63 @@ class ReferenceCache:
 
     def keep_tokens(self, texts: Mapping[str, Tokens]) -> None:
         with self.lock:
+            room = left = self._room
             for text, tokens in texts.items():
                 size = sys.getsizeof(text) + tokens.ids.nbytes + _ENTRY_BYTES
-                if text not in self.tokens and self.used + size <= self.budget:
+                if size <= left and text not in self.tokens:
                     self.tokens[text] = tokens
-                    self.used += size
+                    left -= size
+            self._reference_bytes += room - left
 
     def keep_spans(self, texts: Mapping[str, Span]) -> None:
-        kept, used = {}, self.used
-        for text, span in texts.items():
-            size = span.nbytes + _ENTRY_BYTES
-            if text not in self.spans and used + size <= self.budget:
+        new = {text: span for text, span in texts.items() if text not in self.spans}
+        if not new:
+            return
+        first = next(iter(new.values())).slab
+        token_bytes, kept = first.nbytes // len(first), {}
+        room = left = self._room
+        for text, span in new.items():
+            if (size := span.length * token_bytes + _ENTRY_BYTES) <= left:
                 kept[text] = span
-                used += size
+                left -= size
         if kept:
-            spans = list(kept.values())
-            spans = join(spans, spans[0].slab.device)  # a copy, which frees their neighbours
-            slab = to_host(spans[0].slab) if self._on_host else spans[0].slab
-            for text, span in zip(kept, spans, strict=True):
-                self.spans[text] = Span(slab, span.start, span.length)
-            self.used = used
+            slab, starts = join(list(kept.values()), first.device)  # a copy frees their neighbours
+            slab = to_host(slab) if self._on_host else slab
+            for (text, span), start in zip(kept.items(), starts.tolist(), strict=True):
+                self.spans[text] = Span(slab, start, span.length)
+            self._reference_bytes += room - left
+
+    def find_scores(self, keys: list[PairKey]) -> list[bytes | None]:
+        with self.lock:
+            first, second = self._scores.entries.get, self._limited_scores.entries.get
+            return [first(key) or second(key) for key in keys]
+
+    def keep_scores(self, scores: Mapping[PairKey, bytes]) -> None:
+        """Keep these as the most recent. If they do not all fit, the last ones stay."""
+        with self.lock:
+            store = self._scores if self.budget == self._whole_budget else self._limited_scores
+            store.keep(scores, self.budget // _PARTS)
+
+
+class _RecentScores:
+    def __init__(self) -> None:
+        self.entries: OrderedDict[PairKey, bytes] = OrderedDict()
+        self.used = 0
+
+    def keep(self, scores: Mapping[PairKey, bytes], budget: int) -> None:
+        entries = self.entries
+        for key, value in scores.items():
+            if key in entries:
+                entries.move_to_end(key)
+            elif (size := _size(key, value)) <= budget:
+                entries[key] = value
+                self.used += size
+                while self.used > budget:
+                    self.used -= _size(*entries.popitem(last=False))
+
+
+def _size(key: PairKey, value: bytes) -> int:
+    """From lengths, since `getsizeof` of a string can grow once a library has read it as UTF-8."""
+    _, pred, ref = key
+    per_character = 1 if pred.isascii() and ref.isascii() else 4
+    return per_character * (len(pred) + len(ref)) + len(value) + _ENTRY_BYTES + 100

@@ -1,10 +1,10 @@
 """From texts to a bank of weighted embeddings, with the retries that this can need."""
 
-from collections import ChainMap
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from enum import IntFlag
 from functools import cached_property
+from itertools import compress
 from typing import NamedTuple, TypeVar
 
 import numpy as np
@@ -33,6 +33,10 @@ class Flag(IntFlag):
     TRUNCATED = 2
     MOSTLY_UNKNOWN = 4
     WEIGHTLESS = 8
+
+
+# As plain numbers, since arithmetic on an enum is slow.
+_EMPTY, _TRUNCATED, _MOSTLY_UNKNOWN = map(int, (Flag.EMPTY, Flag.TRUNCATED, Flag.MOSTLY_UNKNOWN))
 
 
 class Embedded(NamedTuple):
@@ -77,32 +81,42 @@ class Embedder:
     ) -> Embedded:
         """Embed and weigh the texts. Spans in `known` or the cache are not made again."""
         flags = {text: _flags_of(tokens) for text, tokens in texts.items()}
-        real = {text: tokens for text, tokens in texts.items() if not tokens.empty}
+        real = {text: tokens for text, tokens in texts.items() if not flags[text] & _EMPTY}
         if not real:
             return Embedded(None, {}, {}, flags)
-        missing = [text for text in real if text not in known and text not in self.cache.spans]
-        made = dict(zip(missing, self._encode([real[text] for text in missing]), strict=True))
-        available = ChainMap(made, self.cache.spans, dict(known))
-        spans = {text: available[text] for text in real}
+        cached = self.cache.spans
+        found = {text: cached.get(text) or known.get(text) for text in real}
+        made = iter(self._encode([real[text] for text, span in found.items() if span is None]))
+        spans = {text: span or next(made) for text, span in found.items()}
         weights, weightless = normalized_weights(list(real.values()), weighting)
-        for text, is_weightless in zip(real, weightless.tolist(), strict=True):
-            flags[text] |= Flag.WEIGHTLESS.value * is_weightless
+        for text in compress(real, weightless.tolist()):
+            flags[text] |= Flag.WEIGHTLESS.value
         bank = Bank.of(list(spans.values()), weights, self.encoder.device)
         return Embedded(bank, {text: number for number, text in enumerate(real)}, spans, flags)
 
     def _encode(self, texts: Sequence[Tokens]) -> list[Span]:
-        limit, causal = self.tokenizer.max_length, self.encoder.causal
-        split = [split_windows(text, limit, causal) for text in texts]
-        inputs = [window.ids for windows in split for window in windows]
-        outputs = iter(self.encoder.embed(inputs, self.batch_tokens))
-        spans = []
-        for windows in split:
-            if len(windows) == 1:
-                spans.append(next(outputs))
-            else:
-                slab = torch.cat([next(outputs).rows[w.start : w.stop] for w in windows])
-                spans.append(Span(slab, 0, len(slab)))
-        return spans
+        limit, inputs = self.tokenizer.max_length, [text.ids for text in texts]
+        if max(map(len, inputs), default=0) <= limit:
+            return self.encoder.embed(inputs, self.batch_tokens)
+        short = [ids for ids in inputs if len(ids) <= limit]
+        outputs = iter(self.encoder.embed(short, self.batch_tokens))
+        return [next(outputs) if len(t.ids) <= limit else self._in_windows(t) for t in texts]
+
+    def _in_windows(self, text: Tokens) -> Span:
+        """A pack of windows at a time, so that only the rows that are used stay in memory."""
+        limit, slab, filled = self.tokenizer.max_length, None, 0
+        windows = split_windows(text, limit, self.encoder.causal)
+        at_once = max(1, self.batch_tokens // limit)
+        for first in range(0, len(windows), at_once):
+            some = windows[first : first + at_once]
+            spans = self.encoder.embed([window.ids for window in some], self.batch_tokens)
+            if slab is None:
+                slab = spans[0].slab.new_empty(len(text.ids), *spans[0].slab.shape[1:])
+            for (_, start, stop), span in zip(some, spans, strict=True):
+                slab[filled : filled + stop - start] = span.rows[start:stop]
+                filled += stop - start
+        assert slab is not None
+        return Span(slab, 0, filled)
 
     def retry_on_overflow(
         self, count: int, work: Callable[["Embedder", Rows], NDArray[np.float64]]
@@ -144,8 +158,5 @@ class Embedder:
 
 
 def _flags_of(tokens: Tokens) -> int:
-    return (
-        Flag.EMPTY * tokens.empty
-        | Flag.TRUNCATED * tokens.truncated
-        | Flag.MOSTLY_UNKNOWN * tokens.mostly_unknown
-    )
+    _, start, stop, truncated, mostly_unknown = tokens
+    return _EMPTY * (start == stop) | _TRUNCATED * truncated | _MOSTLY_UNKNOWN * mostly_unknown

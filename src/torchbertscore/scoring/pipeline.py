@@ -1,9 +1,11 @@
-"""The way of the data, from examples to each one's scores, on any number of ranks."""
+"""The steps from examples to each one's scores, on any number of ranks."""
 
+import hashlib
+import weakref
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
-from itertools import chain
+from itertools import chain, compress
 from typing import NamedTuple
 
 import numpy as np
@@ -42,10 +44,12 @@ class Pipeline:
         if weighting is None:
             frequencies = self.count(list(chain.from_iterable(mine.references)), ranks)
             weighting = weighting_for(self.embedder.tokenizer, frequencies)
+        # Equal only for equal weights, and it keeps no table of them in memory.
+        weights_key = weakref.ref(weighting) if frequencies is None else _digest(frequencies)
 
         def work() -> tuple[list[int], LayerScores]:
             self.refuse_long_texts(chain.from_iterable(_named(examples, row) for row in rows))
-            return rows, self._best_of_references(mine, weighting, ranks.rank == 0)
+            return rows, self._best_of_references(mine, weighting, weights_key, ranks.rank == 0)
 
         shares = ranks.split(work)
         order = np.argsort(list(chain.from_iterable(taken for taken, _ in shares)))
@@ -98,7 +102,11 @@ class Pipeline:
                 self.once.warn(str(flag.name), f"texts in {count} of {len(flags)} {unit} {message}")
 
     def _best_of_references(
-        self, examples: Examples, weighting: Weighting, may_show_progress: bool
+        self,
+        examples: Examples,
+        weighting: Weighting,
+        weights_key: Hashable,
+        may_show_progress: bool,
     ) -> LayerScores:
         """Score each distinct pair once, then give each example the best of its references."""
         if not examples:  # a rank with no share never loads the encoder
@@ -112,8 +120,8 @@ class Pipeline:
             )
             for reference in references
         ]
-        with progress_bar(len(numbers), may_show_progress and self.progress) as advance:
-            by_pair, flags = score_pairs(self.embedder, list(numbers), weighting, advance)
+        found = self._recall_or_score(list(numbers), weighting, weights_key, may_show_progress)
+        by_pair, flags = found["values"], found["flags"]
         counts = np.array([len(references) for references in examples.references])
         starts = counts.cumsum() - counts
         values = by_pair[places]
@@ -123,6 +131,38 @@ class Pipeline:
             by_f1[starts] - starts,
             np.bitwise_or.reduceat(flags[places], starts),
         )
+
+    def _recall_or_score(
+        self,
+        pairs: list[Pair],
+        weighting: Weighting,
+        weights_key: Hashable,
+        may_show_progress: bool,
+    ) -> NDArray[np.void]:
+        """Each pair's `values` and `flags`: from the cache, if it has them for these weights."""
+        cache = self.embedder.cache
+        keys = [(weights_key, *pair) for pair in pairs]
+        stored = cache.find_scores(keys)
+        is_new = np.array([record is None for record in stored])
+        found = np.empty(
+            len(pairs), [("values", np.float64, (self.layers, 3)), ("flags", np.uint8)]
+        )
+        found[~is_new] = np.frombuffer(b"".join(filter(None, stored)), found.dtype)
+        if new := list(compress(pairs, is_new.tolist())):
+            with progress_bar(len(new), may_show_progress and self.progress) as advance:
+                values, flags = score_pairs(self.embedder, new, weighting, advance)
+            found["values"][is_new], found["flags"][is_new] = values, flags
+        if cache.budget:
+            records = found.view(f"V{found.itemsize}").tolist()
+            # Pairs that came again are the likeliest to come once more, so they go in last.
+            order = np.argsort(~is_new, kind="stable").tolist()
+            cache.keep_scores({keys[row]: records[row] for row in order})
+        return found
+
+
+def _digest(frequencies: Frequencies) -> bytes:
+    table = np.array([(-1, frequencies.documents), *sorted(frequencies.counts.items())], np.int64)
+    return hashlib.sha256(table.tobytes()).digest()
 
 
 def _named(examples: Examples, row: int) -> Iterable[tuple[str, int, str]]:

@@ -1,6 +1,6 @@
 """Scoring any number of pairs in bounded memory: tokenize, embed and match, a step at a time."""
 
-from collections import Counter, deque
+from collections import deque
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from itertools import chain
@@ -79,7 +79,7 @@ class _Stream:
         self._weighting = weighting
         self._blocks = _tokenized_ahead(embedder, pairs, self._budget, pool)
         self._tokens: list[tuple[Tokens, Tokens]] = []  # of the pairs from `done` on
-        self._uses = Counter(chain.from_iterable(pairs))  # still to come
+        self._last_use = {text: row for row, pair in enumerate(pairs) for text in pair}
         self._held: dict[str, Span] = {}  # for a later step
 
     @property
@@ -109,16 +109,14 @@ class _Stream:
         count, texts = self._plan()
         pairs = self._pairs[self.done : self.done + count]
         found = self._embedder.embed(texts, self._weighting, self._held)
-        flags = np.array([found.flags[pred] | found.flags[ref] for pred, ref in pairs], np.uint8)
+        sides = list(chain.from_iterable(pairs))
+        flags = np.bitwise_or(*np.array([found.flags[t] for t in sides], np.uint8).reshape(-1, 2).T)
         rows = np.flatnonzero(flags & Flag.EMPTY == 0)
         if found.bank and len(rows):
-            numbers = [[found.numbers[text] for text in pairs[row]] for row in rows.tolist()]
-            preds, refs = np.array(numbers).T
+            preds, refs = np.array([found.numbers.get(t, -1) for t in sides]).reshape(-1, 2)[rows].T
             matched = match_pairs(found.bank, preds, refs, self._embedder.batch_tokens)
             self.matched[upload(self.done + rows, matched.device)] = matched
-        uses = Counter(chain.from_iterable(pairs))
-        self._keep(pairs, texts, found.spans, uses)
-        self._uses.subtract(uses)
+        self._keep(pairs, texts, found.spans)
         self.flags[self.done : self.done + count] = flags
         del self._tokens[:count]
         self.done += count
@@ -126,20 +124,17 @@ class _Stream:
         return count
 
     def _keep(
-        self,
-        pairs: Sequence[Pair],
-        texts: dict[str, Tokens],
-        spans: dict[str, Span],
-        uses: Counter[str],
+        self, pairs: Sequence[Pair], texts: dict[str, Tokens], spans: dict[str, Span]
     ) -> None:
         """Cache the references, and hold on to what else a later step needs, within a budget."""
         cache = self._embedder.cache
         cache.keep_tokens({ref: texts[ref] for _, ref in pairs})
         cache.keep_spans({ref: spans[ref] for _, ref in pairs if ref in spans})
-        held = {text: span for text, span in self._held.items() if self._uses[text] > uses[text]}
+        last_use, end = self._last_use, self.done + len(pairs)
+        held = {text: span for text, span in self._held.items() if last_use[text] >= end}
         room = self._budget - sum(span.length for span in held.values())
         for text in reversed(spans):  # the latest are the likeliest to come next
-            if self._uses[text] > uses[text] and text not in held and text not in cache.spans:
+            if last_use[text] >= end and text not in held and text not in cache.spans:
                 if room <= 0:
                     break
                 held[text] = Span(spans[text].rows.clone(), 0, spans[text].length)

@@ -3,12 +3,15 @@
 import re
 import unicodedata
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any, Protocol
 
 import sentencepiece
 from tokenizers import Tokenizer as Backend
 from tokenizers import models, pre_tokenizers
+
+from torchbertscore.text.words import WordTable, splits_at_spaces
 
 _SPACE = "\u2581"  # sentencepiece's mark for the start of a word
 
@@ -22,7 +25,7 @@ class Splitter(Protocol):
 
 
 class FastSplitter:
-    """The Rust tokenizer, after the clean-up that its slow twin does."""
+    """The Rust tokenizer, after the clean-up that the Python one does."""
 
     def __init__(self, tokenizer: Any, prefix_space: bool | None) -> None:
         """With `prefix_space=None`, a byte-level tokenizer does as its own files say."""
@@ -39,6 +42,8 @@ class FastSplitter:
                 splitter.add_prefix_space = False
                 self._prefix = " " * prefix_space
             self.prefix_space = bool(self._prefix) or splitter.add_prefix_space
+        encode = partial(_encode, self._backend)
+        self._encode = WordTable(encode) if splits_at_spaces(self._backend) else encode
 
     def _prepare(self, text: str) -> str:
         if self._wordpiece:
@@ -48,9 +53,7 @@ class FastSplitter:
         return text and self._prefix + text
 
     def ids(self, texts: Sequence[str]) -> list[list[int]]:
-        prepared = [self._prepare(text) for text in texts]
-        encodings = self._backend.encode_batch_fast(prepared, add_special_tokens=False)
-        return [encoding.ids for encoding in encodings]
+        return self._encode([self._prepare(text) for text in texts])
 
     def spell(self, text: str) -> list[str]:
         text = self._prepare(text)
@@ -59,6 +62,10 @@ class FastSplitter:
             pieces.append(text[start:stop])  # empty for the later bytes of one character
             start = max(start, stop)
         return pieces
+
+
+def _encode(backend: Backend, texts: Sequence[str]) -> list[list[int]]:
+    return [found.ids for found in backend.encode_batch_fast(texts, add_special_tokens=False)]
 
 
 def _wordpiece_keeps(character: str) -> bool:
@@ -130,7 +137,7 @@ class AlbertSplitter(SentencePieceSplitter):
 
 
 class PythonSplitter:
-    """A tokenizer that has no Rust twin, and so is the very one that bert-score runs."""
+    """A tokenizer that exists only in Python, and so is the very one that bert-score runs."""
 
     def __init__(self, tokenizer: Any) -> None:
         self._tokenizer = tokenizer

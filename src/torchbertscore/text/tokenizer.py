@@ -111,14 +111,14 @@ class Tokenizer:
 
     def __call__(self, texts: Sequence[str]) -> list[Tokens]:
         vocabulary, limit = self.vocabulary, self._limit
-        start = len(vocabulary.prefix)
+        start, markers = len(vocabulary.prefix), set(vocabulary.markers)
         result = []
         for text, content in zip(texts, self._contents(texts), strict=True):
             truncated = len(content) > limit
             if truncated and self.long_text != "truncate":
                 raise ValueError(f"the text {text!r:.60} {self._too_long(len(content))}")
             content = content[:limit]
-            if all(token in vocabulary.markers for token in content):
+            if markers.issuperset(content):
                 content = []  # a literal "[CLS] [SEP]" is what an empty output decodes to
             ids = np.array(vocabulary.prefix + content + vocabulary.suffix, dtype=np.int64)
             unknown = 0 if vocabulary.unknown is None else content.count(vocabulary.unknown)

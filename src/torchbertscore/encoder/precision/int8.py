@@ -47,8 +47,8 @@ class Int8Linear(Linear):
         rotated = kernels.linear(blocks, self._block, None) if native else blocks @ self._block
         rotated = rotated.view(rows.shape)
         scale = _scales(rotated)
-        # The cast rounds down, so this rounds to the nearest and adds 128.
-        integers = torch.addcmul(_offset(rows.shape[1]), rotated, 1 / scale, out=rotated).byte()
+        torch.addcmul(_rounder(rows.shape[1]), rotated, scale.reciprocal(), out=rotated)
+        integers = rotated.view(torch.int32).byte()
         if self._packed is not None:
             sums = kernels.linear_int8(integers, self._packed, self.weight_scale)
         else:  # floats hold the same whole numbers
@@ -69,8 +69,12 @@ def _scales(rows: Tensor) -> Tensor:
 
 
 @cache
-def _offset(width: int) -> Tensor:
-    return torch.full((width,), 128.5, dtype=torch.float32)
+def _rounder(width: int) -> Tensor:
+    """Adding this to a float32 leaves it, rounded and plus 128, in the lowest byte.
+
+    That is several times as fast as torch's cast from float to uint8.
+    """
+    return torch.full((width,), 2**23 + 128, dtype=torch.float32)
 
 
 @cache
