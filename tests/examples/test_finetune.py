@@ -28,9 +28,10 @@ def quick(tmp_path_factory):
     folder, name = tmp_path_factory.mktemp("model"), "google-t5/t5-small"
     sizes = {"d_model": 32, "d_ff": 64, "num_layers": 1, "num_decoder_layers": 1, "num_heads": 1}
     torch.manual_seed(0)
-    AutoModelForSeq2SeqLM.from_config(AutoConfig.from_pretrained(name, **sizes)).save_pretrained(
-        folder
-    )
+    model = AutoModelForSeq2SeqLM.from_config(AutoConfig.from_pretrained(name, **sizes))
+    # Padding, the end mark, unknown and a space: a barely trained model would say nothing else.
+    model.generation_config.suppress_tokens = [0, 1, 2, 3]
+    model.save_pretrained(folder)
     AutoTokenizer.from_pretrained(name).save_pretrained(folder)
     return [
         *(f"model.name={folder}", "model.max_target_length=12", "model.learning_rate=0.05"),
