@@ -134,7 +134,8 @@ def test_mlflow_gets_every_group_under_a_name_that_it_can_store(scorer, tmp_path
 def test_wandbs_prefix_reaches_the_summary_and_the_config_and_tables_show_sources(tmp_path):
     class Prompted(Module):
         def validation_step(self, batch, batch_idx):
-            self.bertscore.update(batch["pred"], batch["refs"], sources=batch["group"])
+            sources = [f"Q: {group}" for group in batch["group"]]
+            self.bertscore.update(batch["pred"], batch["refs"], sources=sources)
 
     logger = WandbLogger(save_dir=tmp_path, offline=True, prefix="run")
     fit(Prompted(), BERTScoreCallback(), epochs=1, logger=logger)
@@ -145,7 +146,7 @@ def test_wandbs_prefix_reaches_the_summary_and_the_config_and_tables_show_source
     assert len(maxima) == 3 and all(curve(run["history"], name) for name in maxima)
     ((_, path),) = curve(run["history"], "run-bertscore_worst.path")
     table = json.loads((run["files"] / path).read_text())
-    assert {row[table["columns"].index("source")] for row in table["data"]} == {"a", "b"}
+    assert {row[table["columns"].index("source")] for row in table["data"]} == {"Q: a", "Q: b"}
 
 
 def test_runs_without_data_are_skipped_and_nothing_is_logged_twice(scorer, tmp_path, recwarn):
