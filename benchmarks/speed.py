@@ -1,7 +1,7 @@
 """Us, bert-score and torchmetrics, by turns, each in a process: python -m benchmarks.speed
 
 A later epoch has new predictions for the same references. bert-score keeps nothing between
-calls, so it runs once on each data set, between our first epoch and our later one.
+calls, so in each run it scores once, between our first epoch and our later one.
 """
 
 import argparse
@@ -10,19 +10,22 @@ import os
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
+from statistics import median
 from typing import Any
 
 import numpy as np
-from transformers import AutoConfig, AutoTokenizer
 
 from benchmarks import offline
 from benchmarks.data import DEFAULT_FOLDER, column, read_rows
 from torchbertscore import Scorer
 
-WORKS = ("epochs", "references", "forward", "fastest", "pairwise", "ranks", "scale", "steady")
+WORKS = ("epochs", "references", "memory", "forward", "pairwise", "ranks", "scale", "steady")
+
+Answer = dict[str, Any]
 
 
 class Worker:
@@ -55,13 +58,15 @@ class Benchmark:
         self.preds, self.refs = column(self.news, "prediction"), column(self.news, "reference")
 
     @contextmanager
-    def worker(self, name: str, wait: bool = True, **overrides: Any) -> Iterator[Worker]:
+    def worker(
+        self, name: str, wait: bool = True, python: str = sys.executable, **overrides: Any
+    ) -> Iterator[Worker]:
         args = self.args
         setup = {"model": self.model, "layers": self.layers, "device": args.device}
         setup |= {"name": name, "threads": args.threads} | overrides
         if name == "ours" and args.batch_tokens:
             setup["batch_tokens"] = args.batch_tokens
-        python = args.bert_score_python if name == "bert-score" else sys.executable
+        python = args.bert_score_python if name == "bert-score" else python
         threads = dict.fromkeys(("OMP_NUM_THREADS", "RAYON_NUM_THREADS"), str(setup["threads"]))
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
         command = [python, "-m", "benchmarks.worker"]
@@ -73,49 +78,78 @@ class Benchmark:
 
     def epochs(self) -> None:
         later = reworded(self.preds, 1)
-        width = AutoConfig.from_pretrained(self.model).hidden_size
-        with self.worker("ours") as us, self.worker("bert-score") as them:
-            bare = {"width": width, "device": self.args.device, "dtype": us.dtype}
-            rate = us.ask(**bare)["rate"]
-            first = us.ask(preds=self.preds, refs=self.refs)
-            theirs = them.ask(preds=later, refs=self.refs)
-            second = us.ask(preds=later, refs=self.refs)
-            rate = max(rate, us.ask(**bare)["rate"])
+        half = [(later, reworded(self.preds, 2))[row % 2][row] for row in range(len(later))]
+        runs = defaultdict(list)
+        with (
+            self.worker("ours") as us,
+            self.worker("ours", encoder_dtype="fastest") as fastest,
+            self.worker("bert-score") as them,
+        ):
+            fastest.ask(preds=self.preds, refs=self.refs)
+            for run in range(self.args.runs):
+                us.ask(preds=[], refs=[], mode="forget")
+                runs["first"].append(us.ask(preds=self.preds, refs=self.refs))
+                runs["theirs"].append(them.ask(preds=later, refs=self.refs))
+                runs["later"].append(us.ask(preds=later, refs=self.refs))
+                runs["half"].append(us.ask(preds=half, refs=self.refs))
+                # New predictions each time, ending with those that bert-score had.
+                preds = reworded(self.preds, self.args.runs - run)
+                runs["fastest"].append(fastest.ask(preds=preds, refs=self.refs))
             stored = us.ask(preds=later, refs=self.refs, mode="update")
-        distinct = list({*self.preds, *self.refs})
-        tokens = sum(map(len, AutoTokenizer.from_pretrained(self.model)(distinct).input_ids))
-        share = 24 * width**2 * self.layers * tokens / first["seconds"] / rate
-        note = f"{us.dtype}, {share:.0%} of the bare {rate / 1e9:.0f} GFLOP/s"
-        report(f"{len(later)} pairs, first epoch ({note})", first, theirs, agree=False)
-        report("the same, later epoch", second, theirs)
+        theirs = runs["theirs"]
+        report(f"{len(later)} pairs, first epoch ({us.dtype})", runs["first"], theirs, agree=False)
+        report("the same, later epoch", runs["later"], theirs)
+        report(f"fastest ({fastest.dtype}), later epoch", runs["fastest"], theirs)
+        share = median(ratios(runs["later"], runs["half"]))
+        print(f"half the predictions unchanged: {share:.2f} of a later epoch")
         print(f"update: {1e6 * stored['seconds'] / len(later):.1f} us an example")
         if not self.args.skip_torchmetrics:
             with self.worker("torchmetrics") as other:
-                report("torchmetrics in our place", other.ask(preds=later, refs=self.refs), theirs)
+                report(
+                    "torchmetrics in our place",
+                    [other.ask(preds=later, refs=self.refs)],
+                    theirs[:1],
+                )
 
     def references(self) -> None:
         refs = column(self.e2e, "references")
         firsts = [texts[0] for texts in refs]
         with self.worker("ours") as us, self.worker("bert-score") as them:
-            us.ask(preds=reworded(firsts, 1), refs=refs)
-            later = {"preds": reworded(firsts, 2), "refs": refs}
-            theirs = them.ask(**later)
-            report(f"{sum(map(len, refs))} references, later epoch", us.ask(**later), theirs)
+            us.ask(preds=reworded(firsts, 0), refs=refs)
+            works = [
+                {"preds": reworded(firsts, 1 + k), "refs": refs} for k in range(self.args.runs)
+            ]
+            ours, theirs = zip(*((us.ask(**work), them.ask(**work)) for work in works), strict=True)
+        report(f"{sum(map(len, refs))} references, later epoch", ours, theirs)
+
+    def memory(self) -> None:
+        peaks = {}
+        for dtype in ("bert-score", *self.args.dtypes):
+            settings = {"encoder_dtype": dtype, "cache_bytes": 0}
+            with (
+                self.worker(dtype)
+                if dtype == "bert-score"
+                else self.worker("ours", **settings) as one
+            ):
+                peaks[dtype] = one.ask(preds=self.preds, refs=self.refs)["peak"]
+        print("peak MiB with no cache:", ", ".join(f"{k} {peak:.0f}" for k, peak in peaks.items()))
+
+    def versions(self) -> None:
+        """Us against us in the environment of `--other-python`."""
+        work, python = {"preds": self.preds, "refs": self.refs}, self.args.other_python
+        with (
+            self.worker("ours", cache_bytes=0) as us,
+            self.worker("ours", python=python, cache_bytes=0) as other,
+        ):
+            runs = [(us.ask(**work), other.ask(**work)) for _ in range(self.args.runs)]
+        report(f"no cache, against ourselves under {python}", *zip(*runs, strict=True))
 
     def forward(self) -> None:
         work = {"preds": self.preds[:640], "refs": self.refs[:640], "mode": "forward"}
         with self.worker("ours") as us, self.worker("bert-score") as them:
-            report(f"forward, {len(work['refs'])} pairs by 32", us.ask(**work), them.ask(**work))
-
-    def fastest(self) -> None:
-        later = {"preds": reworded(self.preds, 1), "refs": self.refs}
-        with self.worker("ours", encoder_dtype="fastest") as us:
-            if us.dtype == "float32":
-                print("fastest: float32, for lack of faster hardware")
-                return
-            us.ask(preds=self.preds, refs=self.refs)
-            with self.worker("bert-score") as them:
-                report(f"fastest ({us.dtype}), later epoch", us.ask(**later), them.ask(**later))
+            report(
+                f"forward, {len(work['refs'])} pairs by 32", [us.ask(**work)], [them.ask(**work)]
+            )
 
     def pairwise(self) -> None:
         work = {"preds": self.preds[:64], "refs": self.refs[:64]}
@@ -123,7 +157,7 @@ class Benchmark:
             us.ask(**work)
             paired, crossed = us.ask(**work), us.ask(**work, mode="pairwise")
             note = f"{crossed['seconds'] / paired['seconds']:.2f} times our 64 pairs"
-            report(f"pairwise, 64 by 64 ({note})", crossed, them.ask(**work, mode="pairwise"))
+            report(f"pairwise, 64 by 64 ({note})", [crossed], [them.ask(**work, mode="pairwise")])
 
     def ranks(self) -> None:
         preds, refs, seconds = self.preds[:640], self.refs[:640], {}
@@ -175,16 +209,23 @@ def reworded(texts: list[str], seed: int) -> list[str]:
     return [" ".join(rng.permutation(text.split())) for text in texts]
 
 
-def report(work: str, ours: dict[str, Any], theirs: dict[str, Any], agree: bool = True) -> None:
+def ratios(ours: Sequence[Answer], theirs: Sequence[Answer]) -> list[float]:
+    """How many times as fast we were in each run, in ascending order."""
+    return sorted(b["seconds"] / a["seconds"] for a, b in zip(ours, theirs, strict=True))
+
+
+def report(work: str, ours: Sequence[Answer], theirs: Sequence[Answer], agree: bool = True) -> None:
+    seconds = [median(run["seconds"] for run in side) for side in (ours, theirs)]
+    gains, us, them = ratios(ours, theirs), ours[-1], theirs[-1]
     line = (
-        f"{work}: {ours['seconds']:.2f} s against {theirs['seconds']:.2f} s, "
-        f"{theirs['seconds'] / ours['seconds']:.2f}x; "
-        f"peak {ours['peak']:.0f} against {theirs['peak']:.0f} MiB"
+        f"{work}: {seconds[0]:.2f} s against {seconds[1]:.2f} s, "
+        f"{median(gains):.2f}x ({gains[0]:.2f} to {gains[-1]:.2f}); "
+        f"peak {us['peak']:.0f} against {them['peak']:.0f} MiB"
     )
-    if "gpu_peak" in ours:
-        line += f", on the GPU {ours['gpu_peak']:.0f} against {theirs['gpu_peak']:.0f}"
+    if "gpu_peak" in us:
+        line += f", on the GPU {us['gpu_peak']:.0f} against {them['gpu_peak']:.0f}"
     if agree:
-        line += f"; F1 within {np.abs(np.subtract(ours['f1'], theirs['f1'])).max():.1e}"
+        line += f"; F1 within {np.abs(np.subtract(us['f1'], them['f1'])).max():.1e}"
     print(line, flush=True)
 
 
@@ -192,7 +233,9 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--model", default="distilbert-base-uncased")
     parser.add_argument("--num-layers", type=int, help="for a model outside the catalog")
-    parser.add_argument("--only", nargs="+", choices=WORKS, default=WORKS)
+    parser.add_argument("--only", nargs="+", choices=[*WORKS, "versions"], default=WORKS)
+    parser.add_argument("--runs", type=int, default=3, help="of epochs, references and versions")
+    parser.add_argument("--dtypes", nargs="+", default=["auto", "fastest"], help="for memory")
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--threads", type=int, default=os.cpu_count())
     parser.add_argument("--batch-tokens", type=int)
@@ -202,6 +245,7 @@ def main() -> None:
     parser.add_argument("--random-weights", action="store_true", help="needs no network or data")
     parser.add_argument("--skip-torchmetrics", action="store_true", help="it needs about 10 GiB")
     parser.add_argument("--bert-score-python", default=sys.executable, help="another environment")
+    parser.add_argument("--other-python", default=sys.executable, help="for versions")
     args = parser.parse_args()
     print(f"{args.model} on {args.device}, {args.threads} threads, against bert-score", flush=True)
     with tempfile.TemporaryDirectory() as folder:

@@ -7,6 +7,7 @@ import sys
 import time
 import warnings
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -26,6 +27,12 @@ def ours(model: str, layers: int, device: str, **settings: Any) -> Score:
     metric = BERTScore(model, num_layers=layers, **settings).to(device)
 
     def score(preds: list[str], refs: list[Any], mode: str = "compute") -> list[float]:
+        nonlocal metric
+        if mode == "forget":  # a new metric has an empty cache, and shares the old one's encoder
+            new = BERTScore(model, num_layers=layers, **settings).to(device)
+            new(["takes over"], ["the encoder"])
+            metric = new
+            return []
         if mode == "pairwise":
             return metric.scorer.pairwise(preds, refs).f1.flatten().tolist()
         metric.reset()
@@ -77,28 +84,14 @@ def torchmetrics(model: str, layers: int, device: str) -> Score:
     return score
 
 
-def matrix_rate(width: int, device: str, dtype: str) -> float:
-    """The best rate of a layer's bare matrix products, in operations a second."""
-    rows, best = 2048 if device == "cpu" else 16384, 0.0
-    shapes = [(width, width)] * 4 + [(width, 4 * width), (4 * width, width)]
-    options = {"device": device, "dtype": getattr(torch, dtype.removesuffix("-plain"))}
-    products = [
-        [torch.randn(shape, **options) for shape in ((rows, k), (n, k), (rows, n))]
-        for k, n in shapes
-    ]
-    for _ in range(8):
-        start = clock()
-        for x, weight, out in products:
-            torch.mm(x, weight.T, out=out)
-        out[0, 0].item()  # waits for the device
-        best = max(best, 24 * width**2 * rows / (clock() - start))
-    return best
-
-
 def memory() -> dict[str, float]:
     """In MiB."""
-    unit = 2**20 if sys.platform == "darwin" else 2**10
-    found = {"peak": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / unit}
+    if sys.platform == "linux":  # where `ru_maxrss` starts at the size of the parent process
+        found = {
+            "peak": int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0]) / 2**10
+        }
+    else:
+        found = {"peak": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20}
     if torch.cuda.is_initialized():
         found["gpu_peak"] = torch.cuda.max_memory_allocated() / 2**20
     return found
@@ -118,10 +111,7 @@ def main() -> None:
     for request in map(json.loads, sys.stdin):
         gc.collect()  # a full collection takes as long as an epoch on a GPU
         start = clock()
-        if "width" in request:
-            answer = {"rate": matrix_rate(**request)}
-        else:
-            answer = {"f1": score(**request), "seconds": clock() - start} | memory()
+        answer = {"f1": score(**request), "seconds": clock() - start} | memory()
         print(json.dumps(answer), file=answers, flush=True)
 
 
