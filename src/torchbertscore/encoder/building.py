@@ -113,6 +113,9 @@ def _fused(recipe: Recipe, conversion: Conversion) -> Encoder | None:
         if not _packs_rightly(encoder, Encoder(stock, recipe.layers, encoder.causal), source):
             return None
         first = model.layers.pop(0)
+        # From here on, only the shapes of transformers' layer are needed.
+        del stock.embeddings
+        stock.get_submodule(names.stack).to("meta")
         calibration = _Calibration(model, source)
         for index in range(recipe.num_layers):
             layer = read(index) if index else first

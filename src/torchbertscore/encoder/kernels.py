@@ -39,8 +39,8 @@ def prepack(weight: Tensor) -> Tensor:
 
 
 def linear(rows: Tensor, packed: Tensor, bias: Tensor | None, gelu: bool = False) -> Tensor:
-    after = ("gelu", [], "none") if gelu else ("none", [], "")
-    result: Tensor = _mkldnn._linear_pointwise(rows, packed, bias, *after)
+    activation, variant = ("gelu", "none") if gelu else ("none", "")
+    result: Tensor = _mkldnn._linear_pointwise(rows, packed, bias, activation, [], variant)
     return result
 
 

@@ -25,10 +25,16 @@ from torchbertscore.text.tokenizer import Ids
 class PackedBert(nn.Module):
     """Shares the embeddings of transformers' model, and starts with no layers."""
 
+    words: Tensor  # [vocabulary, embedding width]
+
     def __init__(self, model: Any, family: Family) -> None:
         super().__init__()
         embeddings = model.embeddings
-        self.words, self.places = embeddings.word_embeddings, embeddings.position_embeddings
+        words = embeddings.word_embeddings.weight.data
+        # Weights that were trained in float16, as RoBERTa's were, lose nothing in half the memory.
+        is_half = all(torch.equal(part.half().float(), part) for part in words.split(1024))
+        self.register_buffer("words", words.half() if is_half else words)
+        self.places = embeddings.position_embeddings
         self.types = getattr(embeddings, "token_type_embeddings", None)
         self.norm = embeddings.LayerNorm
         self.widen = getattr(model, "embeddings_project", nn.Identity())  # the small ELECTRAs'
@@ -49,7 +55,7 @@ class PackedBert(nn.Module):
         inputs = np.zeros((2, rows), np.int64)
         inputs[:, : len(ids)] = ids, pack.positions(ids, self._skipped_id)
         words, places = upload(inputs, pack.device)
-        hidden = self.words(words)
+        hidden = F.embedding(words, self.words).float()
         if self.types is not None:
             hidden += self.types.weight[0]
         hidden += self.places(places)

@@ -3,6 +3,7 @@
 from contextvars import ContextVar
 from typing import Any
 
+import torch
 from torch import Tensor, nn
 
 from torchbertscore.encoder.families import Family
@@ -43,6 +44,9 @@ class PackedModel(nn.Module):
         if self._family.packing == "positions":
             positions = pack.positions(ids, self._skipped_id)
             inputs["position_ids"] = upload(positions[None], pack.device)
+        # transformers 4 would take them from a buffer that is only as long as one text.
+        if hasattr(getattr(self.model, "embeddings", None), "token_type_ids"):
+            inputs["token_type_ids"] = torch.zeros_like(inputs["input_ids"])
         token = _pack.set(pack)
         try:
             return hidden_states(self.model, inputs, every_layer)

@@ -1,5 +1,7 @@
 """Swapping a model's linear layers for those of a dtype."""
 
+import ctypes
+import sys
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -43,6 +45,8 @@ class Conversion:
                 weight = old.weight.data.T if _is_conv1d(old) else old.weight.data
                 bias = None if old.bias is None else old.bias.data
                 model.set_submodule(name, self._layer(weight, bias, seen, packed))
+                del old, weight
+                _return_freed_memory()
 
     def _layer(self, weight: Tensor, bias: Tensor | None, seen: Moments, packed: bool) -> Linear:
         if self.dtype == "float32":
@@ -68,3 +72,9 @@ def linear_layers(model: nn.Module) -> list[str]:
 def _is_conv1d(module: nn.Module) -> bool:
     """GPT-2's linear layer, whose weight is `[in, out]`."""
     return type(module).__name__ == "Conv1D"
+
+
+def _return_freed_memory() -> None:
+    """The new weights do not fit in the holes that the old ones leave, and glibc keeps those."""
+    if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
+        trim(0)

@@ -24,7 +24,7 @@ class Linear(nn.Module):
         count = len(rows)
         if rows.is_cpu and (missing := round_rows(count) - count):
             rows = F.pad(rows, (0, 0, 0, missing))
-        return self.multiply(rows, gelu)[:count].unflatten(0, x.shape[:-1])
+        return self.multiply(rows, gelu)[:count].view(*x.shape[:-1], -1)
 
     def multiply(self, rows: Tensor, gelu: bool) -> Tensor:
         """From `[rows, in]` to a new tensor `[rows, out]`."""

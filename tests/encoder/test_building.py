@@ -1,0 +1,116 @@
+import threading
+
+import pytest
+import torch
+from safetensors.torch import load_file, save_file
+
+from tests.encoder.test_families import PREDS, REFS, plain_scores
+from tests.support import assert_close
+from tests.tiny import MODELS, save_tiny
+from torchbertscore import Scorer
+from torchbertscore.encoder import building
+from torchbertscore.encoder.checkpoint import Checkpoint
+from torchbertscore.encoder.encoder import Encoder
+from torchbertscore.encoder.packed.bert import BertLayer, PackedBert
+
+
+def rewrite(folder, change):
+    path = folder / "model.safetensors"
+    save_file(change({k: v.clone() for k, v in load_file(path).items()}), path, {"format": "pt"})
+
+
+def model_of(scorer):
+    return scorer.pipeline.embedder.encoder.model
+
+
+@pytest.mark.parametrize(
+    ("name", "config"),
+    [
+        *((name, {}) for name in ("bert", "roberta", "xlm-roberta", "distilbert", "electra")),
+        ("bert", {"hidden_act": "relu", "layer_norm_eps": 0.1}),
+        ("bert", {"hidden_act": "gelu_new"}),
+        ("bert", {"is_decoder": True}),
+    ],
+)
+def test_the_bert_family_runs_on_the_fused_layer(name, config, tmp_path, monkeypatch):
+    monkeypatch.setitem(MODELS, name, (name, MODELS[name][1] | config))
+    expected = plain_scores(name, tmp_path / "model", layers=2)
+    scorer = Scorer(tmp_path / "model", num_layers=2)
+    assert_close(scorer.score(PREDS, REFS), expected)
+    assert isinstance(model_of(scorer), PackedBert)
+
+
+def test_word_embeddings_that_were_trained_in_float16_are_kept_so(tmp_path):
+    save_tiny("bert", tmp_path).half().save_pretrained(tmp_path)
+    scorer = Scorer(tmp_path, num_layers=2)
+    assert model_of(scorer).words.dtype == torch.float16  # and it passed the check at load
+
+
+def test_a_fused_layer_that_differs_from_transformers_is_not_used(tmp_path, monkeypatch):
+    expected = plain_scores("bert", tmp_path / "model", layers=2)
+    monkeypatch.setattr(BertLayer, "forward", lambda self, hidden, pack: hidden)
+    scorer = Scorer(tmp_path / "model", num_layers=2)
+    assert_close(scorer.score(PREDS, REFS), expected)
+    assert not isinstance(model_of(scorer), PackedBert)
+
+
+def test_a_checkpoint_with_a_head_and_old_names_is_read_up_to_the_kept_layer(tmp_path, monkeypatch):
+    def old(key):
+        return "bert." + key.replace("Norm.weight", "Norm.gamma").replace("Norm.bias", "Norm.beta")
+
+    expected = plain_scores("bert", tmp_path / "model", layers=2)
+    rewrite(tmp_path / "model", lambda tensors: {old(k): v for k, v in tensors.items()})
+    taken, take = [], Checkpoint.take
+    monkeypatch.setattr(Checkpoint, "take", lambda s, name: taken.append(name) or take(s, name))
+    scorer = Scorer(tmp_path / "model", num_layers=2)
+    assert_close(scorer.score(PREDS, REFS), expected)
+    assert isinstance(model_of(scorer), PackedBert)
+    assert [sum(f"layer.{index}." in name for name in taken) for index in (1, 2)] == [16, 0]
+
+
+def test_a_tensor_missing_from_a_later_layer_is_named(tmp_path):
+    save_tiny("bert", tmp_path)
+    rewrite(tmp_path, lambda tensors: {k: v for k, v in tensors.items() if "1.output" not in k})
+    with pytest.raises(ValueError, match=r"lack 4 tensors .*layer\.1\.output"):
+        Scorer(tmp_path, num_layers=2).score("a", "a")
+
+
+@pytest.mark.parametrize("name", ["bert", "deberta-v2", "t5", "gpt2", "bart", "llama"])
+def test_a_loaded_encoder_outlives_its_file_and_zeros_do_not_load(name, tmp_path):
+    save_tiny(name, tmp_path)
+    scorer = Scorer(tmp_path, num_layers=2, cache_bytes=0)
+    before = scorer.score(PREDS, REFS)
+    with (tmp_path / "model.safetensors").open("r+b") as file:
+        start = 8 + int.from_bytes(file.read(8), "little")
+        size = file.seek(0, 2)
+        file.seek(start)
+        file.write(bytes(size - start))
+    assert_close(scorer.score(PREDS, REFS), before, 0)
+    with pytest.raises(ValueError, match="all zeros"):
+        Scorer(tmp_path, num_layers=2).score("a", "a")
+
+
+def test_a_model_that_does_not_pack_is_loaded_once(tmp_path, monkeypatch):
+    expected = plain_scores("t5", tmp_path / "model", layers=2)
+    loads, load = [], building.load_model
+    monkeypatch.setattr(building, "load_model", lambda *a: loads.append(a) or load(*a))
+    monkeypatch.setattr(building, "_packs_rightly", lambda *_: False)
+    assert_close(Scorer(tmp_path / "model", num_layers=2).score(PREDS, REFS), expected)
+    assert len(loads) == 1
+
+
+def test_no_thread_offloads_the_weights_while_another_uses_them():
+    encoder = Encoder(torch.nn.Module(), layers=1, causal=False)
+    encoder.device = torch.device("meta")
+
+    def offload():
+        with encoder.resident(offload=True):
+            pass
+
+    other = threading.Thread(target=offload)
+    with encoder.resident(offload=False):
+        other.start()
+        other.join(0.2)
+        assert encoder._on_device
+    other.join()
+    assert not encoder._on_device
