@@ -1,5 +1,7 @@
 """Examples with a `source`, its `references` and maybe a `group`, from files or the hub."""
 
+from glob import glob
+from pathlib import Path
 from typing import Any
 
 import lightning as L
@@ -16,10 +18,11 @@ Example = dict[str, Any]
 def from_file(
     path: str, source: str, target: str, group: str | None = None, encoding: str | None = None
 ) -> list[Example]:
-    """Read any table that `torchbertscore score --data` reads."""
-    file = read_file(path, encoding, "data.train.encoding")
+    """Read any table that `torchbertscore score --data` reads, or all that match a pattern."""
+    paths = [path] if Path(path).exists() else sorted(glob(path)) or [path]
+    files = (read_file(name, encoding, "data.train.encoding") for name in paths)
     columns = [[name] for name in (source, target, group) if name]
-    return _examples(read_table(file, columns), source)
+    return _examples([row for file in files for row in read_table(file, columns)], source)
 
 
 def from_hub(

@@ -102,3 +102,11 @@ def save_tiny(name, folder, seed=0, **overrides):
                 parameter.add_(0.1 * torch.randn_like(parameter))
     model.save_pretrained(folder)
     return model
+
+
+def save_tiny_nli(name, folder):
+    """A classifier with random weights, whose labels are in an unusual order and case."""
+    labels = {"id2label": {0: "neutral", 1: "Contradiction", 2: "ENTAILMENT"}}
+    config = save_tiny(name, folder, **labels).config
+    transformers.AutoModelForSequenceClassification.from_config(config).save_pretrained(folder)
+    return folder

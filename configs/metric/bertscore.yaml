@@ -22,5 +22,6 @@ prefix_space: null
 token: null # prefer the HF_TOKEN variable: Hydra saves the config beside the run
 cache_dir: null
 local_files_only: false
+entailment: false
 prefix: val/bertscore_
 measure: null

@@ -1,7 +1,7 @@
 """Fitting an encoder outside the catalog: its best layer, its baseline, and idf weights."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -22,7 +22,8 @@ from torchbertscore.io.files import PathLike
 from torchbertscore.io.formats import Record
 from torchbertscore.notices import warn
 from torchbertscore.results.figures import pyplot
-from torchbertscore.scorer import Device, Scorer, resolve
+from torchbertscore.scorer import Device, Scorer
+from torchbertscore.scoring.assembly import resolve
 from torchbertscore.settings import (
     EncoderDtype,
     Idf,
@@ -128,6 +129,7 @@ def layer(
     token: str | bool | None = None,
     cache_dir: PathLike | None = None,
     local_files_only: bool = False,
+    entailment: bool | PathLike = False,
 ) -> LayerCorrelations:
     """Find the layer whose F1 best agrees with human scores, from one pass over all layers.
 
@@ -184,6 +186,7 @@ def baseline(
     token: str | bool | None = None,
     cache_dir: PathLike | None = None,
     local_files_only: bool = False,
+    entailment: bool | PathLike = False,
 ) -> Baseline:
     """Compute every layer's baseline, from seeded random pairs of a corpus's distinct texts.
 
@@ -234,6 +237,7 @@ def idf(
     token: str | bool | None = None,
     cache_dir: PathLike | None = None,
     local_files_only: bool = False,
+    entailment: bool | PathLike = False,
 ) -> IdfTable:
     """Count in how many texts of a corpus each token occurs. It loads no weights.
 
@@ -273,7 +277,7 @@ def rows_by_group(
 
 def _every_layer(settings: Settings) -> Scorer:
     """Scores what the model gives when cut after each layer: a final norm applies to all."""
-    return Scorer.from_parts(*resolve(settings, "normed"))
+    return Scorer.from_parts(*resolve(replace(settings, entailment=False), "normed"))
 
 
 def _check_human(human: Any, count: int) -> NDArray[np.float64]:

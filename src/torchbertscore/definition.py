@@ -1,5 +1,6 @@
 """Settings resolved against a model: a plain value that holds all that defines the score."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -53,7 +54,17 @@ class Definition:
         """How many layers are scored."""
         return 1 if self.output == "last" else (self.settings.num_layers or 0) + 1
 
-    def signature(self, source: Source, dtype: str) -> str:
+    @property
+    def unrelated_f1(self) -> float | None:
+        """The raw F1 of unrelated sentences, by the baseline in use or else the catalog's."""
+        if self.baseline is not None:
+            return float(self.baseline[-1, 2])
+        known = models.baselines(self.name)
+        rows = known.get(self.settings.lang or "en") or next(iter(known.values()), [])
+        layer = self.settings.num_layers or 0
+        return rows[layer][2] if layer < len(rows) else None
+
+    def signature(self, source: Source, dtype: str, check: Mapping[str, str]) -> str:
         import transformers
 
         settings = self.settings
@@ -80,6 +91,7 @@ class Definition:
                 "checksum": checksum(source.files),
                 "config": source.config_digest,
                 "tokenization": source.tokenizer_digest,
+                **check,
                 "revision": settings.revision,
                 "dtype": dtype,
                 "transformers": transformers.__version__,

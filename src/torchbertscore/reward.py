@@ -19,14 +19,13 @@ from torchbertscore.io.formats import pickled, public, unpickled
 from torchbertscore.results.scores import values_of
 from torchbertscore.scorer import Device, Scorer, uncompiled
 from torchbertscore.settings import (
-    MEASURES,
     EncoderDtype,
     Idf,
     LongText,
     Measure,
     Model,
     Settings,
-    check_choice,
+    check_measure,
     settings_among,
     takes_settings,
 )
@@ -130,6 +129,7 @@ class BERTScoreReward:
         token: str | bool | None = None,
         cache_dir: PathLike | None = None,
         local_files_only: bool = False,
+        entailment: bool | PathLike = False,
     ) -> None:
         settings = settings_among(locals())
         if settings.idf is True:
@@ -146,7 +146,7 @@ class BERTScoreReward:
             raise TypeError(f"column is {column!r:.60}; expected the name of a data set column")
         if not isinstance(score_reasoning, bool):
             raise TypeError(f"score_reasoning is {score_reasoning!r}; expected True or False")
-        measure = check_choice("measure", measure, MEASURES)
+        measure = check_measure(measure, settings)
         self._set_up(Scorer(settings), column, measure, score_reasoning)
 
     def _set_up(self, scorer: Scorer, column: str, measure: Measure, score_reasoning: bool) -> None:
@@ -166,9 +166,12 @@ class BERTScoreReward:
         """The lowest reward, which an empty completion gets.
 
         It lies as far below the score of unrelated sentences as a perfect score lies above: -1 when
-        rescaled. It is never below a raw score of 0, and is 0 for a model with no baseline.
+        rescaled. It is never below a raw score of 0, and is 0 for a model with no baseline
+        and for `checked_f1`.
         """
         definition = self._scorer.definition
+        if self._measure == "checked_f1":
+            return 0.0
         if (baseline := definition.baseline) is not None:
             return max(-1.0, float(rescale(0 * baseline, baseline).max()))
         known, layer = models.baselines(definition.name), self.settings.num_layers or 0

@@ -2,19 +2,14 @@
 
 from collections.abc import Callable
 from dataclasses import fields, replace
-from functools import partial
-from itertools import chain
 from typing import Any, TypeVar, cast
 
-import numpy as np
 import torch
 
 from torchbertscore.catalog.baselines import rescale
 from torchbertscore.definition import Definition
 from torchbertscore.distributed import Ranks
-from torchbertscore.encoder.building import Output, Recipe, shared_encoder
 from torchbertscore.encoder.encoder import Embeds
-from torchbertscore.encoder.precision.choice import choose_dtype
 from torchbertscore.encoder.source import Source, open_source
 from torchbertscore.inputs import (
     Examples,
@@ -32,10 +27,10 @@ from torchbertscore.notices import collected_warnings
 from torchbertscore.results.alignment import Alignment
 from torchbertscore.results.scores import PairwiseScores, Scores, host_tensor
 from torchbertscore.results.signature import differences
-from torchbertscore.scoring.cache import ReferenceCache
-from torchbertscore.scoring.cuts import scored_lengths
-from torchbertscore.scoring.embedder import Embedder, Flag
+from torchbertscore.scoring.assembly import build_pipeline, dtype_of, resolve
+from torchbertscore.scoring.entailment import FORMULA_VERSION
 from torchbertscore.scoring.explain import explain_pairs
+from torchbertscore.scoring.finishing import scores_of
 from torchbertscore.scoring.pairwise import score_all
 from torchbertscore.scoring.pipeline import LayerScores, Pipeline
 from torchbertscore.settings import (
@@ -44,12 +39,11 @@ from torchbertscore.settings import (
     LongText,
     Model,
     Settings,
-    default_model,
     settings_among,
     takes_settings,
 )
 from torchbertscore.text.chat import Chat
-from torchbertscore.text.tokenizer import Tokenizer, Tokenizes
+from torchbertscore.text.tokenizer import Tokenizes
 
 F = TypeVar("F", bound=Callable[..., Any])
 Device = str | int | torch.device
@@ -98,6 +92,7 @@ class Scorer:
         token: str | bool | None = None,
         cache_dir: PathLike | None = None,
         local_files_only: bool = False,
+        entailment: bool | PathLike = False,
     ) -> None:
         self._set_up(*resolve(settings_among(locals())))
 
@@ -143,8 +138,12 @@ class Scorer:
     @property
     def signature(self) -> str:
         """Names everything that can change a score. Report it with your figures."""
-        source = self.source
-        return self.definition.signature(source, _dtype(self.settings, source, self.device))
+        source, check = self.source, {}
+        dtype = dtype_of(self.settings.encoder_dtype, source, self.device)
+        if self.settings.entailment and (checker := self.pipeline.checker):
+            formula = f"{FORMULA_VERSION},{self.definition.unrelated_f1 or 0:.8g}"
+            check = {"nli": checker.identity, "formula": formula}
+        return self.definition.signature(source, dtype, check)
 
     @uncompiled
     def score(
@@ -196,7 +195,7 @@ class Scorer:
         )
         with collected_warnings() as warned:
             pipeline.warn_of(flags)
-        return self._with_unscored(replace(alignment, warnings=tuple(warned)), (pred, ref))
+        return replace(alignment, warnings=tuple(warned))
 
     @uncompiled
     def explain(self, scores: Scores) -> list[Alignment]:
@@ -214,54 +213,28 @@ class Scorer:
             weighting = pipeline.weighting_among([t for texts in scores.references for t in texts])
         else:
             weighting = weighting_for(pipeline.embedder.tokenizer, Frequencies(*scores.frequencies))
-        alignments, _ = explain_pairs(pipeline.embedder, self.definition, pairs, weighting)
-        return list(map(self._with_unscored, alignments, pairs))
-
-    def _with_unscored(self, alignment: Alignment, pair: tuple[str, str]) -> Alignment:
-        lengths = scored_lengths(self.pipeline.embedder, pair)
-        pred, ref = (text[lengths.get(text, len(text)) :] for text in pair)
-        return replace(alignment, unscored=(pred, ref))
+        return explain_pairs(pipeline.embedder, self.definition, pairs, weighting)[0]
 
     def score_layers(
         self, examples: Examples, ranks: Ranks, weighting: Weighting | None = None
     ) -> LayerScores:
-        """Internal. Score checked examples together with other ranks, at each scored layer."""
-        pipeline = (
-            self.pipeline if weighting is None else replace(self.pipeline, weighting=weighting)
-        )
+        """Internal. Precision, recall and F1 alone, at each scored layer."""
+        pipeline = self.pipeline
+        pipeline = replace(pipeline, weighting=weighting or pipeline.weighting, checker=None)
         raw = pipeline.score_across(examples, ranks)
         return raw._replace(values=rescale(raw.values, self.definition.baseline))
 
     def score_examples(self, examples: Examples, ranks: Ranks) -> Scores:
-        """Internal. `score_layers` at the last layer, as `Scores`. An id counts once."""
+        """Internal. Score checked examples together with other ranks. An id counts once."""
         notes = {"ids": message} if (message := examples.repeated_ids_warning()) else {}
         examples = examples.by_id()
         notes |= examples.leftover_warnings()
         with collected_warnings() as warned:
-            found = self.score_layers(examples, ranks)
+            found = self.pipeline.score_across(examples, ranks)
             for topic, message in notes.items():
                 self.pipeline.once.warn(topic, message)
-        cut = examples.select(np.flatnonzero(found.flags & Flag.TRUNCATED).tolist())
-        lengths = scored_lengths(self.pipeline.embedder, chain(cut.predictions, *cut.references))
-        precision, recall, f1 = found.values[:, -1].T
-        return Scores(
-            precision=host_tensor(precision),
-            recall=host_tensor(recall),
-            f1=host_tensor(f1),
-            predictions=list(examples.predictions),
-            references=[list(texts) for texts in examples.references],
-            ids=examples.ids,
-            groups=examples.groups,
-            best_reference=host_tensor(found.best_reference, torch.int64),
-            is_empty=host_tensor(found.flags & Flag.EMPTY, torch.bool),
-            is_truncated=host_tensor(found.flags & Flag.TRUNCATED, torch.bool),
-            signature=self.signature,
-            sources=examples.sources,
-            is_unknown=host_tensor(found.flags & Flag.MOSTLY_UNKNOWN, torch.bool),
-            scored_lengths=lengths or None,
-            warnings=tuple(warned),
-            frequencies=found.frequencies and (found.frequencies[0], found.frequencies[1]),
-        )
+        scores = scores_of(examples, found, self.definition, self.pipeline.embedder, self.signature)
+        return replace(scores, warnings=tuple(warned))
 
     @property
     def source(self) -> Source:
@@ -281,27 +254,11 @@ class Scorer:
         """Internal. The pipeline on the current device. Making one loads no weights."""
         is_given = self._given_tokenizer and self._given_encoder
         key = self.device, None if is_given else self.source
-        return self._pipelines.get(key) or self._pipelines.setdefault(key, self._build(key[0]))
-
-    def _build(self, device: torch.device) -> Pipeline:
-        definition, settings, given = self.definition, self.settings, self._given_encoder
-        tokenizer = self._given_tokenizer or _tokenizer(settings, self.source)
-        load: Callable[[], Embeds]
-        load_float32: Callable[[], Embeds]
-        if given is None:
-            source = self.source
-            recipe = partial(Recipe, source, settings.num_layers or 0, definition.output)
-            dtypes = (_dtype(settings, source, device), "float32")
-            load, load_float32 = (partial(shared_encoder, recipe(d, device)) for d in dtypes)
-        else:
-            load = load_float32 = lambda: given
-        cache = ReferenceCache(settings.cache_bytes, on_host=settings.offload)
-        batch_tokens = settings.batch_tokens or (2048 if device.type == "cpu" else 16384)
-        embedder = Embedder(tokenizer, load, load_float32, cache, batch_tokens, settings.offload)
-        idf = definition.idf
-        table = None if idf is None else Frequencies(idf.documents, idf.frequencies)
-        weighting = None if settings.idf is True else weighting_for(tokenizer, table)
-        return Pipeline(embedder, definition.layers, weighting, settings.progress)
+        if key not in self._pipelines:
+            given = self._given_tokenizer, self._given_encoder
+            built = build_pipeline(self.definition, key[1], key[0], *given)
+            self._pipelines.setdefault(key, built)  # another thread may have been quicker
+        return self._pipelines[key]
 
     def __getstate__(self) -> dict[str, Any]:
         return pickled(self.definition.to_plain())
@@ -327,34 +284,6 @@ class Scorer:
         values = ((name, getattr(self.settings, name)) for name in names)
         changed = (f"{k}={value!r}" for k, value in values if value != getattr(defaults, k))
         return [repr(self.settings.model), *changed]
-
-
-def resolve(settings: Settings, output: Output = "last") -> tuple[Definition, Source]:
-    """Find the model, and check the settings against it and against this machine."""
-    if settings.model is None:
-        lang = settings.lang or "en"
-        settings = replace(settings, model=default_model(lang), lang=lang)
-    if settings.device is not None:
-        device = torch.device(settings.device)
-        count = getattr(getattr(torch, device.type, None), "device_count", int)()
-        if (device.index or 0) >= count:
-            raise ValueError(f"device is '{device}', but torch sees {count} {device.type} devices")
-    source = open_source(settings)
-    definition = Definition.resolve(settings, source, output)
-    _tokenizer(definition.settings, source)
-    if settings.device is not None:
-        _dtype(settings, source, torch.device(settings.device))
-    return definition, source
-
-
-def _tokenizer(settings: Settings, source: Source) -> Tokenizer:
-    vocabulary = source.vocabulary.with_prefix_space(settings.prefix_space)
-    return Tokenizer(vocabulary, settings.max_length or 0, settings.long_text)
-
-
-def _dtype(settings: Settings, source: Source, device: torch.device) -> str:
-    width = getattr(source.config, "hidden_size", 0)
-    return choose_dtype(settings.encoder_dtype, device, source.family, width)
 
 
 def best_device() -> torch.device:
@@ -398,6 +327,7 @@ def bert_score(
     token: str | bool | None = None,
     cache_dir: PathLike | None = None,
     local_files_only: bool = False,
+    entailment: bool | PathLike = False,
 ) -> Scores:
     """Score once, as `Scorer(model, ...).score(preds, target)` does.
 

@@ -19,11 +19,12 @@ from torchbertscore.text.idf import IdfTable
 P = ParamSpec("P")
 T = TypeVar("T")
 
-Measure = Literal["precision", "recall", "f1"]
+Measure = Literal["precision", "recall", "f1", "checked_f1"]
 LongText = Literal["truncate", "window", "error"]
 EncoderDtype = Literal["auto", "float32", "float16", "float16-plain", "bfloat16", "int8", "fastest"]
 
-MEASURES: tuple[Measure, ...] = get_args(Measure)
+ALL_MEASURES: tuple[Measure, ...] = get_args(Measure)
+MEASURES = ALL_MEASURES[:3]  # those that every score has
 LONG_TEXT: tuple[LongText, ...] = get_args(LongText)
 ENCODER_DTYPES: tuple[EncoderDtype, ...] = get_args(EncoderDtype)
 
@@ -84,6 +85,9 @@ class Settings(Record):
         token: A hub token, for a private or gated model. It is never shown or stored.
         cache_dir: Where the hub's files are cached. Default: where transformers caches them.
         local_files_only: Never ask the hub, and fail if the model is not in the cache.
+        entailment: Also check each prediction against its best reference with an NLI model, for
+            the measure `checked_f1`. `True` takes the default model, which reads English. Or name
+            a model or a folder.
     """
 
     model: str | None = None
@@ -107,6 +111,7 @@ class Settings(Record):
     token: str | bool | None = field(default=None, repr=False, compare=False)
     cache_dir: str | None = None
     local_files_only: bool = False
+    entailment: bool | str = False
 
     def __post_init__(self) -> None:
         for setting in fields(self):
@@ -172,6 +177,12 @@ def check_choice(name: str, value: object, choices: Sequence[T]) -> T:
     return choices[choices.index(value)]
 
 
+def check_measure(measure: object, settings: Settings) -> Measure:
+    if measure == "checked_f1" and not settings.entailment:
+        raise ValueError("measure='checked_f1' needs the setting entailment=True")
+    return check_choice("measure", measure, ALL_MEASURES)
+
+
 def check_confidence(value: float) -> float:
     if not 0 < value < 1:
         raise ValueError(f"confidence is {value!r}; expected a number between 0 and 1")
@@ -208,6 +219,8 @@ def _check(name: str, value: Any) -> Any:
             return value
         case "idf":
             return _name(name, value, "True, False, an IdfTable or its path")
+        case "entailment":
+            return value if isinstance(value, bool) else _name(name, value, "a bool or a model")
         case "token":
             return value if isinstance(value, bool) else _name(name, value, "a string")
     if not isinstance(value, bool):

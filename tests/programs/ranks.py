@@ -1,14 +1,17 @@
 """Run under torchrun. Each rank checks the metric against its own one-process result."""
 
 import random
+import tempfile
 import warnings
 from datetime import timedelta
+from pathlib import Path
 
 import pytest
 import torch
 import torch.distributed as dist
 
 from tests.support import SMALL, assert_close, corpus
+from tests.tiny import save_tiny_nli
 from torchbertscore import BERTScore, BERTScoreWarning, Scorer
 from torchbertscore.scoring.embedder import Embedder
 
@@ -159,6 +162,14 @@ def a_rank_that_is_left_alone_is_told_why():
             fill(BERTScore(SMALL, process_group=group), EVEN).compute()
 
 
+def the_nli_model_is_shared_out_too():
+    with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings(action="ignore"):
+        nli = save_tiny_nli("roberta", Path(folder, "nli"))
+        for cuts in (EVEN, [0] + [1] * SIZE):
+            found = fill(BERTScore(SMALL, entailment=nli), cuts).scores()
+            assert_close(found.checked_f1, alone(cuts[-1], entailment=nli).checked_f1, 1e-5)
+
+
 def fully_shard_leaves_the_encoder_alone():
     from torch.distributed.device_mesh import init_device_mesh
     from torch.distributed.fsdp import fully_shard
@@ -189,6 +200,7 @@ for check in (
     a_state_that_one_rank_saved_counts_once_and_the_rest_is_reported,
     gathering_before_the_update_is_not_silent,
     ids_may_repeat_as_padding_does_but_not_as_samples_do,
+    the_nli_model_is_shared_out_too,
     fully_shard_leaves_the_encoder_alone,
     a_rank_that_is_left_alone_is_told_why,
 ):

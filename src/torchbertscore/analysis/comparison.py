@@ -71,17 +71,17 @@ def compare(
         ValueError: If the references differ, or a setting that defines the score does. Another
             version or `encoder_dtype` is no obstacle.
     """
-    b = in_order_of(a, b)
+    b = in_order_of(a, b, measure)
     test = paired_test(values_of(a, measure) - values_of(b, measure), confidence, seed)
     return Comparison(test.difference, test.interval, test.p_value, _paired=(a, b, measure))
 
 
-def in_order_of(a: Scores, b: Scores) -> Scores:
+def in_order_of(a: Scores, b: Scores, measure: Measure = "f1") -> Scores:
     """b with its examples in a's order. Raises if the two cannot be compared."""
     for name, scores in (("a", a), ("b", b)):
         if not isinstance(scores, Scores):
             raise TypeError(f"{name} is of type {type(scores).__name__}; expected Scores")
-    if unlike := differences(a.signature, b.signature):
+    if unlike := differences(a.signature, b.signature, measure):
         raise ValueError(f"a and b were scored with different settings: {'; '.join(unlike)}")
     if len(a) != len(b):
         raise ValueError(f"a has {len(a)} examples and b has {len(b)}; expected the same ones")

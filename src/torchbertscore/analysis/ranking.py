@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from torchbertscore.analysis.comparison import in_order_of, paired_p_value
 from torchbertscore.results.scores import Scores, measures_of, values_of
+from torchbertscore.results.signature import differences
 from torchbertscore.results.statistics import holm, mean_interval, welch_p_value
 from torchbertscore.settings import Measure
 
@@ -66,8 +67,10 @@ def rank_systems(
     shown = pairs if len(names) <= _MOST_FOR_ALL_PAIRS else against_best
     corrected = dict(zip(shown, holm([p_values[pair] for pair in shown]), strict=True))
     everything = [scores for system in systems for scores in system.runs]
-    measures = [
-        m for m in measures_of(everything[0]) if all(m in measures_of(s) for s in everything)
+    measures = [  # checked_f1 only if all were checked in the same way
+        m
+        for m in measures_of(everything[0])
+        if not any(differences(everything[0].signature, s.signature, m) for s in everything)
     ]
 
     def standing(system: System) -> Standing:
@@ -101,7 +104,7 @@ def _paired_values(
         if not all(runs):
             raise ValueError(f"{name} holds no examples")
         try:
-            ordered = [in_order_of(first.runs[0], scores) for scores in runs]
+            ordered = [in_order_of(first.runs[0], scores, measure) for scores in runs]
         except ValueError as error:
             raise ValueError(f"cannot compare {first.name} (a) with {name} (b): {error}") from None
         values[name] = np.stack([values_of(scores, measure) for scores in ordered])

@@ -6,10 +6,9 @@ from typing import Any
 from torchbertscore.analysis.comparison import in_fixed_order, paired_test
 from torchbertscore.analysis.degeneration import length_ratio, repeating_share
 from torchbertscore.io.formats import digest
-from torchbertscore.results.scores import Scores, group_means, values_of
+from torchbertscore.results.scores import Scores, group_means, means_of, measures_of, values_of
 from torchbertscore.results.signature import definition, differences
 from torchbertscore.scorer import Scorer
-from torchbertscore.settings import MEASURES
 
 
 @dataclass(frozen=True)
@@ -47,11 +46,12 @@ class Summary:
     def scalars(self, best: dict[str, Any] | None, confidence: float) -> dict[str, float]:
         """By name, without the prefix and the suffix. `best` is an earlier run's `record`."""
         scores = self.scores
-        found: dict[str, float] = {measure: scores.mean(measure) for measure in MEASURES}
-        found["f1_low"], found["f1_high"] = scores.interval("f1", confidence)
+        found, measures = means_of(scores), measures_of(scores)
+        for name in measures[2:]:  # F1, and checked F1
+            found[f"{name}_low"], found[f"{name}_high"] = scores.interval(name, confidence)
         found["empty"], found["truncated"] = scores.empty, scores.truncated
         found["length_ratio"], found["repeating"] = length_ratio(scores), repeating_share(scores)
-        for measure in MEASURES:
+        for measure in measures:
             found |= {f"{measure}/{k}": mean for k, mean in group_means(scores, measure).items()}
         if best is not None:
             gaps = values_of(scores, "f1") - best["f1"].cpu().numpy()

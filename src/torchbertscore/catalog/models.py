@@ -45,6 +45,18 @@ def model_for(lang: str) -> str:
     return languages.get(lang, languages["*"])
 
 
+def nli_models() -> dict[str, str]:
+    """The language of each NLI model that we know. The first is the default."""
+    found: dict[str, str] = _data("models")["nli"]
+    return found
+
+
+def language_of(name: str) -> str | None:
+    """The language that a model is the default for."""
+    languages = (lang for lang, model in _data("models")["languages"].items() if model == name)
+    return next((lang for lang in languages if lang != "*"), None)
+
+
 def baselines(name: str) -> dict[str, list[list[float]]]:
     """For each language, the precision, recall and F1 of unrelated sentences at each layer."""
     found: dict[str, list[list[float]]] = _data("baselines")["baselines"].get(name, {})

@@ -3,7 +3,7 @@
 import argparse
 from typing import Any
 
-from torchbertscore.settings import ENCODER_DTYPES, LONG_TEXT, MEASURES
+from torchbertscore.settings import ALL_MEASURES, ENCODER_DTYPES, LONG_TEXT
 from torchbertscore.version import __version__
 
 _TABLE = "a JSONL, CSV, TSV, Parquet or .xlsx file, maybe as .gz, or - for stdin"
@@ -42,7 +42,7 @@ def build_parser() -> argparse.ArgumentParser:
     )
     _flag(compare, "--key", help="which metric or dataloader of a run, by the logged key of its F1")
     _texts(compare, several=True)
-    _flag(compare, "--measure", choices=MEASURES, default="f1", help="default: f1")
+    _flag(compare, "--measure", choices=ALL_MEASURES, default="f1", help="default: f1")
     _flag(compare, "--confidence", type=float, default=0.95, help="default: 0.95")
     _results(compare)
     _settings(compare)
@@ -113,6 +113,14 @@ def _settings(parser: argparse.ArgumentParser, model_required: bool = False) -> 
         _flag(group, "--idf_table", help="weigh tokens by a table from `calibrate idf`")
         _flag(group, "--rescale_with_baseline", action="store_true", help="unrelated text scores 0")
         _flag(group, "--baseline_path", help="a baseline file, in place of the catalog's")
+        _flag(
+            group,
+            "--entailment",
+            nargs="?",
+            const=True,
+            metavar="MODEL",
+            help="add checked_f1, by the default NLI model or the one named",
+        )
         _flag(group, "--cache_bytes", type=int, help="the reference cache's budget")
         for ignored in (("-b", "--batch_size"), ("--nthreads",)):
             _flag(group, *ignored, type=int, help="bert-score's flag; has no effect")

@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Any
 from torchbertscore.cli.reading import read_texts
 from torchbertscore.cli.scoring import check_outputs, is_first_rank, score_systems, scorer_from
 from torchbertscore.notices import warn
-from torchbertscore.settings import MEASURES
 
 if TYPE_CHECKING:
     from torchbertscore.results.scores import Scores
@@ -29,6 +28,7 @@ def run(args: Namespace) -> None:
     from torchbertscore.analysis.report import write_report
     from torchbertscore.analysis.spreadsheet import write_spreadsheet
     from torchbertscore.results.hashcode import hashcode
+    from torchbertscore.results.scores import measures_of
 
     scorer = scorer_from(args, cache_bytes=None if args.report else 0)
     systems = score_systems(args, scorer, texts)
@@ -45,11 +45,12 @@ def run(args: Namespace) -> None:
         write_report(args.report, systems, scorer, warnings=args.warnings)
     settings = scorer.settings
     code = hashcode(settings.model, settings.num_layers, settings, fast_tokenizer=False)
-    segments = zip(*(getattr(scores, measure).tolist() for measure in MEASURES), strict=True)
+    measures = measures_of(scores)
+    segments = zip(*(getattr(scores, measure).tolist() for measure in measures), strict=True)
     if args.json:
         result = describe(scores) | {"signature": scores.signature, "hash": code}
         if args.seg_level:
-            result["segments"] = [dict(zip(MEASURES, row, strict=True)) for row in segments]
+            result["segments"] = [dict(zip(measures, row, strict=True)) for row in segments]
         print(json.dumps(result))
         return
     print(code, _means(scores))
@@ -60,12 +61,16 @@ def run(args: Namespace) -> None:
 
 
 def _means(scores: "Scores") -> str:
-    labelled = zip(("P", "R", "F1"), MEASURES, strict=True)
-    return " ".join(f"{label}: {scores.mean(measure):.6f}" for label, measure in labelled)
+    from torchbertscore.results.scores import means_of
+
+    labels = {"precision": "P", "recall": "R", "f1": "F1"}
+    return " ".join(f"{labels.get(k, k)}: {mean:.6f}" for k, mean in means_of(scores).items())
 
 
 def describe(scores: "Scores", with_groups: bool = True) -> dict[str, Any]:
-    found: dict[str, Any] = {measure: scores.mean(measure) for measure in MEASURES}
+    from torchbertscore.results.scores import means_of
+
+    found: dict[str, Any] = means_of(scores)
     found |= {"examples": len(scores), "empty": scores.empty, "truncated": scores.truncated}
     if with_groups and scores.groups:
         found["groups"] = {k: describe(part, False) for k, part in scores.by_group().items()}

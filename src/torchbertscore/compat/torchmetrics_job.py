@@ -26,7 +26,8 @@ from torchbertscore.encoder.loading import load_model
 from torchbertscore.encoder.source import depth_of, open_source
 from torchbertscore.inputs import Examples
 from torchbertscore.notices import rewording, warn
-from torchbertscore.scorer import Scorer, resolve
+from torchbertscore.scorer import Scorer
+from torchbertscore.scoring.assembly import resolve
 from torchbertscore.settings import MEASURES, Settings
 from torchbertscore.text.tokenizer import Tokenizes
 

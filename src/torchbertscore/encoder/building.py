@@ -16,6 +16,7 @@ from torch import Tensor, nn
 from torchbertscore.catalog import models
 from torchbertscore.encoder.batching import MAX_PADDING
 from torchbertscore.encoder.checkpoint import Checkpoint, refuse_zeros
+from torchbertscore.encoder.classifier import Head
 from torchbertscore.encoder.encoder import Encoder, pad
 from torchbertscore.encoder.families import FAMILIES
 from torchbertscore.encoder.isolation import undisturbed_loading
@@ -31,8 +32,9 @@ from torchbertscore.encoder.source import Source
 from torchbertscore.notices import warn
 from torchbertscore.text.tokenizer import Ids, Tokenizer
 
-# The last layer alone; every layer as the model gives it; or each with the final norm applied.
-Output = Literal["last", "hidden", "normed"]
+# The last layer alone; every layer as the model gives it; each with the final norm applied; or, for
+# a classifier, the probability of each label.
+Output = Literal["last", "hidden", "normed", "labels"]
 
 _CPU = torch.device("cpu")
 _log = logging.getLogger("torchbertscore")
@@ -49,7 +51,7 @@ class Recipe:
     @property
     def layers(self) -> int:
         """How many layers' embeddings each token gets."""
-        return 1 if self.output == "last" else self.num_layers + 1
+        return 1 if self.output in ("last", "labels") else self.num_layers + 1
 
 
 _encoders: WeakValueDictionary[Recipe, Encoder] = WeakValueDictionary()
@@ -70,6 +72,8 @@ def _build(recipe: Recipe) -> Encoder:
     source, dtype = recipe.source, recipe.dtype
     conversion = Conversion(dtype, recipe.device, has_kernel(dtype, recipe.device))
     encoder = _fused(recipe, conversion) or _from_transformers(recipe, conversion)
+    if recipe.output == "labels":
+        encoder.head = Head(source)
     encoder.device, encoder.width = recipe.device, getattr(source.config, "hidden_size", 1)
     if dtype != "float32" and not conversion.native:
         warn(

@@ -59,6 +59,7 @@ class Encoder:
         self.width = 1  # of a hidden state, where it is known
         self.device = torch.device("cpu")
         self.final_norm = final_norm
+        self.head: nn.Module | None = None  # with one, a text's span is one row of its output
         self._host: list[Tensor] = []
         self._on_device = False
         self._lock = threading.RLock()
@@ -76,13 +77,18 @@ class Encoder:
 
     def _run_packed(self, texts: Sequence[Ids]) -> list[Span]:
         pack = Pack([len(text) for text in texts], self.device)
-        slab = unit_slab(self._normed(self.model(np.concatenate(texts), pack, self.layers > 1)))
+        states = self.model(np.concatenate(texts), pack, self.layers > 1)
+        if self.head is not None:
+            return _row_each(self.head(states[-1][0, upload(pack.offsets[:-1], self.device)]))
+        slab = unit_slab(self._normed(states))
         starts = pack.offsets.tolist()
         return [Span(slab, start, len(text)) for start, text in zip(starts, texts, strict=False)]
 
     def _run_padded(self, texts: Sequence[Ids]) -> list[Span]:
         inputs = pad(texts, getattr(self.model.config, "pad_token_id", None) or 0, self.device)
         states = hidden_states(self.model, inputs, self.layers > 1)
+        if self.head is not None:
+            return _row_each(self.head(states[-1][:, 0]))
         return unpad(self._normed(states), texts)
 
     def _normed(self, states: list[Tensor]) -> list[Tensor]:
@@ -100,6 +106,7 @@ class Encoder:
     def _uploaded(self, offload: bool) -> Iterator[None]:
         # The host keeps its copy, so offloading only frees the device's.
         tensors = list(chain(self.model.parameters(), self.model.buffers()))
+        tensors += self.head.buffers() if self.head else ()
         is_cuda = self.device.type == "cuda"
         self._host = self._host or [t.data.pin_memory() if is_cuda else t.data for t in tensors]
         try:
@@ -114,6 +121,11 @@ class Encoder:
                     tensor.data = host
                 self._on_device = False
                 release_memory(self.device)
+
+
+def _row_each(rows: Tensor) -> list[Span]:
+    slab = rows[:, None]
+    return [Span(slab, row, 1) for row in range(len(slab))]
 
 
 def release_memory(device: torch.device) -> None:

@@ -29,6 +29,19 @@ _DISTILBERT_LAYER = LayerNames(
 )
 
 
+class HeadNames(NamedTuple):
+    """A classifier on the first token: a linear layer, an activation and another linear layer."""
+
+    dense: str
+    activation: Literal["tanh", "gelu", "relu"]
+    out: str
+
+
+_DEBERTA_HEAD = HeadNames("pooler.dense", "gelu", "classifier")
+_DISTILBERT_HEAD = HeadNames("pre_classifier", "relu", "classifier")
+_ROBERTA_HEAD = HeadNames("classifier.dense", "tanh", "classifier.out_proj")
+
+
 @dataclass(frozen=True)
 class Family:
     # How texts are laid end to end. None means token-sorted, padded batches.
@@ -56,6 +69,8 @@ class Family:
     computed: tuple[str, ...] = ()
     # Its layers are one list, one layer that is run many times, or a list for each part.
     layers: Literal["list", "repeated", "parts"] = "list"
+    # Its classifier, if it can serve as the NLI model. BERT cannot: its pairs need token types.
+    head: HeadNames | None = None
     # Why transformers 5 cannot run it.
     refusal: str | None = None
 
@@ -67,7 +82,7 @@ class Family:
 
 # Not in float16 by default, since the larger ones are known to overflow it.
 _T5 = Family("t5", sentencepiece="t5", loader="AutoModelForTextEncoding")
-_ROBERTA = Family("positions", LayerNames(), roberta_positions=True)
+_ROBERTA = Family("positions", LayerNames(), roberta_positions=True, head=_ROBERTA_HEAD)
 
 FAMILIES = {
     "albert": Family("positions", sentencepiece="albert", measured=_FLOAT16, layers="repeated"),
@@ -78,9 +93,9 @@ FAMILIES = {
     "blenderbot": Family("table", prefix_space=False),
     "blenderbot-small": Family(),
     "convbert": Family(pads=False),
-    "deberta": Family("deberta", prefix_space=False),
-    "deberta-v2": Family("deberta", sentencepiece="plain"),
-    "distilbert": Family("positions", _DISTILBERT_LAYER, measured=_ALL),
+    "deberta": Family("deberta", head=_DEBERTA_HEAD, prefix_space=False),
+    "deberta-v2": Family("deberta", head=_DEBERTA_HEAD, sentencepiece="plain"),
+    "distilbert": Family("positions", _DISTILBERT_LAYER, measured=_ALL, head=_DISTILBERT_HEAD),
     "electra": Family("positions", LayerNames()),
     "gpt2": Family("positions", prefix_space=True),
     "led": Family(prefix_space=False),

@@ -13,7 +13,6 @@ from torchbertscore.io.formats import digest
 from torchbertscore.lightning.internals import key_in
 from torchbertscore.results.alignment import Alignment
 from torchbertscore.results.scores import Scores, measures_of, values_of
-from torchbertscore.settings import MEASURES
 
 _TEXTS = ("source", "prediction", "reference", "best_prediction")
 
@@ -39,6 +38,13 @@ class Media:
             "followed": self.summary.followed(self.followed),
             "regressions": self._regressions[0],
         }
+        scores = self.summary.scores
+        if (contradicted := scores.is_contradicted) is not None:
+            # Those that plain F1 overrates most come first.
+            found = scores.select(contradicted)
+            parts["contradicted_examples"] = found.select(
+                found.f1.argsort(descending=True)[: self.worst]
+            )
         return {self.summary.key(name): part for name, part in parts.items() if part}
 
     @cached_property
@@ -57,6 +63,8 @@ class Media:
                 **({"best_prediction": before.predictions[row]} if part is now else {}),
             }
             figures = {str(name): float(getattr(part, name)[row]) for name in measures_of(part)}
+            if part.contradiction is not None:
+                figures["contradiction"] = float(part.contradiction[row])
             if part is now:
                 figures["f1_vs_best"] = figures["f1"] - float(before.f1[row])
             texts = {name: "" if cell is None else str(cell) for name, cell in cells.items()}
@@ -103,7 +111,7 @@ def log_media(logger: Any, media: Media, step: int) -> None:
 def define_maxima(logger: Any, summary: Summary) -> None:
     """Have W&B's summary show the best value of each curve. It must precede the first value."""
     if _is(logger, "WandbLogger"):
-        for measure in MEASURES:
+        for measure in measures_of(summary.scores):
             logger.experiment.define_metric(
                 key_in(logger, summary.key(measure)),
                 summary="max",

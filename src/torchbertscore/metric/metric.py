@@ -19,7 +19,7 @@ from torchbertscore.metric.loops import TRAINING, Loop, Place
 from torchbertscore.metric.state import Batch
 from torchbertscore.metric.views import MeasureView
 from torchbertscore.notices import warn
-from torchbertscore.results.scores import Scores
+from torchbertscore.results.scores import CHECK_MEANS, Scores, means_of
 from torchbertscore.scorer import Device, Scorer, uncompiled
 from torchbertscore.settings import (
     MEASURES,
@@ -29,7 +29,7 @@ from torchbertscore.settings import (
     Measure,
     Model,
     Settings,
-    check_choice,
+    check_measure,
     settings_among,
     takes_settings,
 )
@@ -53,7 +53,7 @@ class BERTScore(TextMetric, _Loggable):  # type: ignore[misc]
 
     `update` stores text, and `compute` runs the encoder. The encoder is no submodule: it stays
     out of checkpoints, `parameters()`, pickles and the trainer's precision. `Settings` describes
-    the arguments from `model` to `local_files_only`, and those from `compute_on_cpu` on are
+    the arguments from `model` to `entailment`, and those from `compute_on_cpu` on are
     `torchmetrics.Metric`'s.
 
     >>> metric = BERTScore("distilbert-base-uncased")
@@ -70,7 +70,7 @@ class BERTScore(TextMetric, _Loggable):  # type: ignore[misc]
 
     _rebuilt = (
         *TextMetric._rebuilt,  # noqa: SLF001 (inherited)
-        *("_scorer", "key_prefix", "_measure", "loop", "step_means", "_last_scores"),
+        *("_scorer", "key_prefix", "_measure", "_names", "loop", "step_means", "_last_scores"),
         *("_key_prefix", "_step_means", "_loader", "_apart", "_shardings"),  # of 0.1.0
     )
 
@@ -99,6 +99,7 @@ class BERTScore(TextMetric, _Loggable):  # type: ignore[misc]
         token: str | bool | None = None,
         cache_dir: PathLike | None = None,
         local_files_only: bool = False,
+        entailment: bool | PathLike = False,
         prefix: str = _PREFIX,
         measure: Measure | None = None,
         decode_with: Any = None,
@@ -122,12 +123,14 @@ class BERTScore(TextMetric, _Loggable):  # type: ignore[misc]
         check_decoder(decode_with)
         self._decode_with = decode_with
         _check_prefix(prefix)
-        measure = None if measure is None else check_choice("measure", measure, MEASURES)
-        self._set_up(Scorer(settings_among(locals())), prefix, measure)
+        settings = settings_among(locals())
+        measure = None if measure is None else check_measure(measure, settings)
+        self._set_up(Scorer(settings), prefix, measure)
 
     def _set_up(self, scorer: Scorer, prefix: str, measure: Measure | None) -> None:
         self._scorer, self._measure = scorer, measure
-        self._views = torch.nn.ModuleDict({name: MeasureView(self, name) for name in MEASURES})
+        self._names = (*MEASURES, *(CHECK_MEANS if scorer.settings.entailment else ()))
+        self._views = torch.nn.ModuleDict({name: MeasureView(self, name) for name in self._names})
         self._last_scores: Scores | None = None
         self.key_prefix = prefix  # internal; a nested collection overwrites `.prefix`
         self.loop = Loop()  # internal
@@ -166,9 +169,14 @@ class BERTScore(TextMetric, _Loggable):  # type: ignore[misc]
     def f1(self) -> Metric:
         return self._view("f1")
 
+    @property
+    def checked_f1(self) -> Metric:
+        """The same, with the setting `entailment`."""
+        return self._view(check_measure("checked_f1", self.settings))
+
     def items(self) -> ItemsView[str, Metric]:
         """The keys and their views, which makes `self.log_dict(metric)` work."""
-        measures = [self._measure] if self._measure else MEASURES
+        measures = [self._measure] if self._measure else self._names
         return {self.key_prefix + name: self._view(name) for name in measures}.items()
 
     @uncompiled
@@ -213,13 +221,16 @@ class BERTScore(TextMetric, _Loggable):  # type: ignore[misc]
             batches = [replace(b, place=Place()).encode() for b in map(Batch.decode, stored)]
             with scorer.pipeline.embedder.cache.limited(_FORWARD_CACHE_SHARE):
                 scores = scorer.score_examples(self._gathered(batches, ranks), ranks)
-        self.step_means = {name: self._scalar(scores.mean(name)) for name in MEASURES}
+        self.step_means = {name: self._scalar(mean) for name, mean in means_of(scores).items()}
         self._forward_cache = self._means(scores)
         return self._forward_cache
 
     @uncompiled
     def compute(self) -> Any:
         """The means as 0-d float32 tensors: a dict of three, or the one that `measure` names.
+
+        With `entailment`, the dict also has `checked_f1`, and `contradicted`: the share of examples
+        that contradict their reference.
 
         Every rank must call it. With no examples on any rank it warns and gives NaN.
         """
@@ -273,7 +284,7 @@ class BERTScore(TextMetric, _Loggable):  # type: ignore[misc]
         """Internal. Follow a Trainer's loop, with views of training and of each dataloader."""
         self.loop = loop
         for loader in range(TRAINING, loaders):
-            for name in MEASURES:
+            for name in self._names:
                 if f"{name}_{loader}" not in self._views:
                     self._views[f"{name}_{loader}"] = MeasureView(self, name, loader)
 
@@ -286,7 +297,9 @@ class BERTScore(TextMetric, _Loggable):  # type: ignore[misc]
     def _means(self, scores: Scores) -> Any:
         if self._measure:
             return self._scalar(scores.mean(self._measure))
-        return {self.key_prefix + name: self._scalar(scores.mean(name)) for name in MEASURES}
+        return {
+            self.key_prefix + name: self._scalar(mean) for name, mean in means_of(scores).items()
+        }
 
     def __repr__(self) -> str:
         arguments = self._scorer.arguments(Settings(offload=True))

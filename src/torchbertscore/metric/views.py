@@ -6,14 +6,14 @@ from torch import Tensor
 from torchmetrics import Metric
 
 from torchbertscore.metric.base import ViewMetric
+from torchbertscore.results.scores import means_of
 from torchbertscore.scorer import uncompiled
-from torchbertscore.settings import Measure
 
 
 class MeasureView(ViewMetric):
     """One measure of the parent, over all its examples or those of one dataloader."""
 
-    def __init__(self, parent: Metric, measure: Measure, loader: int | None = None) -> None:
+    def __init__(self, parent: Metric, measure: str, loader: int | None = None) -> None:
         super().__init__(parent)
         self._measure = measure
         self._loader = loader
@@ -29,7 +29,7 @@ class MeasureView(ViewMetric):
 
     @uncompiled
     def compute(self) -> Tensor:
-        return self._scalar(self._parent.gather(self._loader).mean(self._measure))
+        return self._scalar(means_of(self._parent.gather(self._loader))[self._measure])
 
     def reset(self) -> None:
         if self._loader is None:

@@ -13,20 +13,24 @@ from torchbertscore.inputs import Label, label_order
 from torchbertscore.io import files
 from torchbertscore.io.formats import Record, check_stamp, public, stamp
 from torchbertscore.results.statistics import mean_interval
-from torchbertscore.settings import MEASURES, Measure, check_choice, check_count
+from torchbertscore.settings import ALL_MEASURES, Measure, check_choice, check_count
 
 if TYPE_CHECKING:
     import pandas as pd
 
-_VERSION = 2  # 2 added `source`, `is_unknown`, `scored_lengths` and `warnings`
+_VERSION = 2  # 2 added `warnings`, `scored_lengths`, and the optional columns but id and group
 _TENSORS = {
     "precision": torch.float32,
     "recall": torch.float32,
     "f1": torch.float32,
+    "checked_f1": torch.float32,
+    "entailment": torch.float32,
+    "contradiction": torch.float32,
     "best_reference": torch.int64,
     "is_empty": torch.bool,
     "is_truncated": torch.bool,
     "is_unknown": torch.bool,
+    "is_pair_cut": torch.bool,
 }
 _LISTS = {
     "id": "ids",
@@ -35,7 +39,11 @@ _LISTS = {
     "prediction": "predictions",
     "references": "references",
 }
-_OPTIONAL = ("id", "group", "source", "is_unknown")
+_OPTIONAL = (
+    *("id", "group", "source", "is_unknown"),
+    *("checked_f1", "entailment", "contradiction", "is_pair_cut"),
+)
+CHECK_MEANS = ("checked_f1", "contradicted")  # what the setting `entailment` adds to `means_of`
 
 
 def host_tensor(values: Any, dtype: torch.dtype = torch.float32) -> Tensor:
@@ -75,6 +83,12 @@ class Scores(Record):
         warnings: What the whole run warned of, also where an earlier run had already shown it.
         frequencies: With `idf=True`, the whole run's number of references and each token's
             document frequency, which `Scorer.explain` weighs by. It is not saved in files.
+        checked_f1: With the setting `entailment`: from 0 to 1, rescaled F1 corrected by an NLI
+            model. Without the setting, this and the next three are `None`.
+        entailment: The probability that the prediction and its best reference entail each other,
+            as the mean of both directions.
+        contradiction: The smaller of both directions' probabilities of a contradiction.
+        is_pair_cut: For each example, whether the NLI model read only the start of the two texts.
     """
 
     precision: Tensor
@@ -93,6 +107,10 @@ class Scores(Record):
     scored_lengths: Mapping[str, int] | None = field(default=None, kw_only=True)
     warnings: tuple[str, ...] = field(default=(), kw_only=True)
     frequencies: tuple[int, Mapping[int, int]] | None = field(default=None, kw_only=True)
+    checked_f1: Tensor | None = field(default=None, kw_only=True)
+    entailment: Tensor | None = field(default=None, kw_only=True)
+    contradiction: Tensor | None = field(default=None, kw_only=True)
+    is_pair_cut: Tensor | None = field(default=None, kw_only=True)
 
     def __len__(self) -> int:
         return len(self.predictions)
@@ -107,8 +125,13 @@ class Scores(Record):
         """How many examples have a truncated text."""
         return int(self.is_truncated.sum())
 
+    @property
+    def is_contradicted(self) -> Tensor | None:
+        """For each example, whether its `contradiction` is over one half."""
+        return None if self.contradiction is None else self.contradiction > 0.5
+
     def mean(self, measure: Measure = "f1") -> float:
-        """The mean of `"precision"`, `"recall"` or `"f1"`. NaN if there are no examples."""
+        """The mean of one measure. NaN if there are no examples."""
         values = values_of(self, measure)
         return float(values.sum() / len(values)) if len(values) else float("nan")
 
@@ -141,9 +164,9 @@ class Scores(Record):
                 parts.append(type(self)(**values))
         return parts
 
-    def worst(self, k: int) -> "Scores":
-        """The `k` examples with the lowest F1, lowest first."""
-        order = self.f1.argsort(stable=True)
+    def worst(self, k: int, measure: Measure = "f1") -> "Scores":
+        """The `k` examples with the lowest score, lowest first."""
+        order = values_of(self, measure).argsort(kind="stable")
         return self.select(order[: check_count("k", k, least=0)].tolist())
 
     def by_group(self) -> dict[Label, "Scores"]:
@@ -220,15 +243,27 @@ class Scores(Record):
             means = "".join(f"{part.mean(measure):11.4f}" for measure in measures)
             lines.append(f"{label:{width}}{len(part):10}{means}")
         counts = f"{self.empty} with an empty text, {self.truncated} with a truncated text"
+        if (contradicted := self.is_contradicted) is not None:
+            counts += f", {int(contradicted.sum())} that contradict their reference"
         return "\n".join([*lines, counts, self.signature])
 
 
 def measures_of(scores: Scores) -> list[Measure]:
     """The measures that these scores hold."""
-    return [measure for measure in MEASURES if getattr(scores, measure) is not None]
+    return [measure for measure in ALL_MEASURES if getattr(scores, measure) is not None]
+
+
+def means_of(scores: Scores) -> dict[str, float]:
+    """Each measure's mean, and where that was checked, the share that is contradicted."""
+    means = {str(measure): scores.mean(measure) for measure in measures_of(scores)}
+    if (contradicted := scores.is_contradicted) is not None:
+        means["contradicted"] = float(contradicted.double().mean())
+    return means
 
 
 def values_of(scores: Scores, measure: str) -> NDArray[np.float64]:
+    if measure == "checked_f1" and scores.checked_f1 is None:
+        raise ValueError("these scores have no checked_f1; it needs the setting entailment=True")
     values: Tensor = getattr(scores, check_choice("measure", measure, measures_of(scores)))
     return values.numpy().astype(np.float64)
 

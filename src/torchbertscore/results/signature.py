@@ -6,6 +6,8 @@ from collections.abc import Mapping
 _INCIDENTAL = frozenset({"revision", "dtype", "transformers", "torchbertscore"})
 # 0.1.0 did not write these, so they count only between two signatures that both have them.
 _ADDED = frozenset({"checksum", "config", "tokenization"})
+# These define `checked_f1`, and change no other measure.
+_OF_THE_CHECK = frozenset({"nli", "formula"})
 
 
 def make_signature(fields: Mapping[str, object]) -> str:
@@ -16,9 +18,10 @@ def make_signature(fields: Mapping[str, object]) -> str:
     )
 
 
-def _fields(signature: str) -> dict[str, str]:
+def _fields(signature: str, measure: str = "f1") -> dict[str, str]:
+    left_out = _INCIDENTAL if measure == "checked_f1" else _INCIDENTAL | _OF_THE_CHECK
     fields = (field.partition(":") for field in signature.split("|"))
-    return {name: value for name, _, value in fields if name not in _INCIDENTAL}
+    return {name: value for name, _, value in fields if name not in left_out}
 
 
 def definition(signature: str) -> dict[str, str]:
@@ -26,8 +29,9 @@ def definition(signature: str) -> dict[str, str]:
     return {name: value for name, value in _fields(signature).items() if name not in _ADDED}
 
 
-def differences(first: str, second: str) -> list[str]:
-    a, b = _fields(first), _fields(second)
+def differences(first: str, second: str, measure: str = "f1") -> list[str]:
+    """What stands against comparing this measure between scores with the two signatures."""
+    a, b = _fields(first, measure), _fields(second, measure)
     return [
         f"{name} is {a.get(name, 'unset')} against {b.get(name, 'unset')}"
         for name in a | b

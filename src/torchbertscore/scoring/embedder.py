@@ -33,6 +33,7 @@ class Flag(IntFlag):
     TRUNCATED = 2
     MOSTLY_UNKNOWN = 4
     WEIGHTLESS = 8
+    PAIR_CUT = 16  # together with its partner, it was too long for the NLI model
 
 
 # As plain numbers, since arithmetic on an enum is slow.

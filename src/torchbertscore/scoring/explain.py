@@ -1,19 +1,24 @@
 """Matching pairs token by token, and keeping the matches."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import chain
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from torchbertscore.catalog import models
 from torchbertscore.catalog.baselines import rescale
 from torchbertscore.definition import Definition
 from torchbertscore.matching.greedy import best_matches, with_f1
 from torchbertscore.matching.weights import Weighting
-from torchbertscore.results.alignment import MAX_PLOTTED_TOKENS, Alignment, TokenMatch
+from torchbertscore.results.alignment import (
+    MAX_PLOTTED_TOKENS,
+    Alignment,
+    TokenMatch,
+    scored_length,
+)
 from torchbertscore.scoring.embedder import Embedded, Embedder, Rows
 from torchbertscore.scoring.stream import Pair, blocks_of
 from torchbertscore.text.tokenizer import Tokenizer, Tokens
@@ -47,6 +52,18 @@ def explain_pairs(
     embedder.retry_on_overflow(len(pairs), align)
     by_pair = np.array([flags[pred] | flags[ref] for pred, ref in pairs], np.uint8)
     return [alignments[pair] for pair in pairs], by_pair
+
+
+def scored_lengths(embedder: Embedder, texts: Iterable[str]) -> dict[str, int]:
+    """For each of these texts that is cut, how many of its characters are scored."""
+    tokenizer = embedder.tokenizer
+    if not isinstance(tokenizer, Tokenizer):  # a user's own tokenizer cannot spell its tokens
+        return {}
+    return {
+        text: scored_length(text, tokenizer.spell(text, tokens)[tokens.start : tokens.stop])
+        for text, tokens in embedder.tokenize(texts, {}).items()
+        if tokens.truncated
+    }
 
 
 @dataclass(frozen=True)
@@ -85,7 +102,10 @@ class _Block:
             )
             sides.append([TokenMatch(*fields) for fields in zip(*columns, strict=True)])
         precision, recall, f1 = rescale(with_f1(np.array([raw]))[0], self.baseline).tolist()
-        return Alignment(sides[0], sides[1], precision, recall, f1, matrix, floor=floor)
+        kept = scored_lengths(self.embedder, (text for text in pair if self.tokens[text].truncated))
+        ends = [text[kept.get(text, len(text)) :] for text in pair]
+        extras: dict[str, Any] = {"floor": floor, "unscored": tuple(ends)}
+        return Alignment(sides[0], sides[1], precision, recall, f1, matrix, **extras)
 
     def _rescale(self, values: NDArray[np.floating], measure: int) -> NDArray[np.float64]:
         baseline = None if self.baseline is None else self.baseline[measure]
@@ -96,7 +116,4 @@ def _unrelated_similarity(definition: Definition) -> float:
     """About the similarity of unrelated tokens, on the scale of the scores."""
     if definition.baseline is not None:
         return 0.0
-    known = models.baselines(definition.name)
-    rows = known.get(definition.settings.lang or "en") or next(iter(known.values()), [])
-    layer = definition.settings.num_layers or 0
-    return rows[layer][2] if layer < len(rows) else 0.3
+    return definition.unrelated_f1 or 0.3

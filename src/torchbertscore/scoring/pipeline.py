@@ -16,6 +16,7 @@ from torchbertscore.inputs import Examples
 from torchbertscore.matching.weights import Frequencies, Weighting, count_documents, weighting_for
 from torchbertscore.notices import Once, progress_bar
 from torchbertscore.scoring.embedder import Embedder, Flag
+from torchbertscore.scoring.entailment import Checker
 from torchbertscore.scoring.stream import Pair, score_pairs
 
 _TEXTS_PER_BLOCK = 1024
@@ -25,6 +26,7 @@ class LayerScores(NamedTuple):
     values: NDArray[np.float64]  # [examples, layers, 3]
     best_reference: NDArray[np.int64]  # [examples]
     flags: NDArray[np.uint8]  # [examples]
+    checks: NDArray[np.float64]  # [examples, 2]: entailment and contradiction, or 0 if unchecked
     frequencies: Frequencies | None = None  # if they were counted from the references
 
 
@@ -34,6 +36,7 @@ class Pipeline:
     layers: int
     weighting: Weighting | None  # None: idf, counted from the references
     progress: bool | None
+    checker: Checker | None = None
     once: Once = field(default_factory=Once)
 
     def score_across(self, examples: Examples, ranks: Ranks) -> LayerScores:
@@ -49,15 +52,18 @@ class Pipeline:
 
         def work() -> tuple[list[int], LayerScores]:
             self.refuse_long_texts(chain.from_iterable(_named(examples, row) for row in rows))
-            return rows, self._best_of_references(mine, weighting, weights_key, ranks.rank == 0)
+            progress = ranks.rank == 0 and self.progress
+            scores = self._best_of_references(mine, weighting, weights_key, progress)
+            self._check_best_references(mine, scores, progress)
+            return rows, scores
 
         shares = ranks.split(work)
         order = np.argsort(list(chain.from_iterable(taken for taken, _ in shares)))
-        values, best, flags = (
-            np.concatenate([scores[column] for _, scores in shares])[order] for column in range(3)
+        values, best, flags, checks = (
+            np.concatenate([scores[column] for _, scores in shares])[order] for column in range(4)
         )
         self.warn_of(flags)
-        return LayerScores(values, best, flags, frequencies)
+        return LayerScores(values, best, flags, checks, frequencies)
 
     def count(self, texts: Sequence[str], ranks: Ranks) -> Frequencies:
         """Document frequencies over all ranks' `texts`, repeats included."""
@@ -96,6 +102,8 @@ class Pipeline:
             "other, so the scores are too high; use a model for the language",
             Flag.WEIGHTLESS: "have only tokens of weight 0, as when each occurs in every "
             "reference, and were weighted evenly",
+            Flag.PAIR_CUT: "were together too long for the NLI model, which read only the start "
+            "of each",
         }
         for flag, message in messages.items():
             if count := np.count_nonzero(flags & flag):
@@ -106,12 +114,13 @@ class Pipeline:
         examples: Examples,
         weighting: Weighting,
         weights_key: Hashable,
-        may_show_progress: bool,
+        progress: bool | None,
     ) -> LayerScores:
         """Score each distinct pair once, then give each example the best of its references."""
         if not examples:  # a rank with no share never loads the encoder
             nothing = np.zeros(0, np.uint8)
-            return LayerScores(np.zeros((0, self.layers, 3)), nothing.astype(np.int64), nothing)
+            values, checks = np.zeros((0, self.layers, 3)), np.zeros((0, 2))
+            return LayerScores(values, nothing.astype(np.int64), nothing, checks)
         numbers: dict[Pair, int] = {}
         places = [
             numbers.setdefault((prediction, reference), len(numbers))
@@ -120,7 +129,7 @@ class Pipeline:
             )
             for reference in references
         ]
-        found = self._recall_or_score(list(numbers), weighting, weights_key, may_show_progress)
+        found = self._recall_or_score(list(numbers), weighting, weights_key, progress)
         by_pair, flags = found["values"], found["flags"]
         counts = np.array([len(references) for references in examples.references])
         starts = counts.cumsum() - counts
@@ -130,14 +139,33 @@ class Pipeline:
             np.maximum.reduceat(values, starts),
             by_f1[starts] - starts,
             np.bitwise_or.reduceat(flags[places], starts),
+            np.zeros((len(examples), 2)),
         )
+
+    def _check_best_references(
+        self, examples: Examples, scores: LayerScores, progress: bool | None
+    ) -> None:
+        """Fill in the NLI model's results. A pair with an empty text, so an F1 of 0, keeps 0."""
+        rows = np.flatnonzero(scores.values[:, -1, 2])
+        if self.checker is None or not len(rows):
+            return
+        numbers: dict[Pair, int] = {}
+        pairs = (
+            (examples.predictions[row], examples.references[row][scores.best_reference[row]])
+            for row in rows
+        )
+        places = [numbers.setdefault(pair, len(numbers)) for pair in pairs]
+        with progress_bar(len(numbers), progress) as advance:
+            checks, flags = self.checker.check(list(numbers), advance)
+        scores.checks[rows] = checks[places]
+        scores.flags[rows] |= flags[places]
 
     def _recall_or_score(
         self,
         pairs: list[Pair],
         weighting: Weighting,
         weights_key: Hashable,
-        may_show_progress: bool,
+        progress: bool | None,
     ) -> NDArray[np.void]:
         """Each pair's `values` and `flags`: from the cache, if it has them for these weights."""
         cache = self.embedder.cache
@@ -149,7 +177,7 @@ class Pipeline:
         )
         found[~is_new] = np.frombuffer(b"".join(filter(None, stored)), found.dtype)
         if new := list(compress(pairs, is_new.tolist())):
-            with progress_bar(len(new), may_show_progress and self.progress) as advance:
+            with progress_bar(len(new), progress) as advance:
                 values, flags = score_pairs(self.embedder, new, weighting, advance)
             found["values"][is_new], found["flags"][is_new] = values, flags
         if cache.budget:

@@ -64,6 +64,13 @@ class Vocabulary:
         self.prefix: list[int] = full[:start]
         self.suffix: list[int] = full[start + len(bare) :]
 
+    @cached_property
+    def separator(self) -> list[int]:
+        """What stands between the two texts of a pair."""
+        bare = self._tokenizer.encode("a", add_special_tokens=False)
+        both: list[int] = self._tokenizer.encode("a", "a")
+        return both[len(self.prefix) + len(bare) : -len(bare) - len(self.suffix)]
+
     def changed_by(self, prefix_space: bool | None) -> bool:
         """Whether this value of the setting splits text otherwise than the default does."""
         default = getattr(self.splitter, "prefix_space", None)

@@ -16,7 +16,13 @@ MAX_LISTED = 50_000
 MAX_COLOURED = 1_000  # each is embedded a second time
 
 # The masks of `Scores` that call a score into doubt, and what the page calls them.
-FLAGS = {"is_empty": "empty", "is_truncated": "truncated", "is_unknown": "mostly unknown tokens"}
+FLAGS = {
+    "is_empty": "empty",
+    "is_truncated": "truncated",
+    "is_unknown": "mostly unknown tokens",
+    "is_contradicted": "contradicted",
+    "is_pair_cut": "cut for the NLI model",
+}
 
 
 def flags_of(scores: Scores) -> dict[str, NDArray[np.bool_]]:

@@ -27,6 +27,7 @@ from torchbertscore.results.figures import pyplot, save_figure
 from torchbertscore.results.hashcode import get_hash
 from torchbertscore.results.scores import host_tensor
 from torchbertscore.scorer import Scorer, uncompiled
+from torchbertscore.scoring.assembly import resolve
 from torchbertscore.settings import SETTING_NAMES, Settings
 from torchbertscore.text.idf import IdfTable
 
@@ -66,6 +67,8 @@ class BERTScorer:
     ) -> None:
         for name in settings.keys() - set(SETTING_NAMES[1:]):
             raise TypeError(f"{name!r} is neither an argument of bert-score's nor one of Settings")
+        if settings.get("entailment"):
+            raise TypeError("bert-score's results have no place for entailment; use our Scorer")
         if lang is None and model_type is None:
             raise ValueAndAssertionError("pass lang or model_type")
         if rescale_with_baseline and lang is None and baseline_path is None:
@@ -178,7 +181,7 @@ class BERTScorer:
             if self.use_fast_tokenizer and settings.prefix_space is None:
                 space = parts.prefix_space_of_fast_tokenizer(source)
                 settings = replace(settings, prefix_space=space)
-            resolved = native.resolve(settings, "hidden" if self.all_layers else "last")
+            resolved = resolve(settings, "hidden" if self.all_layers else "last")
             self._made = key, Scorer.from_parts(*resolved)
         return self._made[1]
 
@@ -207,7 +210,7 @@ class BERTScorer:
             return torch.as_tensor(self._baseline_vals).double().cpu().numpy().reshape(-1, 3)
         if self._found_baseline is None or self._found_baseline[0] != self._baseline_key():
             raw = self._scorer().definition
-            found, _ = native.resolve(replace(raw.settings, **self._rescaling()), raw.output)
+            found, _ = resolve(replace(raw.settings, **self._rescaling()), raw.output)
             self._found_baseline = self._baseline_key(), np.asarray(found.baseline).tolist()
         return np.array(self._found_baseline[1])
 

@@ -1,0 +1,187 @@
+import json
+import pickle
+
+import pytest
+import torch
+import transformers
+from lightning.pytorch.callbacks import ModelCheckpoint
+from lightning.pytorch.loggers import WandbLogger
+
+from tests.loops import Module, fit
+from tests.support import DISTILBERT, SMALL, assert_close, corpus, curve, read_wandb, sentences
+from tests.tiny import save_tiny, save_tiny_nli
+from torchbertscore import BERTScore, BERTScoreReward, BERTScoreWarning, Scorer, Scores, compare
+from torchbertscore.cli.main import main
+from torchbertscore.compat import bert_score
+from torchbertscore.encoder.families import FAMILIES
+from torchbertscore.lightning import BERTScoreCallback
+from torchbertscore.results.scores import columns_of
+
+pytestmark = pytest.mark.filterwarnings("ignore:.*has no baseline")
+
+NLI = "cross-encoder/nli-deberta-v3-xsmall"  # the default, 280 MB
+REFERENCE = "The flight leaves at nine and is on time."
+FLIGHTS = [
+    "The flight leaves at nine and is not on time.",
+    "The flight leaves at two and is on time.",
+    "The plane departs at nine, on schedule.",
+]
+
+
+def by_transformers(model, preds, refs, **options):
+    tokenizer = transformers.AutoTokenizer.from_pretrained(model)
+    model = transformers.AutoModelForSequenceClassification.from_pretrained(model).float()
+    columns = {label.lower(): number for number, label in model.config.id2label.items()}
+
+    @torch.no_grad()
+    def read(first, second):
+        ids = tokenizer(first, second, return_tensors="pt", **options).input_ids
+        found = model(ids).logits[0].softmax(0)
+        return found[[columns["entailment"], columns["contradiction"]]]
+
+    both = torch.stack(
+        [torch.stack([read(p, r), read(r, p)]) for p, r in zip(preds, refs, strict=True)]
+    )
+    return torch.stack([both[:, :, 0].mean(1), both[:, :, 1].amin(1)])
+
+
+def checks(scores):
+    return torch.stack([scores.entailment, scores.contradiction])
+
+
+@pytest.fixture(scope="module")
+def tiny(tmp_path_factory):
+    return save_tiny_nli("roberta", tmp_path_factory.mktemp("nli"))
+
+
+@pytest.fixture(scope="module")
+def real():
+    return Scorer(DISTILBERT, entailment=True)
+
+
+@pytest.mark.parametrize("family", [name for name, row in FAMILIES.items() if row.head])
+def test_each_family_agrees_with_transformers_on_any_batching(family, tmp_path):
+    save_tiny_nli(family, tmp_path)
+    preds, refs = sentences(12, 0), sentences(12, 1)
+    for batch_tokens in (16, 2048):
+        scores = Scorer(SMALL, entailment=tmp_path, batch_tokens=batch_tokens).score(preds, refs)
+        assert_close(checks(scores), by_transformers(tmp_path, preds, refs), 1e-5)
+
+
+def test_a_false_sentence_wins_f1_and_loses_checked_f1(real):
+    scores = real.score(FLIGHTS, [REFERENCE] * 3)
+    assert_close(checks(scores), by_transformers(NLI, FLIGHTS, [REFERENCE] * 3), 1e-5)
+    assert (scores.f1.argmin(), scores.checked_f1.argmax()) == (2, 2)
+    assert scores.is_contradicted.tolist() == [True, True, False]
+    assert scores.worst(1).predictions != scores.worst(1, "checked_f1").predictions
+    z = (scores.f1 - (b := real.definition.unrelated_f1)) / (1 - b)
+    lowered = z - scores.contradiction * (z - 0.5).clamp(min=0)
+    assert_close(scores.checked_f1, 0.85 * lowered + 0.15 * scores.entailment)  # version 1
+    rescaled = Scorer(real.settings, lang="en", rescale_with_baseline=True)
+    assert_close(rescaled.score(FLIGHTS, [REFERENCE] * 3).checked_f1, scores.checked_f1)
+
+
+def test_plain_scores_are_unchanged_and_stay_comparable(scorer, tiny, tmp_path):
+    plain, checked = (s.score(*corpus(6)) for s in (scorer, Scorer(SMALL, entailment=tiny)))
+    assert_close(checked, plain, 0)
+    assert plain.checked_f1 is None and "nli:" not in plain.signature
+    assert f"nli:{tiny.name}," in checked.signature and "formula:1," in checked.signature
+    assert compare(plain, checked).p_value == compare(checked, checked, "checked_f1").p_value == 1
+    other = Scorer(SMALL, entailment=save_tiny_nli("distilbert", tmp_path)).score(*corpus(6))
+    with pytest.raises(ValueError, match="nli is"):
+        compare(checked, other, "checked_f1")
+    with pytest.raises(ValueError, match="entailment=True"):
+        plain.mean("checked_f1")
+
+
+def test_the_best_reference_is_checked_and_an_empty_text_gets_zero(tiny):
+    scorer = Scorer(SMALL, entailment=tiny)
+    several = scorer.score(["a green train", "", "a"], [["never", "the green train", ""], "a", ""])
+    assert_close(
+        several.checked_f1[0], scorer.score("a green train", "the green train").checked_f1[0]
+    )
+    assert several.checked_f1[1:].tolist() == [0, 0] and not checks(several)[:, 1:].any()
+
+
+def test_a_long_pair_is_cut_evenly_counted_and_reported(tiny):
+    preds, refs = ["river " * 100, "river " * 200, "a"], ["bridge " * 100, "a bridge", "a"]
+    with pytest.warns(BERTScoreWarning, match="2 of 3 examples were together too long"):
+        scores = Scorer(SMALL, entailment=tiny).score(preds, refs)
+    assert scores.is_pair_cut.tolist() == [True, True, False] and scores.truncated == 0
+    kept = ["river " * 58, "river " * 115, "a"], ["bridge " * 58, "a bridge", "a"]  # of 120 tokens
+    assert_close(checks(scores), by_transformers(tiny, *kept), 1e-5)
+
+
+def test_what_cannot_check_is_refused_at_construction(tmp_path):
+    save_tiny("roberta", tmp_path / "plain")
+    with pytest.raises(ValueError, match="expected an NLI model"):
+        Scorer(SMALL, entailment=tmp_path / "plain")
+    with pytest.raises(ValueError, match="runs on these families"):
+        Scorer(SMALL, entailment=save_tiny_nli("bert", tmp_path / "bert"))
+    with pytest.raises(TypeError, match="no place for entailment"):
+        bert_score.BERTScorer(SMALL, entailment=True)
+    for kind in (BERTScore, BERTScoreReward):
+        with pytest.raises(ValueError, match="needs the setting entailment=True"):
+            kind(SMALL, measure="checked_f1")
+
+
+def test_another_language_and_a_missing_baseline_warn(tiny):
+    with pytest.warns(BERTScoreWarning, match="reads only 'en', and the language is 'de'"):
+        Scorer(DISTILBERT, lang="de", entailment=NLI)
+    with pytest.warns(BERTScoreWarning, match="has no baseline"):
+        Scorer(SMALL, entailment=tiny)
+
+
+def test_the_metric_and_the_reward_give_checked_f1_also_after_a_pickle(tiny):
+    scores = Scorer(SMALL, entailment=tiny).score(*corpus(9))
+    metric = pickle.loads(pickle.dumps(BERTScore(SMALL, entailment=tiny)))
+    means = metric(*corpus(9))
+    assert list(means) == list(dict(metric.items())) == list(metric.compute())
+    assert_close(means["bertscore_contradicted"], (scores.contradiction > 0.5).float().mean())
+    assert_close(
+        [means["bertscore_checked_f1"], metric.checked_f1.compute()],
+        [scores.mean("checked_f1")] * 2,
+    )
+    reward = BERTScoreReward(SMALL, entailment=tiny, measure="checked_f1")
+    assert_close(reward(scores.predictions, reference=scores.references), scores.checked_f1, 1e-5)
+
+
+def test_a_checkpoint_can_follow_it_and_wandb_shows_the_contradicted(real, tmp_path):
+    class Flights(Module):
+        def validation_step(self, batch, batch_idx):
+            if batch_idx == 0:
+                self.bertscore.update(
+                    FLIGHTS[2 * self.current_epoch % 4 :],
+                    [REFERENCE] * (3, 1)[self.current_epoch % 2],
+                )
+
+    best = ModelCheckpoint(tmp_path, "{epoch}", "bertscore_checked_f1", mode="max")
+    logger = WandbLogger(save_dir=tmp_path, offline=True)
+    fit(Flights(BERTScore(real.settings)), BERTScoreCallback(), best, logger=logger)
+    logger.experiment.finish()
+    assert "epoch=1" in best.best_model_path
+    run = read_wandb(tmp_path)
+    assert len(curve(run["history"], "bertscore_checked_f1_low")) == 3
+    path = curve(run["history"], "bertscore_contradicted_examples.path")[0][1]
+    table = json.loads((run["files"] / path).read_text())
+    assert {row[table["columns"].index("prediction")] for row in table["data"]} == set(FLIGHTS[:2])
+    assert_close([v for _, v in curve(run["history"], "bertscore_contradicted")], [2 / 3, 0, 2 / 3])
+
+
+def test_the_command_prints_saves_compares_and_reports_it(real, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    for name, lines in {"a": FLIGHTS, "b": FLIGHTS[2:] * 3, "r": [REFERENCE] * 3}.items():
+        (tmp_path / f"{name}.txt").write_text("\n".join(lines))
+    for name in "ba":
+        line = f"score -c {name}.txt -r r.txt -m {DISTILBERT} --entailment -o {name}.jsonl"
+        assert main(line.split()) == 0
+    scores = real.score(FLIGHTS, [REFERENCE] * 3)
+    assert capsys.readouterr().out.endswith("contradicted: 0.666667\n")
+    assert columns_of(Scores.load("a.jsonl")).keys() == columns_of(scores).keys()
+    assert_close(Scores.load("a.jsonl").checked_f1, scores.checked_f1, 1e-5)
+    for measure, winner in (("f1", "a.jsonl"), ("checked_f1", "b.jsonl")):
+        assert (
+            main(f"compare a.jsonl b.jsonl --measure {measure} --json --report r.html".split()) == 0
+        )
+        assert json.loads(capsys.readouterr().out)["systems"][0]["name"] == winner
+    assert "2 contradicted" in (tmp_path / "r.html").read_text("utf-8")
