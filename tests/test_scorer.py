@@ -140,6 +140,18 @@ def test_the_signature_tells_apart_all_that_changes_a_score():
     assert same.signature == Scorer(DISTILBERT).signature
 
 
+class Labelled(Scorer):
+    def __init__(self):
+        super().__init__(SMALL)
+        self.source, self.pipeline, self.definition = "news", "mine", "plain"
+
+
+def test_a_subclass_has_its_own_attributes_also_in_a_pickle(scorer):
+    twin = pickle.loads(pickle.dumps(Labelled()))
+    assert (twin.source, twin.pipeline, twin.definition) == ("news", "mine", "plain")
+    assert_close(twin.score(*corpus(4)), scorer.score(*corpus(4)))
+
+
 def test_scorers_share_one_encoder_and_pickles_hold_none(scorer):
     other = Scorer(SMALL, idf=True)
     assert other.pipeline.embedder.encoder is scorer.pipeline.embedder.encoder

@@ -261,10 +261,11 @@ class Scorer:
         return self._pipelines[key]
 
     def __getstate__(self) -> dict[str, Any]:
-        return pickled(self.definition.to_plain())
+        return pickled(self.definition.to_plain() | {"subclass": _without_ours(vars(self))})
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         values = unpickled(state)
+        vars(self).update(values.pop("subclass") if values else _without_ours(state))
         self._set_up(Definition.from_plain(values) if values else state["_definition"])
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "Scorer":
@@ -284,6 +285,15 @@ class Scorer:
         values = ((name, getattr(self.settings, name)) for name in names)
         changed = (f"{k}={value!r}" for k, value in values if value != getattr(defaults, k))
         return [repr(self.settings.model), *changed]
+
+
+def _without_ours(attributes: dict[str, Any]) -> dict[str, Any]:
+    """The attributes that a user's subclass has added."""
+    ours = ("definition", "default_device", "_source", "_given_tokenizer", "_given_encoder")
+    of_first_release = ("_definition", "_home", "_once")
+    return {
+        k: v for k, v in attributes.items() if k not in (*ours, "_pipelines", *of_first_release)
+    }
 
 
 def best_device() -> torch.device:

@@ -9,6 +9,7 @@ import pytest
 import torch
 from lightning.pytorch.callbacks import ModelCheckpoint, OnExceptionCheckpoint
 from lightning.pytorch.loggers import CSVLogger
+from lightning.pytorch.tuner import Tuner
 from lightning.pytorch.utilities import CombinedLoader
 from torchmetrics import MetricTracker
 
@@ -151,6 +152,58 @@ def test_a_run_resumed_from_a_finished_validation_does_not_pool_it(scorer, tmp_p
     fit(Module(log="dict"), resume=saver.best_model_path, logger=logger)
     found = logged(logger, "bertscore_f1")  # older versions of Lightning validate again first
     assert_close(found, [expected(scorer, 10, epoch).mean() for epoch in (1, 2)[-len(found) :]])
+
+
+@pytest.mark.parametrize("tune", ["lr_find", "scale_batch_size"])
+def test_the_tuner_may_run_before_and_after_a_fit(scorer, tmp_path, tune):
+    class Tunable(Module):
+        lr, batch_size = 1e-3, 2
+
+        def train_dataloader(self):
+            return loader(8, batch_size=self.batch_size)
+
+        def val_dataloader(self):
+            return loader(6)
+
+    module, trainer = Tunable(log="dict"), L.Trainer(**QUIET, default_root_dir=tmp_path)
+    options = {"num_training": 10} if tune == "lr_find" else {"max_trials": 2}
+    getattr(Tuner(trainer), tune)(module, **options)
+    trainer.fit_loop.max_epochs = 1
+    trainer.fit(module)
+    assert_close(trainer.callback_metrics["bertscore_f1"], expected(scorer, 6).mean())
+    getattr(Tuner(trainer), tune)(module, **options)
+
+
+def test_a_view_logged_after_the_steps_takes_the_examples_that_there_are(scorer):
+    class Training(Module):
+        def training_step(self, batch, batch_idx):
+            self.bertscore.update(batch["pred"], batch["refs"])
+            return super().training_step(batch, batch_idx)
+
+        def validation_step(self, batch, batch_idx):
+            pass
+
+    def log(module):
+        module.log("f", module.bertscore.f1)
+
+    for hook, every in [("on_train_epoch_end", 2), ("on_validation_epoch_end", 1)]:
+        module = type("Late", (Training,), {hook: log})()
+        trainer = fit(module, check_val_every_n_epoch=every, num_sanity_val_steps=0)
+        assert_close(trainer.callback_metrics["f"], expected(scorer, 8).mean())
+        assert not module.bertscore.batches
+
+    module, trainer = type("Late", (Module,), {"on_test_epoch_end": log})(), L.Trainer(**QUIET)
+    trainer.test(module, loader(4), verbose=False)
+    with pytest.warns(BERTScoreWarning, match="pools"):
+        trainer.test(module, [loader(4), loader(4)], verbose=False)
+    assert_close(trainer.callback_metrics["f"], expected(scorer, 4).mean())
+
+
+def test_trainers_that_were_given_one_list_of_callbacks_count_each_step_once():
+    callbacks, module = [L.Callback()], Module()
+    *_, trainer = (L.Trainer(**QUIET, callbacks=callbacks) for _ in range(3))
+    trainer.validate(module, loader(10), verbose=False)
+    assert sum(bool(getattr(callback, "tracker", None)) for callback in trainer.callbacks) == 1
 
 
 def test_last_scores_hold_the_test_run(scorer):

@@ -231,7 +231,7 @@ def test_a_subclass_keeps_its_own_attributes_and_states_in_a_pickle(expected):
 class Counting(BERTScore):
     def __init__(self):
         super().__init__(SMALL)
-        self.label = "mine"
+        self.label = self.loop = "mine"
         self.add_state("calls", torch.tensor(0))
 
     def update(self, preds, target, *, ids=None, groups=None):

@@ -1,12 +1,13 @@
 """Dataloaders as users build them. `ddp.py` runs these checks on every rank."""
 
+import lightning as L
 import pytest
 import torch.distributed as dist
 from torch.utils.data import DataLoader, DistributedSampler, IterableDataset, SequentialSampler
 
 from tests.loops import Module, expected, loader, rows
 from tests.support import SMALL, assert_close
-from torchbertscore import BERTScoreWarning, Scorer, collate
+from torchbertscore import BERTScore, BERTScoreWarning, Scorer, collate
 from torchbertscore.lightning import BERTScoreCallback
 
 COUNT = 11
@@ -58,12 +59,40 @@ class Doubling(Module):
 class Buffering(Module):
     batches = ()
 
-    def validation_step(self, batch, batch_idx):
-        self.batches += (batch,)
+    def validation_step(self, batch, batch_idx, dataloader_idx=0):
+        self.batches += (batch,) * (dataloader_idx == 0)
 
     def on_validation_epoch_end(self):
         for batch in self.batches:
             super().validation_step(batch, 0)
+
+
+class OwnExamples(Module):
+    """Scores examples that are not the dataloader's."""
+
+    def validation_step(self, batch, batch_idx):
+        pass
+
+    def on_validation_epoch_end(self):
+        own = rows(self.count)[dist.get_rank() :: dist.get_world_size()]
+        super().validation_step(collate(own), 0)
+
+
+class SelfFed(Module):
+    def validation_step(self, dataloader_iter):
+        for batch, _, _ in dataloader_iter:
+            self.bertscore.update(batch["pred"], batch["refs"])
+
+    def on_validation_epoch_end(self):
+        self.log_dict(self.bertscore)
+
+
+class Holder(L.Callback):
+    def __init__(self):
+        self.metrics = {"text": BERTScore(SMALL)}
+
+    def on_validation_batch_end(self, trainer, module, outputs, batch, batch_idx):
+        self.metrics["text"].update(batch["pred"], batch["refs"])
 
 
 def check_all(trainer, devices):
@@ -92,6 +121,18 @@ def check_all(trainer, devices):
 
     assert_exact(loader(COUNT))
     assert_exact(loader(COUNT), module=Buffering(log="dict"))
+    assert_exact(loader(COUNT, batch_size=2), module=SelfFed())
+    for count in (4, 6, 12):
+        module = OwnExamples(log="dict")
+        module.count = count
+        (result,), _ = validate(loader(COUNT, seed=1), module)
+        assert_close(result["bertscore_f1"], expected(scorer, count).mean())
+    validate(loader(COUNT), callbacks=[holder := Holder()])
+    assert_close(holder.metrics["text"].scores(), expected(scorer, COUNT))
+    own = rows(COUNT)[dist.get_rank() :: devices]
+    local = DataLoader(own, 4, sampler=DistributedSampler(own, 1, 0), collate_fn=collate)
+    assert_close(validate(local)[0][0]["bertscore_f1"], expected(scorer, COUNT).mean())
+    assert_exact(loader(COUNT, sampler=DistributedSampler(range(COUNT), 1, 0, shuffle=False)))
     assert_exact(loader(COUNT, sampler=OwnOrder(range(COUNT))))
     assert len(validate(loader(COUNT, batch_size=2), limit_val_batches=1)[1]) == 2 * devices
     for size in (2, 4, COUNT):
@@ -105,6 +146,7 @@ def check_all(trainer, devices):
         (batched(Buckets(range(COUNT))), None, by_hand),
         (loader(COUNT), None, by_hand),
         (streamed(COUNT), None, {}),
+        ([loader(COUNT), loader(6)], Buffering(log="dict"), {}),
     ]:
         with pytest.warns(BERTScoreWarning, match="count twice; pass ids"):
             validate(data, module, **options)

@@ -25,7 +25,8 @@ class Head(nn.Module):
                     )
                 self.register_buffer(f"{part}_{kind}", checkpoint.take(f"{name}.{kind}"))
         source.confirm()
-        self._activation = {"tanh": torch.tanh, "gelu": F.gelu, "relu": F.relu}[names.activation]
+        kinds = {"tanh": torch.nn.Tanh, "gelu": torch.nn.GELU, "relu": torch.nn.ReLU}
+        self._activation = kinds[names.activation]()
 
     def forward(self, first: Tensor) -> Tensor:
         """`[texts, width]` to `[texts, labels]`."""

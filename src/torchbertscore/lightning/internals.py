@@ -52,6 +52,23 @@ def log_again(trainer: Any, logged: Logged, value: Tensor) -> None:
     )
 
 
+def drop_finished(trainer: Any, kind: type) -> None:
+    """Free the keys under which earlier runs logged such a metric: a key takes only one."""
+    epoch = trainer.fit_loop.epoch_loop
+    for loop in (epoch, epoch.val_loop, trainer.validate_loop, trainer.test_loop):
+        for key, item in list(loop._results.items()):
+            if item.has_reset and isinstance(getattr(item, "value", None), kind):
+                del loop._results[key]
+
+
+def self_fed_batches(trainer: Any, loader: int) -> float | None:
+    """How many batches the run has, if its step takes a `dataloader_iter` to fetch them from."""
+    loop = trainer._active_loop
+    if type(loop._data_fetcher).__name__ != "_DataLoaderIterDataFetcher":
+        return None
+    return float(loop.max_batches if trainer.training else loop.max_batches[loader])
+
+
 def rescan_metrics(module: Any) -> None:
     """Let `self.log` find metrics that were added since it last looked."""
     module._metric_attributes = None

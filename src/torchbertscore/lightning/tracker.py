@@ -7,7 +7,7 @@ from typing import Any
 
 from torchbertscore.distributed import Ranks
 from torchbertscore.lightning import internals
-from torchbertscore.lightning.hook import metrics_of
+from torchbertscore.lightning.hook import metrics_in
 from torchbertscore.lightning.sampling import as_list, is_stream, place_in
 from torchbertscore.metric.loops import TRAINING, Loop, Place, is_evaluation
 from torchbertscore.metric.metric import BERTScore
@@ -23,6 +23,7 @@ class Tracker:
         self._metrics: list[BERTScore] = []
         self._places: dict[int, Place] = {}  # of each dataloader, as if all its batches had come
         self._steps: Counter[int] = Counter()
+        self._self_fed: dict[int, float | None] = {}
         self._loaders = 0
         self._is_evaluating = False
         self._streams: list[int] = []  # dataloaders that may have left a rank without a batch
@@ -43,6 +44,9 @@ class Tracker:
         if TRAINING not in self._places:
             self.on_train_epoch_start()
         self._step(TRAINING)
+
+    def on_train_epoch_end(self) -> None:
+        self._leave()
 
     def on_validation_start(self) -> None:
         loaders, run = internals.evaluation_loaders(self._trainer), next(_runs)
@@ -71,10 +75,11 @@ class Tracker:
         for logged, value in self._missed:
             internals.log_again(self._trainer, logged, value)
         self._missed = []
-        # After the last batch, what the module logs pools all dataloaders.
-        self._loop.per_loader = self._loaders == 1
-        if self._loaders > 1:
-            self._loop.place = Place()
+        if self._loaders > 1:  # what the module now logs or updates belongs to none of them
+            places = [self._place(loader) for loader in range(self._loaders)]
+            padded = (p.sharding for p in places if p.sharding and p.sharding.has_padding)
+            self._loop.place = Place(run=places[0].run, sharding=next(padded, None))
+        self._leave()
 
     def on_validation_end(self) -> None:
         self._is_evaluating = False
@@ -105,29 +110,41 @@ class Tracker:
         self._metrics = []
 
     def teardown(self, stage: str) -> None:
+        internals.drop_finished(self._trainer, MeasureView)
         for metric in self._metrics:
             metric.loop = Loop()
 
     def _find_metrics(self) -> None:
-        self._metrics = list(metrics_of(self._module).values())
+        self._metrics = metrics_in(self._trainer, self._module)
         for metric in self._metrics:
             if (run := metric.loop.interrupted_run) is not None:
                 metric.forget(lambda tag, run=run: tag.run == run)  # type: ignore[misc]
             metric.join(self._loop, self._loaders)
         internals.rescan_metrics(self._module)
+        internals.drop_finished(self._trainer, MeasureView)
 
     def _step(self, loader: int) -> None:
         if not self._steps[loader]:  # `MetricTracker` adds a metric after the loop's start
             self._find_metrics()
+            self._self_fed[loader] = internals.self_fed_batches(self._trainer, loader)
         self._steps[loader] += 1
         self._enter(loader)
 
     def _enter(self, loader: int) -> None:
+        self._loop.place = self._place(loader)
+        self._loop.per_loader, self._loop.is_over = True, False
+
+    def _leave(self) -> None:
+        self._loop.place, self._loop.is_over = replace(self._loop.place, step=None), True
+
+    def _place(self, loader: int) -> Place:
         place, steps = self._places.get(loader, Place()), self._steps[loader]
-        if (sharding := place.sharding) is not None:
-            sharding = replace(sharding, samples=min(sharding.samples, steps * sharding.batch_size))
-        self._loop.place = replace(place, step=steps, sharding=sharding if steps else None)
-        self._loop.per_loader = True
+        if place.sharding is None or not steps:
+            return replace(place, step=steps, sharding=None)
+        batches = self._self_fed[loader]
+        dealt = min(place.sharding.samples, (batches or steps) * place.sharding.batch_size)
+        sharding = replace(place.sharding, samples=int(dealt))
+        return replace(place, step=None if batches else steps, sharding=sharding)
 
     def _before_gather(self) -> None:
         if internals.is_between_loaders(self._trainer):

@@ -27,6 +27,11 @@ class Sharding:
         """The place of this rank's sample in the sampler's order over all ranks."""
         return self.rank + row * self.replicas
 
+    @property
+    def has_padding(self) -> bool:
+        """Whether any rank has been dealt a repeat, if all have come as far as this one."""
+        return self.samples * self.replicas > self.size
+
 
 @dataclass(frozen=True)
 class Place:
@@ -34,7 +39,7 @@ class Place:
 
     loader: Loader = None
     run: int | None = None  # one number for each validation, test or training epoch of a process
-    step: int | None = None  # counts the dataloader's batches in that run
+    step: int | None = None  # counts the dataloader's batches in that run; None if it is no step's
     size: int | None = None  # of the data set, if it has one
     sharding: Sharding | None = None  # if the sampler's order is known
 
@@ -44,6 +49,8 @@ class Loop:
     place: Place = Place()
     # Whether `metric.f1` stands for the current dataloader, and not for all examples.
     per_loader: bool = False
+    # Whether that dataloader's last step is over.
+    is_over: bool = False
     # The run that an exception ended. Its examples must not count in the next one.
     interrupted_run: int | None = None
     # Called before a metric gathers, so that ranks that got no batch can join in.

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import chain, groupby
 from typing import Any, NamedTuple
 
@@ -22,6 +22,7 @@ class _Row(NamedTuple):
     group: Any
     source: str | None
     step: tuple[int, int]  # the share and the step that it came from
+    in_step: bool  # if not, it need not come from the dataloader at all
 
 
 @dataclass
@@ -35,6 +36,10 @@ class _Share:
     @property
     def last_step(self) -> list[_Row]:
         return [row for row in self.rows if row.step == self.rows[-1].step]
+
+    @property
+    def samples(self) -> Counter[tuple[tuple[str, ...], str | None]]:
+        return Counter((row.references, row.source) for row in self.rows)
 
 
 def merge(batches: Sequence[tuple[int, Batch]], is_shared: bool) -> tuple[Examples, Warnings]:
@@ -93,10 +98,11 @@ def _runs(batches: Sequence[tuple[int, Batch]]) -> list[list[_Share]]:
         own = [batch for _, batch in group]
         share = _Share(rank, own[-1].place)
         for update, batch in enumerate(own):
-            step = (number, update if batch.place.step is None else batch.place.step)
-            absent = [None] * len(batch.examples)
+            place, absent = batch.place, [None] * len(batch.examples)
+            step = (number, -update if place.step is None else place.step)
+            in_step = place.step is not None or place.run is None  # 0.1.0 stored neither
             columns = (column or absent for column in vars(batch.examples).values())
-            share.rows += map(_Row._make, zip(*columns, [step] * len(absent), strict=True))
+            share.rows += (_Row._make((*row, step, in_step)) for row in zip(*columns, strict=True))
         if seen[rank] == len(runs):
             runs.append([])
         runs[seen[rank]].append(share)
@@ -108,20 +114,56 @@ def _rows_of_run(shares: list[_Share], is_shared: bool, warnings: Warnings) -> l
     rows = list(chain.from_iterable(share.rows for share in shares))
     if rows[0].id is not None:  # ids make repeats harmless
         return rows
-    shardings = [share.place.sharding for share in shares]
-    if all(shardings):
-        return _without_padding(shares, warnings)
-    if is_shared and (cause := _sign_of_repeats(shares, rows)):
+    shardings = [share.place.sharding for share in shares if share.place.sharding]
+    if len(shardings) < len(shares):
+        if is_shared and (cause := _sign_of_repeats(shares, rows)):
+            warnings["padding"] = f"{cause}, so some examples probably count twice; {_USE_IDS}"
+        return rows
+    # Examples that were passed outside the steps are the dataloader's if they look like it.
+    late = _only(shares, in_step=False)
+    may_repeat = shardings[0].has_padding and _overlap(shares)
+    if not late or (
+        shares[0].place.loader is not None
+        and [len(share.rows) for share in shares] == [sharding.samples for sharding in shardings]
+        and may_repeat == shardings[0].has_padding
+    ):
+        return [row for deal in _deals(shares) for row in _without_padding(deal, warnings)]
+    rows = [row for share in late for row in share.rows]
+    cause = "the sampler pads, and update() was not called step by step" if may_repeat else None
+    if cause := cause or _sign_of_repeats(late, rows):
         warnings["padding"] = f"{cause}, so some examples probably count twice; {_USE_IDS}"
-    return rows
+    in_steps = _only(shares, in_step=True)
+    return (_rows_of_run(in_steps, is_shared, warnings) if in_steps else []) + rows
 
 
-def _without_padding(shares: list[_Share], warnings: Warnings) -> list[_Row]:
+def _only(shares: list[_Share], in_step: bool) -> list[_Share]:
+    parts = (replace(s, rows=[row for row in s.rows if row.in_step == in_step]) for s in shares)
+    return [part for part in parts if part.rows]
+
+
+def _overlap(shares: list[_Share]) -> bool:
+    """Whether two ranks hold the same references."""
+    held = [{row.references for row in share.rows} for share in shares]
+    return sum(map(len, held)) > len(set().union(*held))
+
+
+def _deals(shares: list[_Share]) -> list[dict[int, tuple[Sharding, _Share]]]:
+    """The shares of each data set, by the sampler's rank. Each node may deal its own."""
+    deals: list[dict[int, tuple[Sharding, _Share]]] = []
+    for share in shares:
+        sharding = share.place.sharding
+        assert sharding is not None
+        alike = [deal[sharding.rank][1] for deal in deals if sharding.rank in deal]
+        if alike and share.samples in (other.samples for other in alike):
+            continue  # tensor-parallel replicas are dealt the same, and the first counts
+        if len(alike) == len(deals):
+            deals.append({})
+        deals[len(alike)][sharding.rank] = sharding, share
+    return deals
+
+
+def _without_padding(dealt: dict[int, tuple[Sharding, _Share]], warnings: Warnings) -> list[_Row]:
     """The rows of a `DistributedSampler`'s ranks, without the samples that it repeated."""
-    dealt: dict[int, tuple[Sharding, _Share]] = {}
-    for share in shares:  # tensor-parallel replicas are dealt the same, and the first counts
-        assert share.place.sharding is not None
-        dealt.setdefault(share.place.sharding.rank, (share.place.sharding, share))
     # The sampler pads with the start of its own order, which is in some rank's first batch.
     first_batches = {
         rank: share.rows[: sharding.batch_size]
@@ -174,7 +216,7 @@ def _sign_of_repeats(shares: list[_Share], rows: list[_Row]) -> str | None:
             return f"the ranks passed {len(rows)} examples for a data set of {size}"
     ranks: dict[frozenset[Any], int] = {}
     for share in shares:
-        counts = Counter((row.references, row.source) for row in share.rows)
+        counts = share.samples
         other = ranks.setdefault(frozenset(counts.items()), share.rank)
         if other != share.rank and len(counts) > 2:  # fewer can agree by chance
             return f"ranks {other} and {share.rank} passed the very same references"

@@ -290,6 +290,8 @@ class BERTScore(TextMetric, _Loggable):  # type: ignore[misc]
 
     def _view(self, measure: str) -> Metric:
         loader = self.loop.place.loader if self.loop.per_loader else None
+        if self.loop.is_over and loader not in self._indexed().loaders:
+            loader = None  # the examples came from elsewhere
         view = self._views[measure if loader is None else f"{measure}_{loader}"]
         assert isinstance(view, Metric)
         return view

@@ -34,7 +34,8 @@ def checked_f1(
 ) -> NDArray[np.float64]:
     """From 0 to 1. A change here needs a new `FORMULA_VERSION`."""
     z = rescaled_f1.clip(0, 1)
-    return 0.85 * (z - contradiction * np.maximum(z - 0.5, 0)) + 0.15 * entailment
+    lowered: NDArray[np.float64] = z - contradiction * np.maximum(z - 0.5, 0)
+    return 0.85 * lowered + 0.15 * entailment
 
 
 def open_nli(settings: Settings) -> Source:
