@@ -167,8 +167,10 @@ def main() -> None:
     texts = column(rows, "prediction"), column(rows, "reference")
     ours = partial(Scorer, args.model, device="cpu", cache_bytes=0)
     exact = ours(encoder_dtype="float32")
-    source, expected = exact.source, exact.score(*texts).f1
-    distinct = [t.ids for t in exact.pipeline.embedder.tokenizer(list({*texts[0], *texts[1]}))]
+    source, expected = exact.model_source, exact.score(*texts).f1
+    distinct = [
+        t.ids for t in exact.active_pipeline.embedder.tokenizer(list({*texts[0], *texts[1]}))
+    ]
     with undisturbed_loading():
         model = load_model(source, exact.settings.num_layers)
     tokens = sum(map(len, distinct))
@@ -185,7 +187,7 @@ def main() -> None:
                 engine = Engine(build(Path(folder), dtype, args.threads))
                 engine.tune(distinct)
                 label = f"{name}, batches of {engine.batch_tokens} tokens"
-                scorers[label] = Scorer.from_parts(exact.definition, source, encoder=engine)
+                scorers[label] = Scorer.from_parts(exact.score_definition, source, encoder=engine)
             runs = [
                 {name: timed(partial(scorer.score, *texts)) for name, scorer in scorers.items()}
                 for _ in range(args.runs)

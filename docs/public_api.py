@@ -11,7 +11,8 @@ page are the public ones, and every other module and name is private. In a signa
 stands for the fields of `Settings`, each of which is a keyword there. The signatures use these
 type aliases:"""
 
-INTERNAL = ("Scorer.definition", "default_device")  # and whatever a docstring calls "Internal."
+# Left out, as is whatever a docstring calls "Internal."
+INTERNAL = ("Scorer.score_definition", "default_device")
 
 
 class PublicAPI(griffe.Extension):

@@ -183,7 +183,7 @@ def test_a_stream_of_new_references_keeps_to_the_caches_budget():
     sizes = []
     for step in range(12):
         reward(sentences(4, step), reference=sentences(4, 100 + step))
-        cache = reward._scorer.pipeline.embedder.cache
+        cache = reward._scorer.active_pipeline.embedder.cache
         sizes.append(cache.used)
     assert 45_000 < sizes[-1] <= 50_000 and len(cache.spans) < 24 and not reward._batcher.waiting
 

@@ -252,8 +252,10 @@ def idf(
     if not texts:
         raise ValueError("corpus is empty")
     scorer = _every_layer(settings)
-    frequencies = scorer.pipeline.count(texts, Ranks())
-    return IdfTable(*frequencies, scorer.source.vocabulary.fingerprint, scorer.definition.name)
+    frequencies = scorer.active_pipeline.count(texts, Ranks())
+    return IdfTable(
+        *frequencies, scorer.model_source.vocabulary.fingerprint, scorer.score_definition.name
+    )
 
 
 def rows_by_group(

@@ -169,7 +169,7 @@ class BERTScoreReward:
         rescaled. It is never below a raw score of 0, and is 0 for a model with no baseline
         and for `checked_f1`.
         """
-        definition = self._scorer.definition
+        definition = self._scorer.score_definition
         if self._measure == "checked_f1":
             return 0.0
         if (baseline := definition.baseline) is not None:
@@ -227,7 +227,7 @@ class BERTScoreReward:
         scorer = self._scorer
         if scorer.default_device is None:  # not before, since the trainer sets its device later
             scorer.default_device = _device_of_rank(scorer.device)
-        tokenizer = scorer.pipeline.embedder.tokenizer
+        tokenizer = scorer.active_pipeline.embedder.tokenizer
 
         def scored_part(text: str) -> str:
             text = (text if self._score_reasoning else without_reasoning(text))[:MAX_CHARACTERS]
@@ -250,7 +250,7 @@ class BERTScoreReward:
         }
 
     def __getstate__(self) -> dict[str, Any]:
-        return pickled(self._options() | {"definition": self._scorer.definition.to_plain()})
+        return pickled(self._options() | {"definition": self._scorer.score_definition.to_plain()})
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         values = unpickled(state) or {}
@@ -262,7 +262,7 @@ class BERTScoreReward:
     def __repr__(self) -> str:
         defaults = {"column": "reference", "measure": "f1", "score_reasoning": False}
         changed = (f"{k}={value!r}" for k, value in self._options().items() if value != defaults[k])
-        arguments = [*self._scorer.arguments(Settings(progress=False)), *changed]
+        arguments = [*self._scorer.repr_arguments(Settings(progress=False)), *changed]
         return f"{type(self).__name__}({', '.join(arguments)})"
 
 

@@ -117,7 +117,7 @@ class Scorer:
         tokenizer: Tokenizes | None = None,
         encoder: Embeds | None = None,
     ) -> None:
-        self.definition = definition  # internal
+        self.score_definition = definition  # internal
         self.default_device: torch.device | None = None  # internal: where an owning metric lives
         self._source, self._given_tokenizer, self._given_encoder = source, tokenizer, encoder
         self._pipelines: dict[tuple[torch.device, Source | None], Pipeline] = {}
@@ -125,7 +125,7 @@ class Scorer:
     @property
     def settings(self) -> Settings:
         """The settings in force."""
-        return self.definition.settings
+        return self.score_definition.settings
 
     @property
     def device(self) -> torch.device:
@@ -138,12 +138,12 @@ class Scorer:
     @property
     def signature(self) -> str:
         """Names everything that can change a score. Report it with your figures."""
-        source, check = self.source, {}
+        source, check = self.model_source, {}
         dtype = dtype_of(self.settings.encoder_dtype, source, self.device)
-        if self.settings.entailment and (checker := self.pipeline.checker):
-            formula = f"{FORMULA_VERSION},{self.definition.unrelated_f1 or 0:.8g}"
+        if self.settings.entailment and (checker := self.active_pipeline.checker):
+            formula = f"{FORMULA_VERSION},{self.score_definition.unrelated_f1 or 0:.8g}"
             check = {"nli": checker.identity, "formula": formula}
-        return self.definition.signature(source, dtype, check)
+        return self.score_definition.signature(source, dtype, check)
 
     @uncompiled
     def score(
@@ -176,12 +176,12 @@ class Scorer:
         `target`.
         """
         sides = {"preds": check_texts(preds, "preds"), "target": check_texts(target, "target")}
-        pipeline = self.pipeline
+        pipeline = self.active_pipeline
         pipeline.refuse_long_texts((k, *item) for k in sides for item in enumerate(sides[k]))
         weighting = pipeline.weighting_among(sides["target"])
         values, flags = score_all(pipeline.embedder, sides["preds"], sides["target"], weighting)
         pipeline.warn_of(flags, "distinct texts")
-        values = rescale(values, self.definition.baseline)
+        values = rescale(values, self.score_definition.baseline)
         return PairwiseScores(*(host_tensor(values[..., measure]) for measure in range(3)))
 
     @uncompiled
@@ -189,9 +189,9 @@ class Scorer:
         """Each token's best match, similarity and weight, which add up to the pair's score."""
         pred = check_text(pred, "pred", expected="one string or chat")
         ref = check_text(ref, "ref", expected="one string or chat")
-        pipeline = self.pipeline
+        pipeline = self.active_pipeline
         (alignment,), flags = explain_pairs(
-            pipeline.embedder, self.definition, [(pred, ref)], pipeline.weighting_among([ref])
+            pipeline.embedder, self.score_definition, [(pred, ref)], pipeline.weighting_among([ref])
         )
         with collected_warnings() as warned:
             pipeline.warn_of(flags)
@@ -208,21 +208,21 @@ class Scorer:
             raise ValueError(f"the scores come from other settings: {'; '.join(unlike)}")
         best = zip(scores.references, scores.best_reference.tolist(), strict=True)
         pairs = list(zip(scores.predictions, (texts[k] for texts, k in best), strict=True))
-        pipeline = self.pipeline
+        pipeline = self.active_pipeline
         if scores.frequencies is None:
             weighting = pipeline.weighting_among([t for texts in scores.references for t in texts])
         else:
             weighting = weighting_for(pipeline.embedder.tokenizer, Frequencies(*scores.frequencies))
-        return explain_pairs(pipeline.embedder, self.definition, pairs, weighting)[0]
+        return explain_pairs(pipeline.embedder, self.score_definition, pairs, weighting)[0]
 
     def score_layers(
         self, examples: Examples, ranks: Ranks, weighting: Weighting | None = None
     ) -> LayerScores:
         """Internal. Precision, recall and F1 alone, at each scored layer."""
-        pipeline = self.pipeline
+        pipeline = self.active_pipeline
         pipeline = replace(pipeline, weighting=weighting or pipeline.weighting, checker=None)
         raw = pipeline.score_across(examples, ranks)
-        return raw._replace(values=rescale(raw.values, self.definition.baseline))
+        return raw._replace(values=rescale(raw.values, self.score_definition.baseline))
 
     def score_examples(self, examples: Examples, ranks: Ranks) -> Scores:
         """Internal. Score checked examples together with other ranks. An id counts once."""
@@ -230,19 +230,23 @@ class Scorer:
         examples = examples.by_id()
         notes |= examples.leftover_warnings()
         with collected_warnings() as warned:
-            found = self.pipeline.score_across(examples, ranks)
+            found = self.active_pipeline.score_across(examples, ranks)
             for topic, message in notes.items():
-                self.pipeline.once.warn(topic, message)
-        scores = scores_of(examples, found, self.definition, self.pipeline.embedder, self.signature)
+                self.active_pipeline.once.warn(topic, message)
+        scores = scores_of(
+            examples, found, self.score_definition, self.active_pipeline.embedder, self.signature
+        )
         return replace(scores, warnings=tuple(warned))
 
     @property
-    def source(self) -> Source:
+    def model_source(self) -> Source:
         """Internal. The model's files as they are now, or as they were when the weights loaded."""
         if self._source is None:  # a pickle finds this machine's copy of the model
             self._source = open_source(self.settings)
         elif not self._is_loaded() and self._source.has_changed():
-            self.definition, self._source = resolve(self.settings, self.definition.output)
+            self.score_definition, self._source = resolve(
+                self.settings, self.score_definition.output
+            )
         return self._source
 
     def _is_loaded(self) -> bool:
@@ -250,18 +254,18 @@ class Scorer:
         return any(source == self._source and p.embedder.is_loaded for (_, source), p in pipelines)
 
     @property
-    def pipeline(self) -> Pipeline:
+    def active_pipeline(self) -> Pipeline:
         """Internal. The pipeline on the current device. Making one loads no weights."""
         is_given = self._given_tokenizer and self._given_encoder
-        key = self.device, None if is_given else self.source
+        key = self.device, None if is_given else self.model_source
         if key not in self._pipelines:
             given = self._given_tokenizer, self._given_encoder
-            built = build_pipeline(self.definition, key[1], key[0], *given)
+            built = build_pipeline(self.score_definition, key[1], key[0], *given)
             self._pipelines.setdefault(key, built)  # another thread may have been quicker
         return self._pipelines[key]
 
     def __getstate__(self) -> dict[str, Any]:
-        return pickled(self.definition.to_plain() | {"subclass": _without_ours(vars(self))})
+        return pickled(self.score_definition.to_plain() | {"subclass": _without_ours(vars(self))})
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         values = unpickled(state)
@@ -275,9 +279,9 @@ class Scorer:
         return twin
 
     def __repr__(self) -> str:
-        return f"{type(self).__name__}({', '.join(self.arguments(Settings()))})"
+        return f"{type(self).__name__}({', '.join(self.repr_arguments(Settings()))})"
 
-    def arguments(self, defaults: Settings) -> list[str]:
+    def repr_arguments(self, defaults: Settings) -> list[str]:
         """Internal. For `repr`: the model, the layer, and what else differs from the defaults."""
         if self._source is not None:
             defaults = replace(defaults, max_length=self._source.max_length)
@@ -289,7 +293,7 @@ class Scorer:
 
 def _without_ours(attributes: dict[str, Any]) -> dict[str, Any]:
     """The attributes that a user's subclass has added."""
-    ours = ("definition", "default_device", "_source", "_given_tokenizer", "_given_encoder")
+    ours = ("score_definition", "default_device", "_source", "_given_tokenizer", "_given_encoder")
     of_first_release = ("_definition", "_home", "_once")
     return {
         k: v for k, v in attributes.items() if k not in (*ours, "_pipelines", *of_first_release)

@@ -20,7 +20,7 @@ def rewrite(folder, change):
 
 
 def model_of(scorer):
-    return scorer.pipeline.embedder.encoder.model
+    return scorer.active_pipeline.embedder.encoder.model
 
 
 @pytest.mark.parametrize(

@@ -51,7 +51,7 @@ def test_each_family_equals_the_plain_forward(name, tmp_path, monkeypatch):
     assert_close(scorer.score(PREDS, REFS), expected)
     family, is_old = family_of(MODELS[name][0]), transformers.__version__.startswith("4.")
     if family.bert_layer or family.packing == "deberta" or not is_old:
-        assert scorer.pipeline.embedder.encoder.packed == bool(family.packing)
+        assert scorer.active_pipeline.embedder.encoder.packed == bool(family.packing)
     monkeypatch.setattr(attention, "by_runs", attention.by_padding)  # as on a GPU
     assert_close(scorer.score(PREDS, REFS), expected)
     embeddings_only = Scorer(tmp_path / "model", num_layers=0).score(PREDS, REFS)
@@ -65,7 +65,7 @@ def test_the_check_at_load_catches_a_wrong_table_row(name, tmp_path, monkeypatch
     monkeypatch.setitem(FAMILIES, name, wrong)
     scorer = Scorer(tmp_path / "model", num_layers=2)
     assert_close(scorer.score(PREDS, REFS), expected)
-    assert not scorer.pipeline.embedder.encoder.packed
+    assert not scorer.active_pipeline.embedder.encoder.packed
 
 
 @pytest.mark.parametrize(
@@ -79,7 +79,7 @@ def test_the_loop_over_packs_never_reads_from_the_device(name, tmp_path, monkeyp
 
     save_tiny(name, tmp_path)
     monkeypatch.setattr(building, "has_kernel", lambda *_: False)  # a CPU's cannot be moved
-    embedder = Scorer(tmp_path, num_layers=2).pipeline.embedder
+    embedder = Scorer(tmp_path, num_layers=2).active_pipeline.embedder
     tokens, encoder = embedder.tokenize(REFS, {}), embedder.encoder
     encoder.model.to("meta")
     encoder.device = torch.device("meta")

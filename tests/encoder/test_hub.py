@@ -241,9 +241,11 @@ def test_cache_dir_and_local_files_only(hub, expected, cache, tmp_path):
 
 def test_transformers_cache_is_used_where_transformers_reads_it(hub, cache, tmp_path, monkeypatch):
     monkeypatch.setattr(transformers.utils.hub, "TRANSFORMERS_CACHE", str(tmp_path / "theirs"))
-    assert Scorer(NAME, num_layers=1).source.folder.is_relative_to(tmp_path / "theirs")
+    assert Scorer(NAME, num_layers=1).model_source.folder.is_relative_to(tmp_path / "theirs")
     shutil.move(tmp_path / "theirs", cache)  # where 0.1.0 put it all the same
-    assert Scorer(NAME, num_layers=1, local_files_only=True).source.folder.is_relative_to(cache)
+    assert Scorer(NAME, num_layers=1, local_files_only=True).model_source.folder.is_relative_to(
+        cache
+    )
 
 
 def test_a_gated_model_takes_a_token_that_is_never_shown_or_stored(hub, expected, caplog):
@@ -259,7 +261,7 @@ def test_a_gated_model_takes_a_token_that_is_never_shown_or_stored(hub, expected
     scores = metric.scorer.score(*TEXTS)
     assert_close(scores, expected)
     things = [metric, metric.scorer, metric.settings, scores, metric.state_dict()]
-    assert TOKEN not in f"{things} {metric.scorer.source} {scores.signature} {caplog.text}"
+    assert TOKEN not in f"{things} {metric.scorer.model_source} {scores.signature} {caplog.text}"
     assert TOKEN.encode() not in pickle.dumps(things)
 
 
@@ -278,7 +280,7 @@ def test_errors_name_the_cause_and_the_remedy(hub, tmp_path, monkeypatch):
 
 
 def test_a_cut_file_in_the_cache_is_fetched_again_once_deleted(hub, expected):
-    blob = (Scorer(NAME, num_layers=1).source.folder / "model.safetensors").resolve()
+    blob = (Scorer(NAME, num_layers=1).model_source.folder / "model.safetensors").resolve()
     blob.chmod(0o644)
     blob.write_bytes(blob.read_bytes()[:5000])
     with pytest.raises(ValueError, match=f"{blob} is cut short.*delete it"):

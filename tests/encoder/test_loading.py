@@ -131,7 +131,7 @@ def test_a_loaded_encoder_outlasts_its_files(folder, name):
 
 
 def test_files_that_change_during_the_load_are_an_error(folder):
-    source = Scorer(folder, num_layers=1).source
+    source = Scorer(folder, num_layers=1).model_source
     source.confirm()
     change_bias(folder)
     with pytest.raises(ValueError, match="changed while they were in use"):
@@ -142,10 +142,10 @@ def test_construction_reads_only_samples_and_later_checks_read_nothing(folder, m
     reads = location.checksum.cache_info()
     scorer = Scorer(folder, num_layers=1)
     assert location.checksum.cache_info() == reads
-    source = scorer.source
+    source = scorer.model_source
     (folder / "metrics.json").write_text("{}")  # no file of the model's
     monkeypatch.setattr("pathlib.Path.open", None)
-    assert scorer.source is source
+    assert scorer.model_source is source
 
 
 def as_pickle(folder, **options):
@@ -269,7 +269,7 @@ def test_a_models_own_code_runs_when_asked_for(folder):
     (folder / "own.py").write_text(code)
     edit_config(folder, auto_map={"AutoModel": "own.Model"})
     scorer = Scorer(folder, num_layers=1, trust_remote_code=True)
-    assert scorer.pipeline.embedder.encoder.model.model.own
+    assert scorer.active_pipeline.embedder.encoder.model.model.own
 
 
 def test_a_tokenizer_written_in_python_is_used_as_it_is(tmp_path):
@@ -278,5 +278,7 @@ def test_a_tokenizer_written_in_python_is_used_as_it_is(tmp_path):
     tokenizer = transformers.ByT5Tokenizer()
     tokenizer.save_pretrained(tmp_path)
     scorer = Scorer(tmp_path, num_layers=1)
-    assert scorer.pipeline.embedder.tokenizer(["é a"])[0].ids.tolist() == tokenizer.encode("é a")
+    assert scorer.active_pipeline.embedder.tokenizer(["é a"])[0].ids.tolist() == tokenizer.encode(
+        "é a"
+    )
     assert scorer.align("é a", "é a").f1 == pytest.approx(1)

@@ -95,7 +95,7 @@ def test_a_kernel_that_fails_its_check_is_not_used(fault, tmp_path, monkeypatch)
     monkeypatch.setattr(choice, "kernel_is_right", choice.kernel_is_right.__wrapped__)
     scorer = Scorer(tmp_path, num_layers=2)
     assert_close(scorer.score(*corpus(4)), expected)
-    assert type(scorer.pipeline.embedder.encoder.model.layers[0].up) is Linear
+    assert type(scorer.active_pipeline.embedder.encoder.model.layers[0].up) is Linear
 
 
 @pytest.mark.parametrize("flushes", [False, True])
@@ -151,7 +151,9 @@ def test_an_overflow_is_redone_in_float32(dtype, tmp_path):
     preds, refs = sentences(5, 0), sentences(5, 1)
     for texts in (preds, preds, preds[::-1]):  # then cached scores, then cached references
         assert_close(half.score(texts, refs), exact.score(texts, refs))
-    assert any(span.rows.isnan().any() for span in half.pipeline.embedder.cache.spans.values())
+    assert any(
+        span.rows.isnan().any() for span in half.active_pipeline.embedder.cache.spans.values()
+    )
     assert_close(half.pairwise(preds, refs), exact.pairwise(preds, refs))
     assert half.align(preds[0], refs[0]).f1 == pytest.approx(exact.align(preds[0], refs[0]).f1)
 
@@ -215,7 +217,7 @@ def test_int8_constants_do_not_depend_on_the_users_text(monkeypatch):
     def weights(seed):
         scorer = Scorer(SMALL, encoder_dtype="int8")
         scorer.score(*corpus(4, seed))
-        return [b.clone() for b in scorer.pipeline.embedder.encoder.model.buffers()]
+        return [b.clone() for b in scorer.active_pipeline.embedder.encoder.model.buffers()]
 
     first = weights(0)
     monkeypatch.setattr(building, "_encoders", {})

@@ -56,7 +56,7 @@ ODD = [
 )
 def test_token_ids_equal_the_slow_tokenizers(original, model):
     slow = original.utils.get_tokenizer(model)
-    ours = Scorer(model, num_layers=1).pipeline.embedder.tokenizer(ODD)
+    ours = Scorer(model, num_layers=1).active_pipeline.embedder.tokenizer(ODD)
     assert [t.ids.tolist() for t in ours] == [
         original.utils.sent_encode(slow, text) for text in ODD
     ]

@@ -21,7 +21,7 @@ for references in (None, corpus(COUNT)[1]):
         assert_close(metric.scores(), expected)
         assert_close(found, expected.mean())
         # Each rank has embedded its own share of the references, and no more.
-        embedded = len(metric.scorer.pipeline.embedder.cache.spans)
+        embedded = len(metric.scorer.active_pipeline.embedder.cache.spans)
         assert 0 < embedded < len({text for texts in expected.references for text in texts})
 print(f"rank {dist.get_rank()} of {dist.get_world_size()} agrees")
 dist.destroy_process_group()

@@ -67,7 +67,7 @@ def test_stale_pairs_make_way_and_take_no_room_from_references(embedded):
     for each in (scorer, other):
         each.score(epoch(0), REFS)
         each.score(sentences(99, 2), sentences(99, 3))
-    ours, theirs = (each.pipeline.embedder.cache for each in (scorer, other))
+    ours, theirs = (each.active_pipeline.embedder.cache for each in (scorer, other))
     assert ours.spans.keys() == theirs.spans.keys()
     assert 450_000 < ours.used <= 500_000
 
@@ -76,7 +76,7 @@ def test_limited_blocks_evict_only_their_own_pairs(embedded):
     scorer = Scorer(SMALL, cache_bytes=10**6)
     scorer.score(epoch(0), REFS)
     for number in range(1, 7):
-        with scorer.pipeline.embedder.cache.limited(0.5):
+        with scorer.active_pipeline.embedder.cache.limited(0.5):
             scorer.score(epoch(number), REFS)
     embedded.clear()
     scorer.score(epoch(0) + epoch(6), REFS * 2)

@@ -74,7 +74,7 @@ def test_a_false_sentence_wins_f1_and_loses_checked_f1(real):
     assert (scores.f1.argmin(), scores.checked_f1.argmax()) == (2, 2)
     assert scores.is_contradicted.tolist() == [True, True, False]
     assert scores.worst(1).predictions != scores.worst(1, "checked_f1").predictions
-    z = (scores.f1 - (b := real.definition.unrelated_f1)) / (1 - b)
+    z = (scores.f1 - (b := real.score_definition.unrelated_f1)) / (1 - b)
     lowered = z - scores.contradiction * (z - 0.5).clamp(min=0)
     assert_close(scores.checked_f1, 0.85 * lowered + 0.15 * scores.entailment)  # version 1
     rescaled = Scorer(real.settings, lang="en", rescale_with_baseline=True)

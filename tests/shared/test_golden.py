@@ -36,9 +36,9 @@ def test_golden(case):
         metric = BERTScore(model, **options)
         metric.update(*texts)
         assert_close(metric.scores(), expected, 1e-5)
-        family = metric.scorer.source.family
+        family = metric.scorer.model_source.family
         packs = family.bert_layer or family.packing == "deberta" or (family.packing and not IS_OLD)
-        assert metric.scorer.pipeline.embedder.encoder.packed == bool(packs)
+        assert metric.scorer.active_pipeline.embedder.encoder.packed == bool(packs)
         layer = metric.settings.num_layers
     if IS_OLD:
         return

@@ -42,7 +42,7 @@ def texts(count, seed):
 @pytest.mark.parametrize("kind", ["wordpiece", "bytes", "bytes with a prefix space"])
 def test_word_by_word_gives_the_ids_of_the_whole_text(kind, monkeypatch):
     if kind == "wordpiece":
-        backend = Scorer(SMALL).source.tokenizer.backend_tokenizer
+        backend = Scorer(SMALL).model_source.tokenizer.backend_tokenizer
     else:
         backend = byte_level(kind != "bytes")
     assert splits_at_spaces(backend)

@@ -122,7 +122,7 @@ class Job:
     @property
     def depth(self) -> int:
         if self.model is None:
-            return self.scorer.source.depth
+            return self.scorer.model_source.depth
         if not hasattr(self.model, "config"):
             raise ValueError("this model has no config to tell its layers by; pass num_layers")
         return depth_of(self.model.config)
@@ -166,12 +166,12 @@ class Job:
         model = self.model
         if model is None:
             with undisturbed_loading():
-                model = load_model(self.scorer.source, self.depth)
+                model = load_model(self.scorer.model_source, self.depth)
         tokenizer = given
         if tokenizer is None and self.user_tokenizer is not None:
             tokenizer = own_tokenizer(self.user_tokenizer, model, self.max_length, self.truncation)
         elif tokenizer is None:
-            tokenizer = replace(self, num_layers=0).scorer.pipeline.embedder.tokenizer
+            tokenizer = replace(self, num_layers=0).scorer.active_pipeline.embedder.tokenizer
         device = torch.device(self.device or (device_of(model) if home.type == "cpu" else home))
         layers = self.depth + 1 if self.all_layers else 1
         encoder = OwnEncoder(

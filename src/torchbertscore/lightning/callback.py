@@ -157,7 +157,7 @@ class BERTScoreCallback(Callback):
     def _reset(self, module: Any) -> None:
         self._needs_reset = False
         for metric in metrics_of(module).values():
-            metric.forget(lambda tag: is_evaluation(tag.loader))
+            metric.forget_batches(lambda tag: is_evaluation(tag.loader))
 
     def _check_key(self, trainer: Any, key: str) -> None:
         if not trainer.testing:
@@ -260,7 +260,7 @@ def _summaries(module: Any, loaders: int) -> Iterator[tuple[Summary, Summary]]:
         suffix = f"/dataloader_idx_{loader}" if loaders > 1 else ""
         found: dict[tuple[str, str, int], tuple[str, BERTScore, Scores]] = {}
         for path, metric in metrics_of(module).items():
-            if scores := metric.gather(loader, may_be_empty=True):
+            if scores := metric.gather_scores(loader, may_be_empty=True):
                 # The scalar metrics of a collection share one result, which is logged once.
                 found.setdefault((*_affixes(module, path), id(scores)), (path, metric, scores))
         names = [key[:2] for key in found]

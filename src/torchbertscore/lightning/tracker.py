@@ -55,7 +55,7 @@ class Tracker:
         self._loaders, self._is_evaluating = len(loaders), True
         self._find_metrics()
         for metric in self._metrics:  # a checkpoint's examples are not of this run
-            metric.forget(lambda tag: tag.restored and is_evaluation(tag.loader))
+            metric.forget_batches(lambda tag: tag.restored and is_evaluation(tag.loader))
         if self._trainer.world_size > 1 and any(m.sync_on_compute for m in self._metrics):
             self._streams = [k for k, group in enumerate(loaders) if any(map(is_stream, group))]
         self._loop.before_gather = self._before_gather if self._streams else None
@@ -106,20 +106,20 @@ class Tracker:
                     )
         run = self._places[0].run if self._is_evaluating else self._loop.place.run
         for metric in self._metrics:
-            metric.loop = Loop(interrupted_run=run)
+            metric.trainer_loop = Loop(interrupted_run=run)
         self._metrics = []
 
     def teardown(self, stage: str) -> None:
         internals.drop_finished(self._trainer, MeasureView)
         for metric in self._metrics:
-            metric.loop = Loop()
+            metric.trainer_loop = Loop()
 
     def _find_metrics(self) -> None:
         self._metrics = metrics_in(self._trainer, self._module)
         for metric in self._metrics:
-            if (run := metric.loop.interrupted_run) is not None:
-                metric.forget(lambda tag, run=run: tag.run == run)  # type: ignore[misc]
-            metric.join(self._loop, self._loaders)
+            if (run := metric.trainer_loop.interrupted_run) is not None:
+                metric.forget_batches(lambda tag, run=run: tag.run == run)  # type: ignore[misc]
+            metric.join_loop(self._loop, self._loaders)
         internals.rescan_metrics(self._module)
         internals.drop_finished(self._trainer, MeasureView)
 
@@ -167,7 +167,7 @@ class Tracker:
             if any(theirs != own for theirs in by_rank):
                 self._loop.has_gathered, self._loop.before_gather = False, None
                 for metric in self._metrics:  # so that all ranks hold the same results
-                    metric.forget(lambda tag: False)
+                    metric.forget_batches(lambda tag: False)
                 for logged in dict.fromkeys(item for theirs in by_rank for item in theirs):
                     value = self._module.get_submodule(logged.path).compute()
                     self._missed += [(logged, value)] * (logged not in own)

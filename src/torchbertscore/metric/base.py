@@ -112,7 +112,7 @@ class TextMetric(PlainMetric):
         self._update_count += updates
         self._results.clear()  # after an empty batch too, so that all ranks gather again
 
-    def forget(self, is_over: Callable[[Tag], bool]) -> None:
+    def forget_batches(self, is_over: Callable[[Tag], bool]) -> None:
         """Internal. Reset, but only for the batches of some dataloaders or runs."""
         self._results.clear()
         if self._indexed().remove(is_over):

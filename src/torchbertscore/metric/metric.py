@@ -70,7 +70,15 @@ class BERTScore(TextMetric, _Loggable):  # type: ignore[misc]
 
     _rebuilt = (
         *TextMetric._rebuilt,  # noqa: SLF001 (inherited)
-        *("_scorer", "key_prefix", "_measure", "_names", "loop", "step_means", "_last_scores"),
+        *(
+            "_scorer",
+            "key_prefix",
+            "_measure",
+            "_names",
+            "trainer_loop",
+            "step_means",
+            "_last_scores",
+        ),
         *("_key_prefix", "_step_means", "_loader", "_apart", "_shardings"),  # of 0.1.0
     )
 
@@ -133,7 +141,7 @@ class BERTScore(TextMetric, _Loggable):  # type: ignore[misc]
         self._views = torch.nn.ModuleDict({name: MeasureView(self, name) for name in self._names})
         self._last_scores: Scores | None = None
         self.key_prefix = prefix  # internal; a nested collection overwrites `.prefix`
-        self.loop = Loop()  # internal
+        self.trainer_loop = Loop()  # internal
         self.step_means: dict[str, Tensor] = {}  # internal: what `forward` last gave
 
     @property
@@ -200,7 +208,7 @@ class BERTScore(TextMetric, _Loggable):  # type: ignore[misc]
             sources: Each example's input or prompt. It is shown and saved, and never scored.
         """
         examples = check_examples(preds, target, ids, groups, self._decode_with, sources)
-        self._store(examples, self.loop.place)
+        self._store(examples, self.trainer_loop.place)
 
     @uncompiled
     def forward(
@@ -219,7 +227,7 @@ class BERTScore(TextMetric, _Loggable):  # type: ignore[misc]
             check_signatures(ranks.gather(lambda: scorer.signature))
             # A batch's own means cover all of it, so its place in the sampler's order is left out.
             batches = [replace(b, place=Place()).encode() for b in map(Batch.decode, stored)]
-            with scorer.pipeline.embedder.cache.limited(_FORWARD_CACHE_SHARE):
+            with scorer.active_pipeline.embedder.cache.limited(_FORWARD_CACHE_SHARE):
                 scores = scorer.score_examples(self._gathered(batches, ranks), ranks)
         self.step_means = {name: self._scalar(mean) for name, mean in means_of(scores).items()}
         self._forward_cache = self._means(scores)
@@ -234,7 +242,7 @@ class BERTScore(TextMetric, _Loggable):  # type: ignore[misc]
 
         Every rank must call it. With no examples on any rank it warns and gives NaN.
         """
-        return self._means(self.gather(None))
+        return self._means(self.gather_scores(None))
 
     @uncompiled
     def scores(self, dataloader_idx: int | None = None) -> Scores:
@@ -248,14 +256,14 @@ class BERTScore(TextMetric, _Loggable):  # type: ignore[misc]
             dataloader_idx: Score only what came from this Lightning dataloader.
         """
         result = self._results.local(self._indexed(), dataloader_idx)
-        return result.scores if result else self.gather(dataloader_idx)
+        return result.scores if result else self.gather_scores(dataloader_idx)
 
-    def gather(self, loader: int | None, may_be_empty: bool = False) -> Scores:
+    def gather_scores(self, loader: int | None, may_be_empty: bool = False) -> Scores:
         """Internal. Score one dataloader's examples, or all, together with the other ranks."""
-        if self.loop.before_gather is not None:
-            self.loop.before_gather()
+        if self.trainer_loop.before_gather is not None:
+            self.trainer_loop.before_gather()
         index, ranks = self._indexed(), self._compute_ranks()
-        result = self._results.local(index, loader) if self.loop.has_gathered else None
+        result = self._results.local(index, loader) if self.trainer_loop.has_gathered else None
         result = result or self._results.compute(
             self.scorer, ranks, index, loader, self.compute_with_cache
         )
@@ -280,17 +288,17 @@ class BERTScore(TextMetric, _Loggable):  # type: ignore[misc]
         twin.key_prefix = self.key_prefix if prefix is None else _check_prefix(prefix)
         return twin
 
-    def join(self, loop: Loop, loaders: int) -> None:
+    def join_loop(self, loop: Loop, loaders: int) -> None:
         """Internal. Follow a Trainer's loop, with views of training and of each dataloader."""
-        self.loop = loop
+        self.trainer_loop = loop
         for loader in range(TRAINING, loaders):
             for name in self._names:
                 if f"{name}_{loader}" not in self._views:
                     self._views[f"{name}_{loader}"] = MeasureView(self, name, loader)
 
     def _view(self, measure: str) -> Metric:
-        loader = self.loop.place.loader if self.loop.per_loader else None
-        if self.loop.is_over and loader not in self._indexed().loaders:
+        loader = self.trainer_loop.place.loader if self.trainer_loop.per_loader else None
+        if self.trainer_loop.is_over and loader not in self._indexed().loaders:
             loader = None  # the examples came from elsewhere
         view = self._views[measure if loader is None else f"{measure}_{loader}"]
         assert isinstance(view, Metric)
@@ -304,7 +312,7 @@ class BERTScore(TextMetric, _Loggable):  # type: ignore[misc]
         }
 
     def __repr__(self) -> str:
-        arguments = self._scorer.arguments(Settings(offload=True))
+        arguments = self._scorer.repr_arguments(Settings(offload=True))
         arguments += [f"prefix={self.key_prefix!r}"] * (self.key_prefix != _PREFIX)
         arguments += [f"measure={self._measure!r}"] * (self._measure is not None)
         arguments += [f"decode_with={type(self._decode_with).__name__}"] * bool(self._decode_with)
@@ -313,7 +321,7 @@ class BERTScore(TextMetric, _Loggable):  # type: ignore[misc]
         return f"{type(self).__name__}({', '.join(arguments)})"
 
     def _saved(self) -> dict[str, Any]:
-        definition = self._scorer.definition.to_plain()
+        definition = self._scorer.score_definition.to_plain()
         return {"definition": definition, "prefix": self.key_prefix, "measure": self._measure}
 
     def _restore(self, saved: dict[str, Any] | None, attributes: dict[str, Any]) -> None:

@@ -29,13 +29,13 @@ class MeasureView(ViewMetric):
 
     @uncompiled
     def compute(self) -> Tensor:
-        return self._scalar(means_of(self._parent.gather(self._loader))[self._measure])
+        return self._scalar(means_of(self._parent.gather_scores(self._loader))[self._measure])
 
     def reset(self) -> None:
         if self._loader is None:
             self._parent.reset()
         else:
-            self._parent.forget(lambda tag: tag.loader == self._loader)
+            self._parent.forget_batches(lambda tag: tag.loader == self._loader)
 
     def _last_step(self) -> Tensor | None:
         step: Tensor | None = self._parent.step_means.get(self._measure)

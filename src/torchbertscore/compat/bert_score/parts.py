@@ -23,7 +23,7 @@ USE_A_FOLDER = "save the model and its tokenizer in a folder, and pass that as m
 
 def open_tokenizer(scorer: Scorer) -> Any:
     """A copy of the scorer's transformers tokenizer, which the user is free to change."""
-    source, settings = scorer.source, scorer.settings
+    source, settings = scorer.model_source, scorer.settings
     tokenizer = copy.deepcopy(source.tokenizer)
     tokenizer.model_max_length, tokenizer.truncation_side = settings.max_length, "right"
     tokenizer.torchbertscore_settings = Settings(  # for `scorer_for`
@@ -47,7 +47,7 @@ def scorer_for(tokenizer: Any) -> Scorer:
 
 @lru_cache(maxsize=2)
 def _scorer(settings: Settings, limit: int) -> Scorer:
-    return Scorer(settings, max_length=min(limit, Scorer(settings).source.max_length))
+    return Scorer(settings, max_length=min(limit, Scorer(settings).model_source.max_length))
 
 
 def capped(limit: int, source: Source) -> int:
@@ -65,8 +65,8 @@ def prefix_space_of_fast_tokenizer(source: Source) -> bool:
 
 
 def idf_dict(scorer: Scorer, texts: Sequence[str]) -> defaultdict[int, float]:
-    frequencies = scorer.pipeline.count(texts, Ranks())
-    weigh = weighting_for(scorer.pipeline.embedder.tokenizer, frequencies)
+    frequencies = scorer.active_pipeline.count(texts, Ranks())
+    weigh = weighting_for(scorer.active_pipeline.embedder.tokenizer, frequencies)
     weights = weigh(np.array(list(frequencies.counts), dtype=np.int64)).tolist()
     unseen = math.log(frequencies.documents + 1)
     return with_default(dict(zip(frequencies.counts, weights, strict=True)), unseen)

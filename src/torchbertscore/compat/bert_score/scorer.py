@@ -154,7 +154,7 @@ class BERTScorer:
     @property
     def _model(self) -> parts.ModelHandle:
         scorer = self._scorer() if self._made is None else self._made[1]
-        return parts.ModelHandle(self, scorer.source.config)
+        return parts.ModelHandle(self, scorer.model_source.config)
 
     @_model.setter
     def _model(self, model: Any) -> None:
@@ -209,7 +209,7 @@ class BERTScorer:
         if self._baseline_vals is not None:
             return torch.as_tensor(self._baseline_vals).double().cpu().numpy().reshape(-1, 3)
         if self._found_baseline is None or self._found_baseline[0] != self._baseline_key():
-            raw = self._scorer().definition
+            raw = self._scorer().score_definition
             found, _ = resolve(replace(raw.settings, **self._rescaling()), raw.output)
             self._found_baseline = self._baseline_key(), np.asarray(found.baseline).tolist()
         return np.array(self._found_baseline[1])
@@ -246,7 +246,7 @@ class BERTScorer:
 
     def is_outdated(self) -> bool:
         """Internal. Whether the model's folder holds other weights by now."""
-        return self._made is not None and self._made[1].source.has_changed()
+        return self._made is not None and self._made[1].model_source.has_changed()
 
     def _score(self, cands: Any, refs: Any, verbose: bool) -> tuple[Tensor, ...]:
         with raised_as(ValueAndAssertionError):
@@ -293,7 +293,7 @@ class BERTScorer:
             if isinstance(weights := getattr(self, name), tuple):
                 setattr(self, name, parts.with_default(*weights))
         if values is None:  # 0.1.0 held a scorer, which had the baseline
-            old = vars(self).pop("_scorer").definition
+            old = vars(self).pop("_scorer").score_definition
             del vars(self)["_weights"], vars(self)["use_custom_baseline"]
             self._settings, self._rescale_with_baseline = {}, old.baseline is not None
             if old.baseline is not None:

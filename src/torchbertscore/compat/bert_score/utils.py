@@ -31,7 +31,9 @@ def get_tokenizer(model_type: str, use_fast: bool = False) -> Any:
 
 def sent_encode(tokenizer: Any, sent: str) -> list[int]:
     """The token ids that are scored for this text."""
-    (tokens,) = scorer_for(tokenizer).pipeline.embedder.tokenizer(check_texts([sent], "sent"))
+    (tokens,) = scorer_for(tokenizer).active_pipeline.embedder.tokenizer(
+        check_texts([sent], "sent")
+    )
     return list(tokens.ids.tolist())
 
 
