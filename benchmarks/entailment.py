@@ -71,11 +71,12 @@ def main() -> None:
     parser.add_argument("--model", default="roberta-large")
     parser.add_argument("--nli", default=True)
     parser.add_argument("--encoder-dtype")
+    parser.add_argument("--idf", action="store_true")
     parser.add_argument("--data", type=Path, default=DEFAULT_FOLDER)
     parser.add_argument("--only", nargs="+")
     args = parser.parse_args()
     warnings.simplefilter("ignore", BERTScoreWarning)
-    scorer = Scorer(args.model, entailment=args.nli, encoder_dtype=args.encoder_dtype)
+    scorer = Scorer(args.model, entailment=args.nli, idf=args.idf, encoder_dtype=args.encoder_dtype)
 
     def read(name: str, limit: int | None = None) -> Rows:
         return read_rows(args.data / f"{name}.jsonl", limit)

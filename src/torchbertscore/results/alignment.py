@@ -161,7 +161,3 @@ def _coloured(side: list[Shade], colour: str, unscored: str) -> str:
     if unscored:
         parts.append(f' <span style="opacity:.6"><i>Not scored:</i> {html.escape(unscored)}</span>')
     return f'<span dir="auto">{"".join(parts)}</span>' if parts else "<i>(empty)</i>"
-
-
-def coloured_sides(alignment: Alignment) -> tuple[str, ...]:
-    return tuple(map(_coloured, shaded_sides(alignment), _COLOURS, alignment.unscored))
