@@ -46,6 +46,7 @@ test-shared: .venv/.dev .venv-oracle/.ready
 
 benchmark: .venv/.dev .venv/.benchmark
 	$(BIN)/python -m benchmarks.speed
+	$(BIN)/python -m benchmarks.engines
 
 docs: .venv/.dev
 	$(BIN)/griffe2md torchbertscore --format-md -o docs/api.md
