@@ -164,10 +164,15 @@ def a_rank_that_is_left_alone_is_told_why():
 
 def the_nli_model_is_shared_out_too():
     with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings(action="ignore"):
-        nli = save_tiny_nli("roberta", Path(folder, "nli"))
+        dist.broadcast_object_list(first := [folder])  # transformers saves on rank 0 alone
+        nli = Path(first[0], "nli")
+        if RANK == 0:
+            save_tiny_nli("roberta", nli)
+        dist.barrier()
         for cuts in (EVEN, [0] + [1] * SIZE):
             found = fill(BERTScore(SMALL, entailment=nli), cuts).scores()
             assert_close(found.checked_f1, alone(cuts[-1], entailment=nli).checked_f1, 1e-5)
+        dist.barrier()
 
 
 def fully_shard_leaves_the_encoder_alone():
