@@ -10,7 +10,7 @@ from playwright.sync_api import expect, sync_playwright
 from tests.support import ROOT, SMALL, free_port, sentences, start, stop
 from torchbertscore import Scorer, Scores
 from torchbertscore.analysis.report import write_report
-from torchbertscore.analysis.runs import RunKeeper
+from torchbertscore.analysis.runs import Moment, RunKeeper
 from torchbertscore.cli.main import main
 
 pytestmark = pytest.mark.browser
@@ -154,7 +154,9 @@ def test_the_statistics_follow_the_flags_and_say_what_they_mean(page, width, fol
 def test_one_click_on_the_curve_shows_what_got_worse(page, width, scorer, tmp_path):
     refs, run = sentences(30, 0), RunKeeper(tmp_path).run
     for epoch, preds in enumerate([sentences(30, 1), refs, [*refs[:7], "", *refs[8:]]]):
-        run.add(scorer.score(preds, refs), scorer.settings, "f1", "fit", 5 * epoch + 5, epoch)
+        run.add(
+            scorer.score(preds, refs), scorer.settings, "f1", Moment("fit", 5 * epoch + 5, epoch)
+        )
     assert main(["compare", str(tmp_path), "--report", str(tmp_path / "r.html")]) == 0
     page.goto((tmp_path / "r.html").as_uri())
     expect(page.locator("#ranking .significant").first).to_contain_text("*")

@@ -15,8 +15,9 @@ from scipy import stats
 
 from tests.support import sentences
 from torchbertscore import compare
-from torchbertscore.analysis.runs import Run, RunKeeper
+from torchbertscore.analysis.runs import Moment, Run, RunKeeper
 from torchbertscore.cli.main import main
+from torchbertscore.io.folders import Address
 from torchbertscore.results.statistics import holm
 
 AWKWARD = ["a_b & 50%", "=1|*x* <b>\n[c]", r"[#$\{~^}--é]"]
@@ -62,7 +63,7 @@ def save_run(scorer, made):
         run = RunKeeper(folder).run
         for epoch, mean in enumerate(means):
             scores = made(mean, int(1000 * mean))
-            run.add(scores, scorer.settings, "f1", "fit", 10 * (epoch + 1), epoch)
+            run.add(scores, scorer.settings, "f1", Moment("fit", 10 * (epoch + 1), epoch))
 
     return save
 
@@ -147,7 +148,7 @@ def test_the_latex_table_compiles(cli, three):
 def test_errors_name_the_cause(cli, three, save_run, line, message):
     Path("empty").mkdir()
     three[0].select([]).save("none")
-    for name, change in {"run": {}, "newer": {"version": 2}, "damaged": {"scores": [1]}}.items():
+    for name, change in {"run": {}, "newer": {"version": 3}, "damaged": {"scores": [1]}}.items():
         save_run(name, 0.5)
         index = Path(name, "run-1", "run.json")
         index.write_text(json.dumps(json.loads(index.read_text()) | change))
@@ -161,5 +162,5 @@ def test_run_folders_of_version_1_open_and_cannot_switch_on_remote_code():
         '"v.jsonl", "key": "f1", "stage": "fit", "step": 2, "epoch": 0, "examples": "e", '
         '"means": {"f1": 0.5}}]}'
     )
-    run = Run.read(Path())
+    run = Run.read(Address.of("."))
     assert (run.best("f1").file, run.settings) == ("v.jsonl", {"f1": {"model": "m"}})

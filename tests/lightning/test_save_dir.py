@@ -87,7 +87,7 @@ def test_a_full_disk_leaves_no_part_of_a_file_and_does_not_end_training(
     monkeypatch.setattr(scores, "rows_of", filling_up)
     with pytest.warns(BERTScoreWarning, match=r"could not save to .*No space left"):
         assert fit(module, BERTScoreCallback(save_dir=tmp_path)).global_step == 6
-    assert len(list((tmp_path / "run-1").iterdir())) == 3
+    assert len([path for path in (tmp_path / "run-1").iterdir() if path.is_file()]) == 3
     assert [row["steps"] for row in compared(capsys, tmp_path)["systems"]] == [[2], [6]]
 
 

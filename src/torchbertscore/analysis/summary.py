@@ -26,7 +26,7 @@ class Summary:
     def key(self, name: str) -> str:
         return f"{self.prefix}{name}{self.suffix}"
 
-    def record(self, epoch: int) -> dict[str, Any]:
+    def record(self, epoch: float) -> dict[str, Any]:
         """Enough to test a later epoch against this one, and no text."""
         scores = self.scores
         identity = digest([definition(scores.signature), scores.references])

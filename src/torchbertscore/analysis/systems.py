@@ -1,13 +1,15 @@
 """From saved scores and run folders to the systems of a ranking."""
 
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import Path
+from pathlib import PurePath
 from typing import Any
 
 from torchbertscore.analysis.comparison import in_fixed_order
 from torchbertscore.analysis.ranking import System
-from torchbertscore.analysis.runs import Entry, Run, runs_under
+from torchbertscore.analysis.runs import Entry, Run, load_scores, runs_under
+from torchbertscore.io.folders import Address
 from torchbertscore.notices import Once, warn
 from torchbertscore.results.scores import Scores
 from torchbertscore.results.signature import differences
@@ -38,26 +40,32 @@ def load_saved(
     paths: Sequence[str], names: Mapping[str, str], measure: str, key: str | None
 ) -> Saved:
     """One run alone gives its epochs. Otherwise each run gives its best, and a file its scores."""
-    runs = {path: runs_under(path) for path in paths if Path(path).expanduser().is_dir()}
+    addresses = {path: Address.of(path) for path in paths}
+    runs = {path: runs_under(found) for path, found in addresses.items() if found.is_folder()}
     once, settings = Once(), None
     if len(paths) == 1 and len(runs.get(paths[0], ())) == 1:
         (run,) = runs[paths[0]]
         key = _key_in(run, key, once)
         curve = run.curve(key)
         if left_out := sum(
-            e.key == key and e.stage == "fit" and e not in curve for e in run.entries
+            e.key == key and e not in curve and (e.stage == "fit" or _differs(e, curve[0]))
+            for e in run.entries
         ):
-            warn(f"{left_out} validations had other examples or were made again, and are left out")
-        epochs = [System(_name_of(entry), [run.load(entry)], [entry.step]) for entry in curve]
+            warn(
+                f"{left_out} validations had other examples, were made again or are of another "
+                "branch, and are left out; run.json lists their files"
+            )
+        named = zip(_names_of(curve), curve, strict=True)
+        epochs = [System(name, [run.load(entry)], [entry.step]) for name, entry in named]
         return Saved(_in_one_order(epochs), True, run.settings.get(key))
     systems, seen = [], set()
     for path in paths:
         if path not in runs:
-            systems.append(System(names.get(path, path), [Scores.load(path)]))
+            systems.append(System(names.get(path, path), [load_scores(addresses[path])]))
         for run in runs.get(path, ()):
-            if run.folder.resolve() in seen:
+            if run.folder.path in seen:
                 raise ValueError(f"the run in {run.folder} is given twice")
-            seen.add(run.folder.resolve())
+            seen.add(run.folder.path)
             best = run.best(_key_in(run, key, once), measure)
             name = names.get(path, path if len(runs[path]) == 1 else str(run.folder))
             systems.append(System(name, [run.load(best)], [best.step]))
@@ -102,11 +110,27 @@ def _key_in(run: Run, key: str | None, once: Once) -> str:
         key, *others = run.keys()
         if others:
             once.warn("keys", f"this shows {key}; --key picks another: {', '.join(others)}")
-    elif key not in (keys := dict.fromkeys(entry.key for entry in run.entries)):
+        return key
+    keys = {entry.key: entry.key for entry in run.entries}
+    known = {alias: entry.key for entry in run.entries[::-1] for alias in entry.aliases} | keys
+    if key not in known:
         raise ValueError(f"--key is {key!r}, and {run.folder} holds {', '.join(keys)}")
-    return key
+    return known[key]
 
 
-def _name_of(entry: Entry) -> str:
-    prefix = f"epoch {entry.epoch}, " if entry.stage == "fit" else ""
-    return f"{prefix}step {entry.step}"
+def _differs(entry: Entry, shown: Entry) -> bool:
+    return entry.examples != shown.examples and (entry.stage == "test") == (shown.stage == "test")
+
+
+def _names_of(curve: Sequence[Entry]) -> list[str]:
+    """A different name for each."""
+    names, seen = [], Counter[str]()
+    for entry in curve:
+        name = f"step {entry.step}"
+        if entry.stage == "fit":
+            name = f"epoch {entry.epoch:g}, {name}"
+        elif entry.checkpoint:
+            name = PurePath(entry.checkpoint).name
+        seen[name] += 1
+        names.append(name if seen[name] == 1 else f"{name} ({seen[name]})")
+    return names

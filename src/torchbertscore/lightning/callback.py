@@ -12,7 +12,7 @@ import torch
 from torchmetrics import MetricCollection
 
 from torchbertscore.analysis.comparison import in_fixed_order
-from torchbertscore.analysis.runs import RunKeeper
+from torchbertscore.analysis.runs import Moment, RunKeeper
 from torchbertscore.analysis.summary import Summary
 from torchbertscore.io.files import PathLike
 from torchbertscore.io.formats import check_stamp, pickled, stamp, unpickled
@@ -174,7 +174,7 @@ class BERTScoreCallback(Callback):
             with self._tolerating(f"save to {self._save_dir}"):
                 when = trainer.state.fn.value, trainer.global_step, trainer.current_epoch
                 settings = summary.scorer.settings
-                self._keeper.run.add(summary.as_given, settings, summary.key("f1"), *when)
+                self._keeper.run.add(summary.as_given, settings, summary.key("f1"), Moment(*when))
 
     def _log(
         self, trainer: Any, summary: Summary, values: dict[str, float], best: dict[str, Any] | None

@@ -1,0 +1,108 @@
+"""Folders on this machine, or at a URL that fsspec knows, such as `s3://bucket/runs`."""
+
+import os
+import posixpath
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any, Self
+
+import fsspec
+
+from torchbertscore.io.files import PathLike
+
+
+@dataclass(frozen=True)
+class Address:
+    """A file or a folder. `str` gives it as the user wrote it."""
+
+    name: str
+    system: Any  # fsspec's
+    path: str  # within that system
+
+    @classmethod
+    def of(cls, given: PathLike) -> Self:
+        name = os.fspath(given)
+        if "://" not in name:
+            return cls(name, fsspec.filesystem("file"), os.path.realpath(os.path.expanduser(name)))
+        try:
+            return cls(name, *fsspec.core.url_to_fs(name))
+        except (ImportError, ValueError) as error:
+            raise ValueError(f"fsspec cannot open {name}: {error}") from None
+
+    def __str__(self) -> str:
+        return self.name
+
+    def __truediv__(self, part: str) -> Self:
+        if not part:
+            return self
+        name = part if self.name == "." else posixpath.join(self.name, part)
+        return type(self)(name, self.system, posixpath.join(self.path, part))
+
+    @property
+    def is_local(self) -> bool:
+        return "file" in self.system.protocol
+
+    def is_folder(self) -> bool:
+        return bool(self.system.isdir(self.path))
+
+    def is_empty(self) -> bool:
+        return not self.system.size(self.path)
+
+    def names(self) -> list[str]:
+        """What the folder holds now, which another process may have changed."""
+        self.system.invalidate_cache()
+        paths = self.system.ls(self.path, detail=False) if self.is_folder() else []
+        return [posixpath.basename(path.rstrip("/")) for path in paths]
+
+    def folders_with(self, name: str) -> list[Self]:
+        """The folders at any depth, this one included, that hold a file of that name."""
+        found = (path for path, _, files in self.system.walk(self.path) if name in files)
+        return [self / path[len(self.path) :].strip("/") for path in found]
+
+    def claim(self, content: bytes = b"") -> bool:
+        """Create the file unless it exists. Of processes that try together, one succeeds."""
+        self.system.makedirs(posixpath.dirname(self.path), exist_ok=True)
+        if self.system.exists(self.path):
+            return False
+        try:
+            with self.system.open(self.path, "xb") as file:
+                file.write(content)
+        except FileExistsError:
+            return False
+        except (NotImplementedError, ValueError):  # this store has no exclusive mode
+            self.system.pipe_file(self.path, content)
+        return True
+
+    @contextmanager
+    def reading(self) -> Iterator[str]:
+        """A path on this machine at which to read the file."""
+        if "://" not in self.name:
+            yield self.name
+            return
+        with self._local_stand_in() as path:
+            try:
+                self.system.get_file(self.path, path)
+            except OSError as error:
+                raise ValueError(f"cannot read {self}: {error!r}") from None
+            yield path
+
+    @contextmanager
+    def writing(self) -> Iterator[str]:
+        """A path on this machine at which to write the file whole."""
+        if self.is_local:
+            yield self.path
+            return
+        with self._local_stand_in() as path:
+            yield path
+            self.system.put_file(path, self.path)
+
+    @contextmanager
+    def _local_stand_in(self) -> Iterator[str]:
+        with tempfile.TemporaryDirectory() as folder:
+            path = os.path.join(folder, "file")
+            try:
+                yield path
+            except ValueError as error:
+                raise ValueError(str(error).replace(path, self.name)) from None
