@@ -10,7 +10,7 @@ from pathlib import Path
 
 from benchmarks.data import DEFAULT_FOLDER, column, mean_pearson, read_rows
 from torchbertscore import BERTScoreWarning, Scorer
-from torchbertscore.encoder.precision.choice import BOUNDS
+from torchbertscore.encoder.precision.dtypes import BOUNDS
 
 
 def main() -> None:

@@ -33,7 +33,7 @@ def pytest_collection_modifyitems(items):
 def cpu_by_default():
     """The same arithmetic on every machine. Tests that want a GPU name it."""
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("torchbertscore.scorer.best_device", lambda: torch.device("cpu"))
+        patch.setattr("torchbertscore.encoder.device.best_device", lambda: torch.device("cpu"))
         yield
 
 

@@ -12,9 +12,8 @@ from tests.loops import QUIET, Module, expected, loader
 from tests.support import ROOT, assert_close, corpus, run, sentences, torchrun
 from tests.tiny import MODELS, save_tiny
 from torchbertscore import BERTScore, Scorer
+from torchbertscore.encoder.device import has_kernel
 from torchbertscore.encoder.families import FAMILIES
-from torchbertscore.encoder.packed.attention import varlen_works
-from torchbertscore.encoder.precision.choice import has_kernel
 from torchbertscore.lightning import BERTScoreCallback
 from torchbertscore.scoring import stream
 
@@ -88,13 +87,6 @@ def test_pairwise_alignments_and_windows_agree_with_the_cpu(bert):
         assert_close(ours.score(preds, refs), exact.score(preds, refs), 1e-5)
         assert_close(ours.pairwise(preds, refs), exact.pairwise(preds, refs), 1e-5)
         assert_close(ours.align(preds[0], refs[0]).f1, exact.align(preds[0], refs[0]).f1, 1e-5)
-
-
-@pytest.mark.parametrize("dtype", [torch.float32, torch.float16, torch.bfloat16])
-def test_the_variable_length_kernel_is_used(dtype):
-    if dtype != torch.float32 and torch.cuda.get_device_capability()[0] < 8:
-        pytest.skip("the kernel needs Ampere or later")
-    assert varlen_works(torch.device("cuda", 0), dtype, 64)
 
 
 @pytest.mark.parametrize("name", PACKED)

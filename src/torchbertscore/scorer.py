@@ -1,6 +1,7 @@
 """The scorer: settings in, scores out. The metric, the drop-ins and the commands all call it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import fields, replace
 from typing import Any, TypeVar, cast
 
@@ -9,6 +10,7 @@ import torch
 from torchbertscore.catalog.baselines import rescale
 from torchbertscore.definition import Definition
 from torchbertscore.distributed import Ranks
+from torchbertscore.encoder.device import choose_device
 from torchbertscore.encoder.encoder import Embeds
 from torchbertscore.encoder.source import Source, open_source
 from torchbertscore.inputs import (
@@ -27,7 +29,7 @@ from torchbertscore.notices import collected_warnings
 from torchbertscore.results.alignment import Alignment
 from torchbertscore.results.scores import PairwiseScores, Scores, host_tensor
 from torchbertscore.results.signature import differences
-from torchbertscore.scoring.assembly import build_pipeline, dtype_of, resolve
+from torchbertscore.scoring.assembly import build_pipeline, resolve
 from torchbertscore.scoring.entailment import FORMULA_VERSION
 from torchbertscore.scoring.explain import explain_pairs
 from torchbertscore.scoring.finishing import scores_of
@@ -130,17 +132,16 @@ class Scorer:
     @property
     def device(self) -> torch.device:
         """Where the encoder runs."""
-        device = torch.device(self.settings.device or self.default_device or best_device())
-        if device.type == "cuda" and device.index is None:
-            return torch.device("cuda", torch.cuda.current_device())
-        return torch.device("cpu") if device.type == "cpu" else device
+        return choose_device(self.settings.device, self.default_device)[0]
 
     @property
     def signature(self) -> str:
         """Names everything that can change a score. Report it with your figures."""
+        return self._signature(self.active_pipeline.embedder.plan.dtype)
+
+    def _signature(self, dtype: str) -> str:
         source, check = self.model_source, {}
-        dtype = dtype_of(self.settings.encoder_dtype, source, self.device)
-        if self.settings.entailment and (checker := self.active_pipeline.checker):
+        if checker := self.active_pipeline.checker:
             formula = f"{FORMULA_VERSION},{self.score_definition.unrelated_f1 or 0:.8g}"
             check = {"nli": checker.identity, "formula": formula}
         return self.score_definition.signature(source, dtype, check)
@@ -233,10 +234,22 @@ class Scorer:
             found = self.active_pipeline.score_across(examples, ranks)
             for topic, message in notes.items():
                 self.active_pipeline.once.warn(topic, message)
-        scores = scores_of(
-            examples, found, self.score_definition, self.active_pipeline.embedder, self.signature
-        )
+        embedder, signature = self.active_pipeline.embedder, self._signature(found.dtype)
+        scores = scores_of(examples, found, self.score_definition, embedder, signature)
         return replace(scores, warnings=tuple(warned))
+
+    def load(self) -> None:
+        """Internal. Load and check the encoder and the NLI model now. No other rank takes part."""
+        for embedder in self.active_pipeline.embedders:
+            embedder.load()
+
+    @contextmanager
+    def keep_weights(self) -> Iterator[None]:
+        """Internal. Offloaded weights are uploaded at most once in the block, and then freed."""
+        with ExitStack() as stack:
+            for embedder in self.active_pipeline.embedders:
+                stack.enter_context(embedder.keep_weights())
+            yield
 
     @property
     def model_source(self) -> Source:
@@ -257,10 +270,11 @@ class Scorer:
     def active_pipeline(self) -> Pipeline:
         """Internal. The pipeline on the current device. Making one loads no weights."""
         is_given = self._given_tokenizer and self._given_encoder
-        key = self.device, None if is_given else self.model_source
+        device = choose_device(self.settings.device, self.default_device)
+        key = device[0], None if is_given else self.model_source
         if key not in self._pipelines:
             given = self._given_tokenizer, self._given_encoder
-            built = build_pipeline(self.score_definition, key[1], key[0], *given)
+            built = build_pipeline(self.score_definition, key[1], device, *given)
             self._pipelines.setdefault(key, built)  # another thread may have been quicker
         return self._pipelines[key]
 
@@ -298,12 +312,6 @@ def _without_ours(attributes: dict[str, Any]) -> dict[str, Any]:
     return {
         k: v for k, v in attributes.items() if k not in (*ours, "_pipelines", *of_first_release)
     }
-
-
-def best_device() -> torch.device:
-    if torch.cuda.is_available():
-        return torch.device("cuda")
-    return torch.device("mps" if torch.backends.mps.is_available() else "cpu")
 
 
 _last_scorer: list[Scorer] = []

@@ -7,9 +7,10 @@ from safetensors.torch import load_file, save_file
 from tests.encoder.test_families import PREDS, REFS, plain_scores
 from tests.support import assert_close
 from tests.tiny import MODELS, save_tiny
-from torchbertscore import Scorer
+from torchbertscore import BERTScoreWarning, Scorer
 from torchbertscore.encoder import building
 from torchbertscore.encoder.checkpoint import Checkpoint
+from torchbertscore.encoder.device import Plan
 from torchbertscore.encoder.encoder import Encoder
 from torchbertscore.encoder.packed.bert import BertLayer, PackedBert
 
@@ -50,7 +51,8 @@ def test_a_fused_layer_that_differs_from_transformers_is_not_used(tmp_path, monk
     expected = plain_scores("bert", tmp_path / "model", layers=2)
     monkeypatch.setattr(BertLayer, "forward", lambda self, hidden, pack: hidden)
     scorer = Scorer(tmp_path / "model", num_layers=2)
-    assert_close(scorer.score(PREDS, REFS), expected)
+    with pytest.warns(BERTScoreWarning, match="fused forward .* down to the packed forward"):
+        assert_close(scorer.score(PREDS, REFS), expected)
     assert not isinstance(model_of(scorer), PackedBert)
 
 
@@ -101,7 +103,7 @@ def test_a_model_that_does_not_pack_is_loaded_once(tmp_path, monkeypatch):
 
 def test_no_thread_offloads_the_weights_while_another_uses_them():
     encoder = Encoder(torch.nn.Module(), layers=1, causal=False)
-    encoder.device = torch.device("meta")
+    encoder.plan = Plan(torch.device("meta"))
 
     def offload():
         with encoder.resident(offload=True):

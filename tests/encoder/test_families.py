@@ -4,8 +4,9 @@ import transformers
 
 from tests.support import assert_close, by_definition, sentences
 from tests.tiny import MODELS, save_tiny
-from torchbertscore import Scorer
-from torchbertscore.encoder import building
+from torchbertscore import BERTScoreWarning, Scorer
+from torchbertscore.encoder import device
+from torchbertscore.encoder.device import Plan
 from torchbertscore.encoder.families import FAMILIES, Family, family_of
 from torchbertscore.encoder.packed import attention
 
@@ -64,7 +65,8 @@ def test_the_check_at_load_catches_a_wrong_table_row(name, tmp_path, monkeypatch
     wrong = Family("positions", roberta_positions=FAMILIES[name].roberta_positions)
     monkeypatch.setitem(FAMILIES, name, wrong)
     scorer = Scorer(tmp_path / "model", num_layers=2)
-    assert_close(scorer.score(PREDS, REFS), expected)
+    with pytest.warns(BERTScoreWarning, match="packed forward does not give transformers' result"):
+        assert_close(scorer.score(PREDS, REFS), expected)
     assert not scorer.active_pipeline.embedder.encoder.packed
 
 
@@ -78,11 +80,11 @@ def test_the_loop_over_packs_never_reads_from_the_device(name, tmp_path, monkeyp
     from torchbertscore.matching.greedy import match_pairs
 
     save_tiny(name, tmp_path)
-    monkeypatch.setattr(building, "has_kernel", lambda *_: False)  # a CPU's cannot be moved
+    monkeypatch.setattr(device, "has_kernel", lambda *_: False)  # a CPU's cannot be moved
     embedder = Scorer(tmp_path, num_layers=2).active_pipeline.embedder
     tokens, encoder = embedder.tokenize(REFS, {}), embedder.encoder
     encoder.model.to("meta")
-    encoder.device = torch.device("meta")
+    encoder.plan = Plan(torch.device("meta"), attention="padded")
     monkeypatch.setattr(torch.amp.autocast_mode, "is_autocast_available", lambda kind: True)
     bank = embedder.embed(tokens, lambda ids: np.ones(len(ids)), {}).bank
     assert match_pairs(bank, np.arange(4), np.arange(4, 8), 64).shape == (4, 1, 2)

@@ -3,11 +3,12 @@
 import random
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
 
 import numpy as np
 import pytest
 import torch
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from tests.support import ROOT, SMALL, assert_close, corpus, run, torchrun
 from tests.tiny import save_tiny
@@ -61,7 +62,8 @@ def reset_switches():
 
 
 @pytest.fixture(autouse=True)
-def default_switches():
+def default_switches(monkeypatch):
+    monkeypatch.setattr(torch.cuda, "device", nullcontext)  # it would start the GPU
     reset_switches()
     yield
     reset_switches()
@@ -174,6 +176,21 @@ def test_scoring_on_a_gpu_switches_tf32_and_half_sums_off():
         assert not matmul.allow_tf32 and not matmul.allow_fp16_reduced_precision_reduction
         assert torch.get_float32_matmul_precision() == "highest"
     assert switches() == before
+
+
+@pytest.mark.parametrize("backend", ["EFFICIENT_ATTENTION", "CUDNN_ATTENTION", "MATH"])
+def test_the_trainers_choice_of_attention_neither_reaches_the_encoder_nor_is_lost(scorer, backend):
+    def enabled():
+        names = ("flash", "mem_efficient", "math", "cudnn")
+        return [getattr(torch.backends.cuda, f"{name}_sdp_enabled")() for name in names]
+
+    expected = scorer.score(*corpus(4))
+    with sdpa_kernel(getattr(SDPBackend, backend)):
+        before = enabled()
+        assert_close(scorer.score(*corpus(4)), expected, 0)
+        with isolated(CUDA):
+            assert enabled() == [True, True, True, False]
+        assert enabled() == before
 
 
 @contextmanager

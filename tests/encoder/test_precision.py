@@ -1,5 +1,6 @@
 import gc
 from functools import partial
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -7,12 +8,11 @@ from safetensors.torch import load_file, save_file
 
 from tests.support import DISTILBERT, SMALL, assert_close, corpus, sentences
 from tests.tiny import MODELS, save_tiny
-from torchbertscore import Scorer
-from torchbertscore.encoder import building, kernels
+from torchbertscore import BERTScoreWarning, Scorer
+from torchbertscore.encoder import device, kernels, sharing
 from torchbertscore.encoder.families import FAMILIES, Family
-from torchbertscore.encoder.precision import choice
-from torchbertscore.encoder.precision.choice import BOUNDS, choose_dtype
 from torchbertscore.encoder.precision.conversion import Conversion
+from torchbertscore.encoder.precision.dtypes import BOUNDS
 from torchbertscore.encoder.precision.half import HalfLinear
 from torchbertscore.encoder.precision.int8 import Int8Linear
 from torchbertscore.encoder.precision.linear import Linear
@@ -21,6 +21,11 @@ from torchbertscore.encoder.precision.paired import PairedLinear
 
 pytestmark = pytest.mark.filterwarnings("ignore::torchbertscore.BERTScoreWarning")
 CPU, CUDA = torch.device("cpu"), torch.device("cuda", 0)
+
+
+def choose_dtype(wanted, on, family, width):
+    config = SimpleNamespace(hidden_size=width, num_attention_heads=4)
+    return device.plan_for((on, ""), wanted, family, config, own_code=False).dtype
 
 
 @pytest.mark.parametrize("dtype", BOUNDS)
@@ -53,7 +58,8 @@ def test_pairs_of_float16_multiply_like_float32(trained_in):
     weight = weight.div(8).to(trained_in).float()
     layer = PairedLinear(weight, x[:, 0], native=False)
     assert_close(layer(x[None])[0], x.double() @ weight.double().T + x[:, 0], 1e-5)
-    assert layer.weight_parts.shape[1] == 64 * (2 if trained_in == torch.float16 else 3)
+    stored = sum(tensor.nbytes for tensor in layer.buffers() if tensor.ndim == 2)
+    assert stored == weight.to(trained_in).nbytes
 
 
 @pytest.mark.parametrize("name", MODELS)
@@ -69,14 +75,14 @@ def test_every_family_runs_in_every_dtype(name, tmp_path):
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16", "int8"])
 def test_each_kernel_of_this_cpu_passes_its_check_and_equals_the_plain_path(dtype):
     """It fails when one of torch's private operators moves, where users only lose speed."""
-    if not any(map(kernels.cpu_has, choice._CPU_FLAGS[dtype])):
+    if not any(map(kernels.cpu_has, device._CPU_FLAGS[dtype])):
         pytest.skip(f"this CPU has no instructions for {dtype}")
-    assert choice.has_kernel(dtype, CPU)
+    assert device.kernel_fault(dtype, CPU) is None
     x, weight = torch.randn(2, 24, 64, generator=torch.Generator().manual_seed(0))
     results = []
     for native in (False, True):
         model = torch.nn.Sequential(Linear(weight / 8, x[:, 0].clone()))
-        Conversion(dtype, CPU, native).apply(model, True, partial(model, x))
+        Conversion(dtype, native, on_cpu=True).apply(model, True, partial(model, x))
         results.append(torch.stack([model[0](x), model[0](x, gelu=True)]))
     assert type(model[0]) is not Linear
     torch.testing.assert_close(
@@ -92,9 +98,11 @@ def test_a_kernel_that_fails_its_check_is_not_used(fault, tmp_path, monkeypatch)
     monkeypatch.setattr(
         kernels, "linear", (lambda *a, **k: right(*a, **k) * 1.001) if fault == "wrong" else None
     )
-    monkeypatch.setattr(choice, "kernel_is_right", choice.kernel_is_right.__wrapped__)
+    monkeypatch.setattr(device, "multiplies_rightly", device.multiplies_rightly.__wrapped__)
+    monkeypatch.setattr(device, "cpu_has", lambda flag: True)
     scorer = Scorer(tmp_path, num_layers=2)
-    assert_close(scorer.score(*corpus(4)), expected)
+    with pytest.warns(BERTScoreWarning, match="the CPU's float32 kernel (gave|raised)"):
+        assert_close(scorer.score(*corpus(4)), expected)
     assert type(scorer.active_pipeline.embedder.encoder.model.layers[0].up) is Linear
 
 
@@ -106,7 +114,7 @@ def test_the_check_of_paired_float16_notices_flushed_denormals(flushes, monkeypa
         return a @ b
 
     monkeypatch.setattr(torch, "mm", mm)
-    assert choice.kernel_is_right.__wrapped__("float16", CPU) != flushes
+    assert device.multiplies_rightly.__wrapped__("float16", CPU) != flushes
 
 
 def test_a_full_device_does_not_change_the_choice(monkeypatch):
@@ -115,7 +123,7 @@ def test_a_full_device_does_not_change_the_choice(monkeypatch):
 
     monkeypatch.setattr(torch, "mm", mm)
     with pytest.raises(torch.OutOfMemoryError):
-        choice.kernel_is_right.__wrapped__("float16", CPU)
+        device.kernel_fault("float16", CPU)
 
 
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
@@ -132,7 +140,7 @@ def test_a_cpus_half_kernel_sees_few_shapes_however_many_pack_sizes(dtype, monke
     assert len(shapes) == 19
 
 
-@pytest.mark.parametrize("native", {False, choice.has_kernel("int8", CPU)})
+@pytest.mark.parametrize("native", {False, device.has_kernel("int8", CPU)})
 def test_int8_is_right_in_every_row_of_a_long_batch(native):
     x = torch.randn(5, 450, 64, generator=torch.Generator().manual_seed(0))
     moments = Moments()
@@ -172,8 +180,8 @@ def test_an_overflow_is_redone_in_float32(dtype, tmp_path):
 def test_fastest_goes_by_the_hardware_and_the_kernels_result(
     monkeypatch, flags, right, width, expected
 ):
-    monkeypatch.setattr(choice, "cpu_has", flags.__contains__)
-    monkeypatch.setattr(choice, "kernel_is_right", lambda dtype, device: right)
+    monkeypatch.setattr(device, "cpu_has", flags.__contains__)
+    monkeypatch.setattr(device, "multiplies_rightly", lambda *_: right)
     monkeypatch.setattr(torch.backends.mkldnn, "is_available", lambda: True)
     assert choose_dtype("fastest", CPU, FAMILIES["roberta"], width) == expected
     assert choose_dtype("fastest", CPU, Family(), width) == "float32"
@@ -181,29 +189,24 @@ def test_fastest_goes_by_the_hardware_and_the_kernels_result(
 
 
 @pytest.mark.parametrize(
-    ("capability", "hip", "right", "expected"),
+    ("capability", "hip", "expected"),
     [
-        ((9, 0), None, True, "float16"),
-        ((8, 0), None, True, "float16"),
-        ((9, 0), None, False, "float32"),
-        ((7, 5), None, True, "float32"),
-        ((8, 6), None, True, "float32"),
-        ((8, 9), None, True, "float32"),
-        ((12, 0), None, True, "float32"),
-        ((9, 0), "6.2", True, "float32"),  # AMD's MI200 has the H100's number
+        ((9, 0), None, "float16"),
+        ((8, 0), None, "float16"),
+        ((7, 5), None, "float32"),
+        ((8, 6), None, "float32"),
+        ((8, 9), None, "float32"),
+        ((12, 0), None, "float32"),
+        ((9, 0), "6.2", "float32"),  # AMD's MI200 has the H100's number
     ],
 )
-def test_auto_takes_float16_only_on_cards_where_it_gains_and_is_right(
-    monkeypatch, capability, hip, right, expected
-):
+def test_auto_takes_float16_only_on_cards_where_it_gains(monkeypatch, capability, hip, expected):
     monkeypatch.setattr(torch.cuda, "get_device_capability", lambda device: capability)
     monkeypatch.setattr(torch.version, "hip", hip)
-    monkeypatch.setattr(choice, "kernel_is_right", lambda dtype, device: right)
     assert choose_dtype("auto", CUDA, FAMILIES["roberta"], 1024) == expected
 
 
 def test_auto_takes_float16_on_cuda_for_measured_families_only(monkeypatch):
-    monkeypatch.setattr(choice, "kernel_is_right", lambda dtype, device: True)
     monkeypatch.setattr(torch.cuda, "get_device_capability", lambda device: (9, 0))
     assert choose_dtype("auto", CUDA, FAMILIES["roberta"], 1024) == "float16"
     assert choose_dtype("fastest", CUDA, FAMILIES["roberta"], 1024) == "float16-plain"
@@ -220,5 +223,5 @@ def test_int8_constants_do_not_depend_on_the_users_text(monkeypatch):
         return [b.clone() for b in scorer.active_pipeline.embedder.encoder.model.buffers()]
 
     first = weights(0)
-    monkeypatch.setattr(building, "_encoders", {})
+    monkeypatch.setattr(sharing, "_encoders", {})
     assert all(map(torch.equal, first, weights(1)))

@@ -58,12 +58,8 @@ def settings_from(args: Namespace) -> dict[str, Any]:
 
 
 def scorer_from(args: Namespace, **defaults: Any) -> "Scorer":
-    import torch
-
     from torchbertscore.scorer import Scorer
 
-    if _is_launched(args) and torch.cuda.is_available():
-        torch.cuda.set_device(int(os.environ["LOCAL_RANK"]) % torch.cuda.device_count())
     given = {name: value for name, value in settings_from(args).items() if value is not None}
     scorer = Scorer(**(defaults | given))
     if args.verbose and is_first_rank(args):

@@ -1,42 +1,36 @@
-"""Putting an encoder together, checking it, and sharing it within the process."""
+"""Putting an encoder together on the CPU, and checking it against transformers' forward."""
 
 import logging
-import threading
 from collections.abc import Sequence
 from copy import deepcopy
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Literal
-from weakref import WeakValueDictionary
 
 import numpy as np
-import torch
 from torch import Tensor, nn
 
 from torchbertscore.catalog import models
 from torchbertscore.encoder.batching import MAX_PADDING
 from torchbertscore.encoder.checkpoint import Checkpoint, refuse_zeros
 from torchbertscore.encoder.classifier import Head
+from torchbertscore.encoder.device import CPU, Plan
 from torchbertscore.encoder.encoder import Encoder, pad
 from torchbertscore.encoder.families import FAMILIES
-from torchbertscore.encoder.isolation import undisturbed_loading
 from torchbertscore.encoder.loading import find_final_norm, is_causal, load_model
 from torchbertscore.encoder.packed.attention import Pack
 from torchbertscore.encoder.packed.bert import BertLayer, PackedBert
 from torchbertscore.encoder.packed.deberta import PackedDeberta
 from torchbertscore.encoder.packed.model import PackedModel
 from torchbertscore.encoder.precision.activation import use_in_place_gelu
-from torchbertscore.encoder.precision.choice import BOUNDS, has_kernel
 from torchbertscore.encoder.precision.conversion import Conversion
 from torchbertscore.encoder.source import Source
-from torchbertscore.notices import warn
 from torchbertscore.text.tokenizer import Ids, Tokenizer
 
 # The last layer alone; every layer as the model gives it; each with the final norm applied; or, for
 # a classifier, the probability of each label.
 Output = Literal["last", "hidden", "normed", "labels"]
 
-_CPU = torch.device("cpu")
 _log = logging.getLogger("torchbertscore")
 
 
@@ -45,8 +39,7 @@ class Recipe:
     source: Source
     num_layers: int
     output: Output
-    dtype: str
-    device: torch.device
+    plan: Plan
 
     @property
     def layers(self) -> int:
@@ -54,38 +47,32 @@ class Recipe:
         return 1 if self.output in ("last", "labels") else self.num_layers + 1
 
 
-_encoders: WeakValueDictionary[Recipe, Encoder] = WeakValueDictionary()
-_lock = threading.Lock()
-
-
-def shared_encoder(recipe: Recipe) -> Encoder:
-    """One encoder for all who ask for the same, freed when the last of them drops it."""
-    with _lock:
-        encoder = _encoders.get(recipe)
-        if encoder is None:
-            with undisturbed_loading():
-                encoder = _encoders[recipe] = _build(recipe)
-        return encoder
-
-
-def _build(recipe: Recipe) -> Encoder:
-    source, dtype = recipe.source, recipe.dtype
-    conversion = Conversion(dtype, recipe.device, has_kernel(dtype, recipe.device))
+def build(recipe: Recipe) -> Encoder:
+    """The encoder, with the plan's forward or, where that differs from transformers', a slower."""
+    plan = recipe.plan
+    conversion = Conversion(plan.dtype, plan.native, not plan.is_accelerated)
     encoder = _fused(recipe, conversion) or _from_transformers(recipe, conversion)
     if recipe.output == "labels":
-        encoder.head = Head(source)
-    encoder.device, encoder.width = recipe.device, getattr(source.config, "hidden_size", 1)
-    if dtype != "float32" and not conversion.native:
-        warn(
-            f"this {recipe.device.type} has no {dtype} kernel, so it is emulated, which is "
-            "slower than float32; encoder_dtype='fastest' picks by the hardware"
-        )
-    if dtype != "float32" and dtype not in source.family.measured:
-        warn(
-            f"{dtype} is not known to keep F1 within {BOUNDS[dtype]:g} for "
-            f"{source.config.model_type} models; compare it with float32 on your data"
-        )
+        encoder.head = Head(recipe.source)
+    encoder.plan = _as_built(plan, encoder)
+    encoder.width = getattr(recipe.source.config, "hidden_size", 1)
     return encoder
+
+
+def _as_built(plan: Plan, encoder: Encoder) -> Plan:
+    import transformers
+
+    forward = "packed" if encoder.packed else "transformers"
+    forward = "fused" if isinstance(encoder.model, PackedBert | PackedDeberta) else forward
+    if forward == plan.forward:
+        return plan
+    attention = plan.attention if encoder.packed else "padded"
+    if plan.forward == "packed" and transformers.__version__.startswith("4."):
+        reason = "transformers 4 cannot pack this family"
+        return plan.changed(reason, forward=forward, attention=attention)
+    fault = f"the {plan.forward} forward does not give transformers' result for this model"
+    plan = plan.changed(fault, forward=forward, attention=attention)
+    return replace(plan, faults=(*plan.faults, fault))
 
 
 def _fused(recipe: Recipe, conversion: Conversion) -> Encoder | None:
@@ -94,7 +81,7 @@ def _fused(recipe: Recipe, conversion: Conversion) -> Encoder | None:
     Layers are read and converted one at a time, so the model is never in memory in two dtypes.
     """
     source, names = recipe.source, recipe.source.family.bert_layer
-    if names is None or _runs_own_code(source):
+    if names is None or recipe.plan.forward != "fused":
         return None
     stock = load_model(source, 1)
     checkpoint = Checkpoint(source.folder, stock.base_model_prefix)
@@ -135,8 +122,8 @@ class _Calibration:
     """The calibration text's hidden states, on their way through the layers."""
 
     def __init__(self, model: PackedBert, source: Source) -> None:
-        texts = sorted(_calibration_texts(source), key=len, reverse=True)
-        self._pack = Pack([len(text) for text in texts], _CPU)
+        texts = sorted(calibration_texts(source), key=len, reverse=True)
+        self._pack = Pack([len(text) for text in texts], CPU)
         self._hidden = model.embed(np.concatenate(texts), self._pack)[: self._pack.offsets[-1]]
 
     def run(self, layer: nn.Module) -> None:
@@ -149,23 +136,20 @@ def _from_transformers(recipe: Recipe, conversion: Conversion) -> Encoder:
     is_deberta = source.family.packing == "deberta"
     # DeBERTa's own forward needs a layer, so its check does too.
     encoder = _stock(recipe, max(1, recipe.num_layers) if is_deberta else recipe.num_layers)
-    encoder = _packed(encoder, source) or _padded(encoder, source)
+    packed = None if recipe.plan.forward == "transformers" else _packed(encoder, source)
+    encoder = packed or _padded(encoder, source)
     if is_deberta:
         layers = encoder.model.layers if encoder.packed else encoder.model.encoder.layer
         del layers[recipe.num_layers :]
     # Unknown code may read a layer's weight directly, so its float32 layers stay as they are.
-    is_known = source.config.model_type in FAMILIES and not _runs_own_code(source)
-    if is_known or recipe.dtype != "float32":
-        calibrate = partial(encoder.embed, _calibration_texts(source), 2048)
+    is_known = source.config.model_type in FAMILIES and not source.runs_own_code
+    if is_known or recipe.plan.dtype != "float32":
+        calibrate = partial(encoder.embed, calibration_texts(source), 2048)
         conversion.apply(encoder.model, encoder.packed, calibrate)
     return encoder
 
 
-def _runs_own_code(source: Source) -> bool:
-    return source.trust_remote_code and "AutoModel" in getattr(source.config, "auto_map", {})
-
-
-def _calibration_texts(source: Source) -> list[Ids]:
+def calibration_texts(source: Source) -> list[Ids]:
     lines = models.data_file("calibration.txt").splitlines()
     return [tokens.ids for tokens in Tokenizer(source.vocabulary, source.max_length)(lines)]
 
@@ -175,14 +159,12 @@ def _stock(recipe: Recipe, num_layers: int) -> Encoder:
     model = load_model(recipe.source, num_layers)
     final_norm = None
     if recipe.output == "normed":
-        final_norm = find_final_norm(model, pad(_probes(recipe.source)[:1], 0, _CPU))
+        final_norm = find_final_norm(model, pad(_probes(recipe.source)[:1], 0, CPU))
     return Encoder(model, recipe.layers, is_causal(model), final_norm)
 
 
 def _packed(stock: Encoder, source: Source) -> Encoder | None:
-    """The packed encoder, if the family has one and it agrees with texts run alone."""
-    if source.family.packing is None:
-        return None
+    """The packed encoder, if it agrees with texts run alone."""
     # Packing rewires the model. It gets a copy that shares the weights, in case it fails.
     shared = {id(tensor): tensor for tensor in stock.model.parameters()}
     try:

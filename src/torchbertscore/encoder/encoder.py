@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager
 from itertools import chain
 from typing import Any, Protocol
 
@@ -12,9 +12,10 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from torchbertscore.encoder.batching import packs, padded_batches
+from torchbertscore.encoder.device import Plan, pinned, release_memory, send, upload
 from torchbertscore.encoder.packed.attention import Pack
 from torchbertscore.encoder.packed.model import hidden_states
-from torchbertscore.encoder.spans import Span, upload
+from torchbertscore.encoder.spans import Span
 from torchbertscore.text.tokenizer import Ids
 
 # On a CPU, larger packs are no faster, and their intermediate results overflow its caches.
@@ -57,17 +58,21 @@ class Encoder:
         self.layers = layers
         self.causal = causal
         self.width = 1  # of a hidden state, where it is known
-        self.device = torch.device("cpu")
+        self.plan = Plan()  # on the CPU, until it is converted
         self.final_norm = final_norm
         self.head: nn.Module | None = None  # with one, a text's span is one row of its output
-        self._host: list[Tensor] = []
+        self._host: list[tuple[Tensor, Tensor]] = []  # each weight, and its values on the host
         self._on_device = False
         self._lock = threading.RLock()
+
+    @property
+    def device(self) -> torch.device:
+        return self.plan.device
 
     def embed(self, texts: Sequence[Ids], batch_tokens: int) -> list[Span]:
         lengths = [len(text) for text in texts]
         if self.packed:
-            if self.device.type == "cpu":
+            if not self.plan.is_accelerated:
                 most = _NUMBERS_PER_THREAD * torch.get_num_threads() // self.width
                 batch_tokens = min(batch_tokens, most)
             return in_batches(texts, packs(lengths, batch_tokens), self._run_packed)
@@ -76,7 +81,7 @@ class Encoder:
         return in_batches(texts, batches, self._run_padded)
 
     def _run_packed(self, texts: Sequence[Ids]) -> list[Span]:
-        pack = Pack([len(text) for text in texts], self.device)
+        pack = Pack([len(text) for text in texts], self.device, self.plan.attention)
         states = self.model(np.concatenate(texts), pack, self.layers > 1)
         if self.head is not None:
             return _row_each(self.head(states[-1][0, upload(pack.offsets[:-1], self.device)]))
@@ -99,38 +104,38 @@ class Encoder:
     @contextmanager
     def resident(self, offload: bool) -> Iterator[None]:
         # Threads take turns, so that none offloads the weights while another is using them.
-        with self._lock, nullcontext() if self.device.type == "cpu" else self._uploaded(offload):
-            yield
+        with self._lock:
+            try:
+                if self.plan.is_accelerated and not self._on_device:
+                    self._upload()
+                yield
+            finally:
+                if offload or not self._on_device:  # else a failed upload would leave a part there
+                    self.offload()
 
-    @contextmanager
-    def _uploaded(self, offload: bool) -> Iterator[None]:
-        # The host keeps its copy, so offloading only frees the device's.
-        tensors = list(chain(self.model.parameters(), self.model.buffers()))
-        tensors += self.head.buffers() if self.head else ()
-        is_cuda = self.device.type == "cuda"
-        self._host = self._host or [t.data.pin_memory() if is_cuda else t.data for t in tensors]
-        try:
-            if not self._on_device:
-                for tensor, host in zip(tensors, self._host, strict=True):
-                    tensor.data = host.to(self.device, non_blocking=is_cuda)
-                self._on_device = True
-            yield
-        finally:
-            if offload:
-                for tensor, host in zip(tensors, self._host, strict=True):
-                    tensor.data = host
-                self._on_device = False
-                release_memory(self.device)
+    def _upload(self) -> None:
+        if not self._host:
+            tensors = list(chain(self.model.parameters(), self.model.buffers()))
+            tensors += self.head.buffers() if self.head else ()
+            for tensor in tensors:  # one at a time, so that the host never holds all of them twice
+                tensor.data = pinned(tensor.data, self.device)
+            self._host = [(tensor, tensor.data) for tensor in tensors]
+        for tensor, host in self._host:
+            tensor.data = send(host, self.device)
+        self._on_device = True
+
+    def offload(self) -> None:
+        """Free the device's copy of the weights. The host keeps its own all the time."""
+        with self._lock:
+            for tensor, host in self._host:
+                tensor.data = host
+            self._on_device = False
+            release_memory(self.device)
 
 
 def _row_each(rows: Tensor) -> list[Span]:
     slab = rows[:, None]
     return [Span(slab, row, 1) for row in range(len(slab))]
-
-
-def release_memory(device: torch.device) -> None:
-    if device.type in ("cuda", "mps"):
-        getattr(torch, device.type).empty_cache()
 
 
 def in_batches(

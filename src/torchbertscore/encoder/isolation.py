@@ -39,6 +39,7 @@ class _Switches:
             with self._lock:
                 _float32_by_default(self._undo)
                 _exact_products(self._undo, on_cuda)
+                _own_attention(self._undo, on_cuda)
                 _suspend_deepspeed(self._undo)
             yield
         finally:
@@ -62,6 +63,8 @@ def isolated(device: torch.device) -> Iterator[None]:
         stack.enter_context(torch.no_grad())
         for kind in {"cpu", device.type}:
             stack.enter_context(torch.autocast(kind, enabled=False))
+        if device.type == "cuda":  # or pinning and some kernels would start a context on another
+            stack.enter_context(torch.cuda.device(device))
         # Older versions of `get_default_device` overlook `with torch.device(...)`.
         if torch.empty(0).device.type != "cpu":
             stack.enter_context(torch.device("cpu"))
@@ -121,6 +124,18 @@ def _suspend_deepspeed(undo: ExitStack) -> None:
     for name in ("empty", "zeros", "ones", "full"):
         if original := _closure(getattr(torch, name), "fn"):
             _replace(undo, torch, name, original)
+
+
+def _own_attention(undo: ExitStack, on_cuda: bool) -> None:
+    """Undo a trainer's `sdpa_kernel`. cuDNN's attention is off, since it plans for each shape."""
+    switches = torch.backends.cuda  # the first two govern the CPU's kernels too
+    wanted = {"flash": True, "math": True}
+    wanted |= {"mem_efficient": True, "cudnn": False} if on_cuda else {}
+    for backend, is_on in wanted.items():
+        if getattr(switches, f"{backend}_sdp_enabled")() != is_on:
+            enable = getattr(switches, f"enable_{backend}_sdp")
+            undo.callback(enable, not is_on)
+            enable(is_on)
 
 
 def _exact_products(undo: ExitStack, on_cuda: bool) -> None:

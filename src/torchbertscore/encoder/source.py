@@ -80,6 +80,10 @@ class Source:
         return depth_of(self.config)
 
     @property
+    def runs_own_code(self) -> bool:
+        return self.trust_remote_code and "AutoModel" in getattr(self.config, "auto_map", {})
+
+    @property
     def lacks_sentencepiece(self) -> bool:
         return bool(self.family.sentencepiece) and isinstance(
             self.vocabulary.splitter, FastSplitter

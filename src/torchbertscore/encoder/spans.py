@@ -1,12 +1,14 @@
-"""Texts' embeddings as rows of shared tensors (slabs), and moving them without waiting."""
+"""Texts' embeddings as rows of shared tensors (slabs)."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
+
+from torchbertscore.encoder.device import send
 
 
 class Span(NamedTuple):
@@ -33,21 +35,7 @@ def join(spans: Sequence[Span], device: torch.device) -> tuple[Tensor, NDArray[n
     is_apart = (np.diff(owners[order]) != 0) | (starts[1:] != stops[:-1])
     first, last = np.append(True, is_apart), np.append(is_apart, True)
     runs = zip(order[first].tolist(), starts[first].tolist(), stops[last].tolist(), strict=True)
-    parts = [slabs[k][start:stop] for k, start, stop in runs]
-    if device.type != "cpu":
-        parts = [part.to(device, non_blocking=device.type == "cuda") for part in parts]
+    parts = [send(slabs[k][start:stop], device) for k, start, stop in runs]
     new_starts = np.empty(len(spans), np.int64)
     new_starts[order] = lengths.cumsum() - lengths
     return torch.cat(parts), new_starts
-
-
-def upload(array: NDArray[Any], device: torch.device) -> Tensor:
-    tensor = torch.from_numpy(np.ascontiguousarray(array))
-    if device.type == "cuda":
-        return tensor.pin_memory().to(device, non_blocking=True)
-    return tensor.to(device)
-
-
-def to_host(tensor: Tensor) -> Tensor:
-    """A host copy. From CUDA it is pinned, and complete only in the order of the stream."""
-    return tensor.to("cpu", non_blocking=tensor.is_cuda)

@@ -8,7 +8,8 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from torchbertscore.encoder.spans import Span, join, upload
+from torchbertscore.encoder.device import upload
+from torchbertscore.encoder.spans import Span, join
 from torchbertscore.text.tokenizer import Ids
 
 

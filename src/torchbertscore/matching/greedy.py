@@ -7,7 +7,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from torchbertscore.encoder.spans import upload
+from torchbertscore.encoder.device import upload
 from torchbertscore.matching.bank import Bank
 from torchbertscore.text.tokenizer import Ids
 

@@ -1,16 +1,14 @@
 """From settings to a definition, and from a definition to the pipeline on a device."""
 
-from collections.abc import Callable
 from dataclasses import replace
-from functools import partial
 
 import torch
 
 from torchbertscore.catalog import models
 from torchbertscore.definition import Definition
-from torchbertscore.encoder.building import Output, Recipe, shared_encoder
+from torchbertscore.encoder.building import Output, Recipe
+from torchbertscore.encoder.device import Plan, check_device, plan_for
 from torchbertscore.encoder.encoder import Embeds
-from torchbertscore.encoder.precision.choice import choose_dtype
 from torchbertscore.encoder.source import Source, open_source
 from torchbertscore.matching.weights import Frequencies, weighting_for
 from torchbertscore.notices import warn
@@ -30,15 +28,10 @@ def resolve(settings: Settings, output: Output = "last") -> tuple[Definition, So
     if settings.entailment is True:
         settings = replace(settings, entailment=next(iter(models.nli_models())))
     if settings.device is not None:
-        device = torch.device(settings.device)
-        count = getattr(getattr(torch, device.type, None), "device_count", int)()
-        if (device.index or 0) >= count:
-            raise ValueError(f"device is '{device}', but torch sees {count} {device.type} devices")
+        check_device(settings.device, settings.encoder_dtype)
     source = open_source(settings)
     definition = Definition.resolve(settings, source, output)
     _tokenizer(definition.settings, source)
-    if settings.device is not None:
-        dtype_of(settings.encoder_dtype, source, torch.device(settings.device))
     if settings.entailment:
         _check_entailment(definition)
     return definition, source
@@ -61,55 +54,46 @@ def _check_entailment(definition: Definition) -> None:
         )
 
 
-def dtype_of(wanted: str, source: Source, device: torch.device) -> str:
-    return choose_dtype(wanted, device, source.family, getattr(source.config, "hidden_size", 0))
-
-
 def build_pipeline(
     definition: Definition,
     source: Source | None,
-    device: torch.device,
+    device: tuple[torch.device, str],
     tokenizer: Tokenizes | None = None,
     encoder: Embeds | None = None,
 ) -> Pipeline:
-    """It loads no weights. With both a tokenizer and an encoder given, it needs no source."""
+    """It loads no weights. With both a tokenizer and an encoder given, it needs no source.
+
+    `device` comes with the reason for which it was chosen.
+    """
     settings = definition.settings
-    batch_tokens = settings.batch_tokens or (2048 if device.type == "cpu" else 16384)
+    batch_tokens = settings.batch_tokens or Plan(device[0]).batch_tokens
+
+    def recipe(source: Source, layers: int, output: Output, dtype: str) -> Recipe:
+        plan = plan_for(device, dtype, source.family, source.config, source.runs_own_code)
+        return Recipe(source, layers, output, plan)
 
     def embedder(tokenizer: Tokenizes, model: Recipe | Embeds, cache_bytes: int) -> Embedder:
-        load, load_float32 = _loaders(model)
         cache = ReferenceCache(cache_bytes, on_host=settings.offload)
-        return Embedder(tokenizer, load, load_float32, cache, batch_tokens, settings.offload)
+        return Embedder(tokenizer, model, cache, batch_tokens, settings.offload)
 
     model: Recipe | Embeds | None = encoder
     if source is not None:
         tokenizer = tokenizer or _tokenizer(settings, source)
-        dtype = dtype_of(settings.encoder_dtype, source, device)
-        model = model or Recipe(source, settings.num_layers or 0, definition.output, dtype, device)
+        layers = settings.num_layers or 0
+        model = model or recipe(source, layers, definition.output, settings.encoder_dtype)
     assert tokenizer is not None and model is not None
     checker = None
     if settings.entailment:
         nli = open_nli(settings)
         # The lower dtypes' bounds are for F1, and say nothing of a classifier.
-        dtype = dtype_of("float32" if settings.encoder_dtype == "float32" else "auto", nli, device)
-        recipe = Recipe(nli, nli.depth, "labels", dtype, device)
-        checker = Checker(
-            str(settings.entailment), nli, embedder(Checker.tokenizer_for(nli), recipe, 0)
-        )
+        dtype = "float32" if settings.encoder_dtype == "float32" else "auto"
+        reader = embedder(Checker.tokenizer_for(nli), recipe(nli, nli.depth, "labels", dtype), 0)
+        checker = Checker(str(settings.entailment), nli, reader)
     idf = definition.idf
     table = None if idf is None else Frequencies(idf.documents, idf.frequencies)
     weighting = None if settings.idf is True else weighting_for(tokenizer, table)
     main = embedder(tokenizer, model, settings.cache_bytes)
     return Pipeline(main, definition.layers, weighting, settings.progress, checker)
-
-
-def _loaders(model: Recipe | Embeds) -> tuple[Callable[[], Embeds], Callable[[], Embeds]]:
-    """What loads the encoder in its own dtype, and in float32."""
-    if isinstance(model, Recipe):
-        return partial(shared_encoder, model), partial(
-            shared_encoder, replace(model, dtype="float32")
-        )
-    return lambda: model, lambda: model
 
 
 def _tokenizer(settings: Settings, source: Source) -> Tokenizer:

@@ -1,21 +1,25 @@
 """From texts to a bank of weighted embeddings, with the retries that this can need."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
 from enum import IntFlag
 from functools import cached_property
 from itertools import compress
 from typing import NamedTuple, TypeVar
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 
-from torchbertscore.encoder.encoder import Embeds, release_memory
+from torchbertscore.encoder.building import Recipe
+from torchbertscore.encoder.device import Plan, is_out_of_memory, release_memory
+from torchbertscore.encoder.encoder import Embeds, Encoder
 from torchbertscore.encoder.isolation import isolated
+from torchbertscore.encoder.sharing import shared_encoder
 from torchbertscore.encoder.spans import Span
 from torchbertscore.matching.bank import Bank
 from torchbertscore.matching.weights import Weighting, normalized_weights
+from torchbertscore.notices import Once
 from torchbertscore.scoring.cache import ReferenceCache
 from torchbertscore.text.tokenizer import Tokenizes, Tokens
 from torchbertscore.text.windows import split_windows
@@ -52,23 +56,56 @@ class Embedder:
     """A tokenizer, an encoder and a reference cache, working together on one device."""
 
     tokenizer: Tokenizes
-    load_encoder: Callable[[], Embeds]
-    load_float32: Callable[[], Embeds]  # for what overflows a lower dtype
+    model: Recipe | Embeds  # an encoder that is given runs as it is, with nothing to fall back on
     cache: ReferenceCache
     batch_tokens: int
     offload: bool
+    _once: Once = field(default_factory=Once)
+    # The embedders that stand in for this one, and how many callers keep the weights uploaded.
+    _stand_ins: dict[Plan, "Embedder"] = field(default_factory=dict, init=False)
+    _keepers: int = field(default=0, init=False)
 
     @cached_property
     def encoder(self) -> Embeds:
-        return self.load_encoder()
+        return shared_encoder(self.model) if isinstance(self.model, Recipe) else self.model
 
     @property
     def is_loaded(self) -> bool:
-        return "encoder" in vars(self)
+        return "encoder" in vars(self) or any(e.is_loaded for e in self._stand_ins.values())
 
-    @cached_property
-    def _in_float32(self) -> "Embedder":
-        return replace(self, load_encoder=self.load_float32, cache=ReferenceCache(0, False))
+    @property
+    def plan(self) -> Plan:
+        """How the encoder runs, or until it is loaded, how it is meant to."""
+        if isinstance(encoder := vars(self).get("encoder"), Encoder):
+            return encoder.plan
+        return self.model.plan if isinstance(self.model, Recipe) else Plan(self.model.device)
+
+    def load(self) -> None:
+        """Load the encoder and prove it on its device, without leaving anything there."""
+        self._or_on_cpu(lambda embedder: embedder.encoder)
+
+    @contextmanager
+    def keep_weights(self) -> Iterator[None]:
+        """Within the block, weights that a call has uploaded stay on the device."""
+        with self.cache.lock:
+            self._keepers += 1
+        try:
+            yield
+        finally:
+            with self.cache.lock:
+                self._keepers -= 1
+                encoder = vars(self).get("encoder")
+                if self.offload and not self._keepers and isinstance(encoder, Encoder):
+                    encoder.offload()
+
+    def _stand_in(self, plan: Plan) -> "Embedder":
+        """It has no cache, since the embeddings that this one holds may have overflowed."""
+        if not isinstance(self.model, Recipe) or plan == self.plan:
+            return self
+        if plan not in self._stand_ins:
+            model, cache = replace(self.model, plan=plan), ReferenceCache(0, False)
+            self._stand_ins[plan] = replace(self, model=model, cache=cache)
+        return self._stand_ins[plan]
 
     def tokenize(self, texts: Iterable[str], known: Mapping[str, Tokens]) -> dict[str, Tokens]:
         """Each distinct text's tokens. Those in `known` or the cache are not made again."""
@@ -126,20 +163,54 @@ class Embedder:
         values = self.run(work, np.arange(count))
         overflowed = np.flatnonzero(np.isnan(values).any(tuple(range(1, values.ndim))))
         if len(overflowed):
-            values[overflowed] = self._in_float32.run(work, overflowed)
+            exact = self._stand_in(self.plan.in_float32("a lower dtype overflowed"))
+            values[overflowed] = exact.run(work, overflowed)
         if np.isnan(values).any():
             raise ValueError("the encoder gives NaN even in float32; its weights must be damaged")
         return values
 
     def run(self, work: Callable[["Embedder", Rows], T], rows: Rows) -> T:
         """Run `work` with the encoder on its device, apart from the trainer's global settings."""
+        return self._or_on_cpu(lambda embedder: embedder.run_on_device(work, rows))
+
+    def run_on_device(self, work: Callable[["Embedder", Rows], T], rows: Rows) -> T:
         with self.cache.lock:  # one thread at a time changes the cache and the size of a pack
-            batch_tokens = self.batch_tokens
+            batch_tokens, offload = self.batch_tokens, self.offload and not self._keepers
             try:
-                with isolated(self.encoder.device), self.encoder.resident(self.offload):
+                with isolated(self.encoder.device), self.encoder.resident(offload):
                     return work(self, rows)
             finally:
                 self.batch_tokens = batch_tokens  # the next call may find more memory free
+
+    def _or_on_cpu(self, work: Callable[["Embedder"], T]) -> T:
+        """Run `work`, on the CPU if the device is too full. The next call tries it again."""
+        try:
+            result = work(self)
+        except RuntimeError as error:
+            has_way_out = self.plan.is_accelerated and isinstance(self.model, Recipe)
+            if not (has_way_out and is_out_of_memory(error)):
+                raise
+        else:
+            self.warn_of_faults()
+            return result
+        if isinstance(encoder := vars(self).get("encoder"), Encoder):
+            encoder.offload()  # outside the handler, whose traceback holds the failed tensors
+        self._once.warn(
+            "full",
+            f"the encoder does not fit into the free memory of {self.plan.device}, so it runs on "
+            "the CPU until it does. The scores are right, but take far longer. Free some memory, "
+            "take a smaller model, or name another GPU as device",
+        )
+        return work(self._stand_in(self.plan.on_cpu(f"{self.plan.device} was full")))
+
+    def warn_of_faults(self) -> None:
+        if faults := self.plan.faults:
+            self._once.warn(
+                "; ".join(faults),
+                f"the encoder failed its check at load: {'; then '.join(faults)}. It has stepped "
+                f"down to {self.plan.summary}, which is right but slower. `torchbertscore check` "
+                "gives the details for a bug report",
+            )
 
     def retry_on_oom(self, work: Callable[[], T]) -> T:
         """Run `work`, and again with half the pack each time that memory runs out."""
@@ -147,11 +218,7 @@ class Embedder:
             try:
                 return work()
             except RuntimeError as error:
-                signs = ("out of memory", "can't allocate memory")
-                is_full = isinstance(error, torch.OutOfMemoryError) or any(
-                    sign in str(error) for sign in signs
-                )
-                if not is_full or self.batch_tokens <= _SMALLEST_PACK:
+                if not is_out_of_memory(error) or self.batch_tokens <= _SMALLEST_PACK:
                     raise
             # Outside the handler, whose traceback still holds the failed pack's tensors.
             self.batch_tokens //= 2

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from torchbertscore.distributed import Ranks, share
 from torchbertscore.inputs import Examples
 from torchbertscore.matching.weights import Frequencies, Weighting, count_documents, weighting_for
-from torchbertscore.notices import Once, progress_bar
+from torchbertscore.notices import Once, collected_warnings, progress_bar
 from torchbertscore.scoring.embedder import Embedder, Flag
 from torchbertscore.scoring.entailment import Checker
 from torchbertscore.scoring.stream import Pair, score_pairs
@@ -28,6 +28,16 @@ class LayerScores(NamedTuple):
     flags: NDArray[np.uint8]  # [examples]
     checks: NDArray[np.float64]  # [examples, 2]: entailment and contradiction, or 0 if unchecked
     frequencies: Frequencies | None = None  # if they were counted from the references
+    dtype: str = ""  # of the ranks' encoders, joined by + where they differ
+
+
+class _Part(NamedTuple):
+    """What one rank found for its share."""
+
+    rows: list[int]
+    scores: LayerScores
+    dtype: str
+    warnings: list[str]
 
 
 @dataclass(frozen=True)
@@ -38,6 +48,10 @@ class Pipeline:
     progress: bool | None
     checker: Checker | None = None
     once: Once = field(default_factory=Once)
+
+    @property
+    def embedders(self) -> list[Embedder]:
+        return [self.embedder, *([self.checker.embedder] if self.checker else [])]
 
     def score_across(self, examples: Examples, ranks: Ranks) -> LayerScores:
         """Every rank passes the same examples, scores its share, and gets all the raw scores."""
@@ -50,20 +64,27 @@ class Pipeline:
         # Equal only for equal weights, and it keeps no table of them in memory.
         weights_key = weakref.ref(weighting) if frequencies is None else _digest(frequencies)
 
-        def work() -> tuple[list[int], LayerScores]:
+        def work() -> _Part:
             self.refuse_long_texts(chain.from_iterable(_named(examples, row) for row in rows))
             progress = ranks.rank == 0 and self.progress
-            scores = self._best_of_references(mine, weighting, weights_key, progress)
-            self._check_best_references(mine, scores, progress)
-            return rows, scores
+            with collected_warnings() as warned:
+                scores = self._best_of_references(mine, weighting, weights_key, progress)
+                self._check_best_references(mine, scores, progress)
+                self.embedder.warn_of_faults()  # also where every pair came from the cache
+            return _Part(rows, scores, self.embedder.plan.dtype, warned)
 
-        shares = ranks.split(work)
-        order = np.argsort(list(chain.from_iterable(taken for taken, _ in shares)))
+        parts = ranks.split(work)
+        for rank, part in enumerate(parts):  # users watch rank 0, and any rank may step down
+            for message in part.warnings:
+                if message not in parts[ranks.rank].warnings:
+                    self.once.warn(message, f"on rank {rank}, {message}")
+        order = np.argsort(list(chain.from_iterable(part.rows for part in parts)))
         values, best, flags, checks = (
-            np.concatenate([scores[column] for _, scores in shares])[order] for column in range(4)
+            np.concatenate([part.scores[column] for part in parts])[order] for column in range(4)
         )
         self.warn_of(flags)
-        return LayerScores(values, best, flags, checks, frequencies)
+        dtypes = {part.dtype for part in parts if part.rows or not examples}
+        return LayerScores(values, best, flags, checks, frequencies, "+".join(sorted(dtypes)))
 
     def count(self, texts: Sequence[str], ranks: Ranks) -> Frequencies:
         """Document frequencies over all ranks' `texts`, repeats included."""

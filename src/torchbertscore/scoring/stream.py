@@ -9,7 +9,8 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from torchbertscore.encoder.spans import Span, upload
+from torchbertscore.encoder.device import upload
+from torchbertscore.encoder.spans import Span
 from torchbertscore.matching.greedy import match_pairs, with_f1
 from torchbertscore.matching.weights import Weighting
 from torchbertscore.notices import Advance
@@ -39,7 +40,7 @@ def score_pairs(
             stream = _Stream(runner, [pairs[row] for row in rows.tolist()], weighting, pool)
             while stream.done < len(rows):
                 count = runner.retry_on_oom(stream.step)
-                advance(count if runner is embedder else 0)
+                advance(count if len(rows) == len(pairs) else 0)  # not for an overflow's retry
         flags[rows] = stream.flags
         return with_f1(stream.matched.cpu().numpy())
 
@@ -91,7 +92,7 @@ class _Stream:
         """How many pairs fit in the next step, and their distinct texts."""
         texts: dict[str, Tokens] = {}
         count, size, budget = 0, 0, self._budget
-        if self._embedder.encoder.device.type != "cpu":  # it idles until the first step is planned
+        if self._embedder.plan.is_accelerated:  # the device idles until the first step is planned
             budget >>= max(0, _SHORT_STEPS - self._steps)
         while self.done + count < len(self._pairs) and (size < budget or count == 0):
             if count == len(self._tokens):

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cache, cached_property
+from functools import cached_property
 from itertools import groupby
 
 import numpy as np
@@ -13,7 +13,7 @@ from torch import Tensor
 
 from torchbertscore.encoder import kernels
 from torchbertscore.encoder.batching import padded_batches
-from torchbertscore.encoder.spans import upload
+from torchbertscore.encoder.device import Attention, upload
 
 _PADDING = 0.5  # only q, k and v are padded, so fewer and larger calls win
 _MOST_TEXTS = 65_535  # the side of a CUDA grid
@@ -25,6 +25,7 @@ class Pack:
 
     lengths: Sequence[int]
     device: torch.device
+    attention: Attention = "by length"
 
     @cached_property
     def offsets(self) -> NDArray[np.int64]:
@@ -84,12 +85,12 @@ class Rule:
 
 def attend(q: Tensor, k: Tensor, v: Tensor, pack: Pack, rule: Rule) -> Tensor:
     """All are `[tokens, heads, head width]`. Any rows after the pack's end give zeros."""
-    if q.device.type == "cpu":
+    if pack.attention == "by length":
         return by_runs(q.float(), k.float(), v.float(), pack, rule)
     q, k = q.to(v.dtype), k.to(v.dtype)
     fits = rule.bias is None and len(pack.lengths) <= _MOST_TEXTS
     fits = fits and (rule.reach is None or q.dtype != torch.float32)
-    if fits and varlen_works(q.device, q.dtype, q.shape[-1]):
+    if fits and pack.attention == "variable-length":
         return by_varlen(q, k, v, pack, rule)
     return by_padding(q, k, v, pack, rule)
 
@@ -129,29 +130,6 @@ def by_varlen(q: Tensor, k: Tensor, v: Tensor, pack: Pack, rule: Rule) -> Tensor
     )
     assert isinstance(result, Tensor)
     return result
-
-
-@cache
-def varlen_works(device: torch.device, dtype: torch.dtype, head_width: int) -> bool:
-    """Whether this torch and this card have the kernel, and it agrees with plain attention."""
-    if device.type != "cuda":
-        return False
-    pack = Pack([9, 4], device)
-    values = torch.arange(13 * 3 * 2 * head_width, dtype=torch.float32, device=device).sin()
-    q, k, v = values.to(dtype).view(13, 3, 2, head_width).unbind(1)  # as one product gives them
-    rules, tolerance = [Rule(0.3), Rule(causal=True)], 1e-5
-    if dtype != torch.float32:
-        rules, tolerance = [*rules, Rule(reach=2)], 0.03
-    try:
-        return all(
-            (by_varlen(q, k, v, pack, rule) - by_padding(q, k, v, pack, rule)).abs().max()
-            < tolerance
-            for rule in rules
-        )
-    except torch.OutOfMemoryError:
-        raise
-    except (ImportError, AttributeError, TypeError, RuntimeError):
-        return False
 
 
 def _batched(qkv: Sequence[Tensor], real: Tensor | None, rule: Rule) -> Tensor:

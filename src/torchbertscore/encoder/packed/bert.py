@@ -14,11 +14,11 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from torchbertscore.encoder.batching import round_rows
+from torchbertscore.encoder.device import CPU, upload
 from torchbertscore.encoder.families import Family, LayerNames
 from torchbertscore.encoder.packed.attention import Pack, Rule, attend
 from torchbertscore.encoder.precision.activation import is_gelu
 from torchbertscore.encoder.precision.linear import Linear
-from torchbertscore.encoder.spans import upload
 from torchbertscore.text.tokenizer import Ids
 
 
@@ -51,7 +51,7 @@ class PackedBert(nn.Module):
 
     def embed(self, ids: Ids, pack: Pack) -> Tensor:
         """`[rows, width]`. On a CPU a few rows are added here, so that no layer needs to pad."""
-        rows = round_rows(len(ids)) if pack.device.type == "cpu" else len(ids)
+        rows = round_rows(len(ids)) if pack.device == CPU else len(ids)
         inputs = np.zeros((2, rows), np.int64)
         inputs[:, : len(ids)] = ids, pack.positions(ids, self._skipped_id)
         words, places = upload(inputs, pack.device)

@@ -6,9 +6,9 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from torchbertscore.encoder.device import upload
 from torchbertscore.encoder.families import Family
 from torchbertscore.encoder.packed.attention import Pack, Rule, attend
-from torchbertscore.encoder.spans import upload
 from torchbertscore.text.tokenizer import Ids
 
 _IMPLEMENTATION = "torchbertscore_packed"

@@ -6,10 +6,9 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-import torch
 from torch import Tensor, nn
 
-from torchbertscore.encoder.precision.choice import HALF_DTYPES
+from torchbertscore.encoder.precision.dtypes import HALF_DTYPES
 from torchbertscore.encoder.precision.half import HalfLinear
 from torchbertscore.encoder.precision.int8 import Int8Linear
 from torchbertscore.encoder.precision.linear import Linear, PrepackedLinear
@@ -20,8 +19,8 @@ from torchbertscore.encoder.precision.paired import PairedLinear
 @dataclass(frozen=True)
 class Conversion:
     dtype: str
-    device: torch.device
     native: bool  # whether the device has the dtype's kernel
+    on_cpu: bool
 
     def apply(self, model: nn.Module, packed: bool, calibrate: Callable[[], object]) -> None:
         """Swap the linear layers. Embeddings, norms and the residual stream stay float32.
@@ -55,7 +54,7 @@ class Conversion:
             return PairedLinear(weight, bias, self.native)
         if self.dtype == "int8":
             return Int8Linear(weight, bias, seen, self.native)
-        prepack = self.native and self.device.type == "cpu" and self.dtype == "bfloat16"
+        prepack = self.native and self.on_cpu and self.dtype == "bfloat16"
         return HalfLinear(weight, bias, seen, HALF_DTYPES[self.dtype], self.native, packed, prepack)
 
 

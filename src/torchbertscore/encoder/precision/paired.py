@@ -16,18 +16,20 @@ class PairedLinear(Linear):
     that were trained in float16. Without the kernel, float32 multiplies the same parts.
     """
 
-    weight_parts: Tensor  # [out, terms * in]
+    high: Tensor  # [out, in]
+    low: Tensor | None
 
     def __init__(self, weight: Tensor, bias: Tensor | None, native: bool) -> None:
         super().__init__(weight.new_empty(0), bias)
         self._native = native
-        high = weight.half()
-        low = (weight - high).half()
-        parts = [high, low, high] if low.any() else [high, high]
-        self.register_buffer("weight_parts", torch.cat(parts, 1))
+        high = weight.half().contiguous()
+        low = (weight - high).half().contiguous()
+        self.register_buffer("high", high)
+        self.register_buffer("low", low if low.any() else None)
 
     def multiply(self, rows: Tensor, gelu: bool) -> Tensor:
-        weight = self.weight_parts
+        # Joined for each product, which costs little beside it, so that `high` is stored once.
+        weight = torch.cat([w for w in (self.high, self.low, self.high) if w is not None], 1)
         count, width = rows.shape
         parts = weight.new_empty(count, weight.shape[1] // width, width)
         parts[:, 1:] = rows[:, None]

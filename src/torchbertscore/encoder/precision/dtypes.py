@@ -1,0 +1,8 @@
+"""The lower dtypes, and how far each may move a score."""
+
+import torch
+
+# The largest error of a raw F1 against float32. Only float16 keeps to it on very short texts too.
+BOUNDS = {"float16": 1e-4, "float16-plain": 2e-3, "bfloat16": 2e-3, "int8": 4e-3}
+
+HALF_DTYPES = {"float16-plain": torch.float16, "bfloat16": torch.bfloat16}
