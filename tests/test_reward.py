@@ -12,7 +12,6 @@ import torch
 from tests.support import DISTILBERT, MEASURES, SMALL, assert_close, corpus, sentences
 from torchbertscore import BERTScoreReward, BERTScoreWarning, Scorer
 from torchbertscore.calibrate import idf
-from torchbertscore.reward import _device_of_rank
 
 TEXT = "the bridge is closed"
 
@@ -114,6 +113,7 @@ def test_a_bad_data_set_names_its_cause(reward, columns, message):
         ({"long_text": "error"}, "end the run"),
         ({"measure": "F"}, "measure is 'F'"),
         ({"column": 0}, "column is 0"),
+        ({"name": ""}, "name is ''"),
         ({"colum": "a"}, "did you mean 'column'"),
     ],
 )
@@ -134,7 +134,9 @@ def test_an_empty_completion_gets_the_lowest_reward_and_no_outlier(settings, flo
     reward = BERTScoreReward(**settings)
     empty = ["", " \n", None, [], chat(None), [{"role": "tool", "content": TEXT}], "<think>so"]
     poor = ["!", "\ud800\x00 x", "a " * 40]
-    found = reward(empty + poor, reference=[TEXT] * 10)
+    with pytest.warns(BERTScoreWarning) as warned:
+        found = reward(empty + poor, reference=[TEXT] * 10)
+    assert any("lowest reward; its roles are ['tool']" in str(w.message) for w in warned)
     assert reward.floor == pytest.approx(floor, abs=1e-3)
     assert found[:7] == [reward.floor] * 7
     assert min(found[7:]) > reward.floor
@@ -159,6 +161,32 @@ def test_reasoning_is_scored_only_when_asked_for(reward, scorer):
     expected = scorer.score([thought, f"a green train\n{TEXT}"], [thought] * 2).f1
     asked = BERTScoreReward(SMALL, score_reasoning=True)
     assert_close(asked(completions, reference=[thought] * 2), expected)
+
+
+@pytest.mark.parametrize("role", ["model", "Assistant", "gpt"])
+def test_the_assistant_has_other_names(reward, role):
+    answer = [{"role": role, "content": TEXT}]
+    assert_close(reward([answer, TEXT], reference=[TEXT, answer]), [1.0, 1.0])
+
+
+@pytest.mark.parametrize("text", ["close the block with </think>", "<think> opens a block"])
+def test_a_reference_that_looks_like_reasoning_alone_is_text(reward, text):
+    completions = [text, f"<think>so</think>{text}", text, text]
+    found = reward(completions, reference=[text, text, [TEXT, text], TEXT])
+    assert_close(found, [1.0, 1.0, 1.0, reward.floor])
+
+
+@pytest.mark.parametrize("field", ["reasoning_content", "reasoning", "thinking"])
+def test_a_message_of_reasoning_alone_is_an_empty_answer(reward, field):
+    completions = [[{"role": "assistant", field: TEXT}], [{"role": "assistant"}]]
+    assert reward(completions, reference=[TEXT] * 2) == [reward.floor] * 2
+    asked = BERTScoreReward(SMALL, score_reasoning=True)
+    assert_close(asked(completions, reference=[TEXT] * 2), [1.0, reward.floor])
+
+
+def test_a_name_is_what_trainers_see_and_outlives_a_pickle():
+    named = pickle.loads(pickle.dumps(BERTScoreReward(SMALL, column="gold", name="small")))
+    assert named.__name__ == "small" and repr(named).endswith("column='gold', name='small')")
 
 
 def test_a_pickle_holds_plain_values_and_no_token():
@@ -186,12 +214,3 @@ def test_a_stream_of_new_references_keeps_to_the_caches_budget():
         cache = reward._scorer.active_pipeline.embedder.cache
         sizes.append(cache.used)
     assert 45_000 < sizes[-1] <= 50_000 and len(cache.spans) < 24 and not reward._batcher.waiting
-
-
-def test_the_launchers_local_rank_picks_the_gpu_in_a_new_thread(monkeypatch):
-    monkeypatch.setattr(torch.cuda, "device_count", lambda: 4)
-    monkeypatch.setenv("LOCAL_RANK", "2")
-    found = [str(_device_of_rank(torch.device(name))) for name in ("cuda:0", "cuda:3", "cpu")]
-    assert found == ["cuda:2", "cuda:3", "cpu"]
-    monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)  # each worker sees only its own
-    assert str(_device_of_rank(torch.device("cuda:0"))) == "cuda:0"

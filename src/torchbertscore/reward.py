@@ -1,13 +1,10 @@
 """BERTScore as a reward function for reinforcement learning."""
 
-import os
 import threading
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
-
-import torch
 
 from torchbertscore.catalog import models
 from torchbertscore.catalog.baselines import rescale
@@ -16,6 +13,7 @@ from torchbertscore.distributed import Ranks
 from torchbertscore.inputs import Examples, Texts, check_references, check_rows, check_text
 from torchbertscore.io.files import MAX_CHARACTERS, PathLike
 from torchbertscore.io.formats import pickled, public, unpickled
+from torchbertscore.notices import Once
 from torchbertscore.results.scores import values_of
 from torchbertscore.scorer import Device, Scorer, uncompiled
 from torchbertscore.settings import (
@@ -29,7 +27,7 @@ from torchbertscore.settings import (
     settings_among,
     takes_settings,
 )
-from torchbertscore.text.chat import answer_text, is_chat, last_answer, without_reasoning
+from torchbertscore.text.chat import answer_text, answers_alone, is_chat, last_answer, reasoning_of
 
 Sample = tuple[str, tuple[str, ...]]  # a completion and its references
 
@@ -99,6 +97,8 @@ class BERTScoreReward:
         column: The data set column that holds each row's reference, or its list of references.
         measure: Which score is the reward.
         score_reasoning: Also score a leading reasoning block, such as `<think>...</think>`.
+        name: The name that a trainer logs it under. Two rewards of one name share a curve.
+            Default: `bertscore_` and the measure, then any other column than `reference`.
     """
 
     @takes_settings
@@ -109,6 +109,7 @@ class BERTScoreReward:
         column: str = "reference",
         measure: Measure = "f1",
         score_reasoning: bool = False,
+        name: str | None = None,
         lang: str | None = None,
         num_layers: int | None = None,
         known_as: str | None = None,
@@ -146,15 +147,24 @@ class BERTScoreReward:
             raise TypeError(f"column is {column!r:.60}; expected the name of a data set column")
         if not isinstance(score_reasoning, bool):
             raise TypeError(f"score_reasoning is {score_reasoning!r}; expected True or False")
+        if not (name is None or (isinstance(name, str) and name)):
+            raise TypeError(f"name is {name!r:.60}; expected the name to log the reward under")
         measure = check_measure(measure, settings)
-        self._set_up(Scorer(settings), column, measure, score_reasoning)
+        self._set_up(Scorer(settings), column, measure, score_reasoning, name)
 
-    def _set_up(self, scorer: Scorer, column: str, measure: Measure, score_reasoning: bool) -> None:
-        self._scorer = scorer
+    def _set_up(
+        self,
+        scorer: Scorer,
+        column: str,
+        measure: Measure,
+        score_reasoning: bool,
+        name: str | None = None,
+    ) -> None:
+        self._scorer, self._name = scorer, name
         self._column, self._measure, self._score_reasoning = column, measure, score_reasoning
-        # Trainers log a reward under its name.
-        self.__name__ = f"bertscore_{measure}" + ("" if column == "reference" else f"_{column}")
-        self._batcher = _Batcher()
+        suffix = "" if column == "reference" else f"_{column}"
+        self.__name__ = name or f"bertscore_{measure}{suffix}"  # where trainers look for it
+        self._batcher, self._once = _Batcher(), Once()
 
     @property
     def settings(self) -> Settings:
@@ -212,9 +222,13 @@ class BERTScoreReward:
         if is_chat(completion):
             position = last_answer(completion, where)
             if position is None:
+                self._once.warn(
+                    "roles",
+                    f"{where} is a chat with no assistant message, so it gets the lowest reward; "
+                    f"its roles are {[message['role'] for message in completion]}",
+                )
                 return ""
-            message = completion[position]  # TRL moves the reasoning of some models into a field
-            reasoning = message.get("reasoning_content") or message.get("thinking")
+            reasoning = reasoning_of(completion[position])
             completion = answer_text(completion, where)
             if reasoning and self._score_reasoning:
                 completion = f"{reasoning}\n{completion}"
@@ -225,16 +239,16 @@ class BERTScoreReward:
 
     def _score(self, samples: list[Sample]) -> list[float]:
         scorer = self._scorer
-        if scorer.default_device is None:  # not before, since the trainer sets its device later
-            scorer.default_device = _device_of_rank(scorer.device)
         tokenizer = scorer.active_pipeline.embedder.tokenizer
 
         def scored_part(text: str) -> str:
-            text = (text if self._score_reasoning else without_reasoning(text))[:MAX_CHARACTERS]
+            text = text[:MAX_CHARACTERS]
             while tokenizer.refusal(text):  # too long even for windows
                 text = text[: len(text) * 7 // 8]
             return text
 
+        if not self._score_reasoning:
+            samples = [answers_alone(*sample) for sample in samples]
         examples = Examples(
             [scored_part(completion) for completion, _ in samples],
             [tuple(map(scored_part, references)) for _, references in samples],
@@ -247,7 +261,7 @@ class BERTScoreReward:
             "column": self._column,
             "measure": self._measure,
             "score_reasoning": self._score_reasoning,
-        }
+        } | ({"name": self._name} if self._name else {})
 
     def __getstate__(self) -> dict[str, Any]:
         return pickled(self._options() | {"definition": self._scorer.score_definition.to_plain()})
@@ -261,13 +275,6 @@ class BERTScoreReward:
 
     def __repr__(self) -> str:
         defaults = {"column": "reference", "measure": "f1", "score_reasoning": False}
-        changed = (f"{k}={value!r}" for k, value in self._options().items() if value != defaults[k])
+        changed = (f"{k}={v!r}" for k, v in self._options().items() if v != defaults.get(k))
         arguments = [*self._scorer.repr_arguments(Settings(progress=False)), *changed]
         return f"{type(self).__name__}({', '.join(arguments)})"
-
-
-def _device_of_rank(device: torch.device) -> torch.device:
-    """A new thread's current GPU is always the first, so there the launcher's variable decides."""
-    if device != torch.device("cuda", 0):
-        return device
-    return torch.device("cuda", max(0, int(os.getenv("LOCAL_RANK", 0))) % torch.cuda.device_count())

@@ -9,6 +9,10 @@ Message = Mapping[str, Any]
 Chat = Sequence[Message]
 
 _TEXT_PARTS = ("text", "input_text", "output_text")
+_ANSWER_ROLES = ("assistant", "model", "gpt", "ai", "bot", "chatbot")  # in any case
+_REASONING_FIELDS = ("reasoning_content", "reasoning", "thinking")
+# A message that has only these says nothing. Any other field may be its text under a wrong name.
+_SILENT_FIELDS = {"role", "name", "tool_calls", "function_call", *_REASONING_FIELDS}
 
 _REASONING_TAG = re.compile(r"</?(?:think|thinking|reasoning)>|\[/?THINK\]")
 _MARKER = re.compile(
@@ -28,7 +32,7 @@ def is_chat(value: object) -> bool:
 def last_answer(chat: Chat, where: str) -> int | None:
     """The position of the last assistant message, if there is one."""
     roles = _roles(chat, where)
-    return next((k for k in reversed(range(len(chat))) if roles[k] == "assistant"), None)
+    return next((k for k in reversed(range(len(chat))) if roles[k].lower() in _ANSWER_ROLES), None)
 
 
 def answer_text(chat: Chat, where: str) -> str:
@@ -43,7 +47,7 @@ def answer_text(chat: Chat, where: str) -> str:
 def prompt_text(chat: Chat, where: str) -> str:
     """What a chat shows as a source: all but a closing answer, with roles if there are several."""
     roles = _roles(chat, where)
-    if len(roles) > 1 and roles[-1] == "assistant":
+    if len(roles) > 1 and roles[-1].lower() in _ANSWER_ROLES:
         roles.pop()
     texts = [_content(chat[k], f"{where}[{k}]") for k in range(len(roles))]
     if len(texts) == 1:
@@ -59,11 +63,11 @@ def _roles(chat: Chat, where: str) -> list[str]:
 
 
 def _content(message: Message, where: str) -> str:
-    if "content" not in message and "tool_calls" not in message:
+    if not ("content" in message or "tool_calls" in message or set(message) <= _SILENT_FIELDS):
         raise ValueError(f"{where} has no content; its keys are {list(message)}")
     content = message.get("content")
     if content is None or isinstance(content, str):
-        return content or ""  # a message that only calls a tool has none
+        return content or ""  # a message that only reasons or calls a tool has none
     is_list = isinstance(content, Iterable) and not isinstance(content, bytes | Mapping)
     texts = [_part(part) for part in content] if is_list else [None]
     if not all(isinstance(text, str) for text in texts):
@@ -78,6 +82,24 @@ def _part(part: Any) -> Any:
     if not isinstance(part, Mapping):
         return part
     return part.get("text") if part.get("type", "text") in _TEXT_PARTS else ""
+
+
+def reasoning_of(message: Message) -> str | None:
+    """The reasoning that a parser has moved out of a message's content, as TRL's does."""
+    return next(filter(None, map(message.get, _REASONING_FIELDS)), None)
+
+
+def answers_alone(prediction: str, references: Sequence[str]) -> tuple[str, tuple[str, ...]]:
+    """A prediction and its references, without their leading reasoning blocks.
+
+    A reference that would vanish holds its tag as text, so it stays whole. Beside it, so does a
+    prediction that would vanish.
+    """
+    answer, kept = without_reasoning(prediction), list(map(without_reasoning, references))
+    pairs = list(zip(kept, references, strict=True))
+    if any(whole and not part for part, whole in pairs):
+        answer = answer or prediction
+    return answer, tuple(part or whole for part, whole in pairs)
 
 
 def without_reasoning(text: str) -> str:
