@@ -2,6 +2,7 @@
 
 import torch
 import transformers as hf
+from tokenizers import Tokenizer, models, pre_tokenizers
 
 from tests.support import WORDS, sentences
 
@@ -25,6 +26,14 @@ def dataset(labels=LABELS):
     return [{"input_ids": encode(source), "labels": encode(label)} for source, label in pairs]
 
 
+class Stream(torch.utils.data.IterableDataset):
+    def __init__(self, rows):
+        self.rows = rows
+
+    def __iter__(self):
+        return iter(self.rows)
+
+
 def pad(rows):
     def stack(key, value):
         tensors = [torch.tensor(row[key]) for row in rows]
@@ -43,9 +52,90 @@ def t5():
     return hf.T5ForConditionalGeneration(config).eval()
 
 
-def generated(model):
-    options = {"max_length": 8, "do_sample": False}
+def generated(model, **options):
+    options |= {"max_length": 8, "do_sample": False}
     return [decode(model.generate(torch.tensor([encode(s)]), **options)[0]) for s in SOURCES]
+
+
+TEMPLATE = (
+    "{% for m in messages %}<{{ m.role }}> {{ m.content }} <end> {% endfor %}"
+    "{% if add_generation_prompt %}<assistant> {% endif %}"
+)
+PROMPTS = [[{"role": "user", "content": source}] for source in SOURCES]
+ANSWERS = [[{"role": "assistant", "content": label}] for label in LABELS]
+ROWS = [{"prompt": p, "completion": a} for p, a in zip(PROMPTS, ANSWERS, strict=True)]
+END = len(VOCABULARY)  # the template's end of turn, which the model's own config does not know
+
+
+def tokenizer():
+    """It has the ids of `encode`, and after them the template's tokens."""
+    marks = ["<end>", "<user>", "<assistant>", "<unk>"]
+    names = ["<pad>", "</s>", *WORDS, *marks]
+    backend = Tokenizer(models.WordLevel({name: k for k, name in enumerate(names)}, "<unk>"))
+    backend.pre_tokenizer = pre_tokenizers.WhitespaceSplit()
+    made = hf.PreTrainedTokenizerFast(
+        tokenizer_object=backend, pad_token="<pad>", eos_token="</s>", chat_template=TEMPLATE
+    )
+    made.add_special_tokens({"additional_special_tokens": marks})
+    return made
+
+
+def llama(**options):
+    torch.manual_seed(0)
+    sizes = {"hidden_size": 32, "intermediate_size": 32, "num_hidden_layers": 2}
+    ids = {"vocab_size": END + 4, "pad_token_id": 0, "eos_token_id": 1, "bos_token_id": None}
+    defaults = {"num_attention_heads": 2, "initializer_range": 0.5, "attention_dropout": 0.2}
+    return hf.LlamaForCausalLM(hf.LlamaConfig(**sizes | ids | defaults | options))
+
+
+def one_at_a_time(model, prompts=PROMPTS, **options):
+    """The answers that transformers gives to each prompt alone."""
+    words, answers = tokenizer(), []
+    options = {"max_new_tokens": 6, "eos_token_id": [1, END], "do_sample": False} | options
+    for prompt in prompts:
+        if not isinstance(prompt, str):
+            prompt = words.apply_chat_template(prompt, add_generation_prompt=True, tokenize=False)
+        ids = torch.tensor([words.encode(prompt)])
+        output = model.eval().generate(
+            input_ids=ids, attention_mask=torch.ones_like(ids), **options
+        )
+        start = 1 if model.config.is_encoder_decoder else ids.shape[1]
+        answers.append(words.decode(output[0, start:], skip_special_tokens=True))
+    return answers
+
+
+def batches_seen(model, largest=99):
+    """The masks that `generate` is given from now on. Larger batches run out of memory."""
+    seen, real = [], model.generate
+
+    def record(**inputs):
+        if len(inputs["input_ids"]) > largest:
+            raise torch.OutOfMemoryError("out of memory")
+        seen.append(inputs["attention_mask"])
+        return real(**inputs)
+
+    model.generate = record
+    return seen
+
+
+def chat_dataset():
+    """`ROWS` as ids, with a label for each token of the answer."""
+    rows = []
+    for source, label in zip(SOURCES, LABELS, strict=True):
+        prompt, answer = [END + 1, *encode(source), END, END + 2], [*encode(label), END]
+        rows.append({"input_ids": prompt + answer, "labels": [-100] * len(prompt) + answer})
+    return rows
+
+
+def causal_trainer(folder, model=None, eval_dataset=None, **options):
+    return hf.Trainer(
+        llama() if model is None else model,
+        arguments(folder, **{"generation_max_length": None, "learning_rate": 0.02} | options),
+        data_collator=pad,
+        train_dataset=chat_dataset(),
+        eval_dataset=chat_dataset() if eval_dataset is None else eval_dataset,
+        processing_class=tokenizer(),
+    )
 
 
 def arguments(folder, **options):

@@ -8,7 +8,13 @@ from torch.utils.data import default_collate
 
 from torchbertscore.io.files import MAX_CHARACTERS
 from torchbertscore.notices import warn
-from torchbertscore.text.chat import answer_text, is_chat, leftover_warnings, prompt_text
+from torchbertscore.text.chat import (
+    answer_text,
+    is_chat,
+    last_answer,
+    leftover_warnings,
+    prompt_text,
+)
 
 Label = int | str
 
@@ -17,6 +23,7 @@ Label = int | str
 Texts = str | Iterable[str] | Iterable[Any]
 References = str | Iterable[str | Iterable[str]] | Iterable[Any]
 Labels = Label | Iterable[Label | None] | Iterable[Any]
+Prompt = str | list[Any]  # a text, a chat or token ids
 
 _TRANSPOSED = (
     "torch's default_collate transposes lists of references: pass "
@@ -125,8 +132,33 @@ def check_sources(value: Any, decode_with: Any = None) -> list[str | None]:
     return [_source(row, f"sources[{index}]", decode_with) for index, row in enumerate(rows)]
 
 
+def check_prompts(value: Any) -> list[Prompt]:
+    """What a model is to answer: texts, chats that await an answer, or lists of token ids."""
+    if hasattr(value, "is_floating_point"):
+        raise TypeError("prompts is a tensor, whose padding is unknown; pass texts or lists of ids")
+    rows = enumerate(check_rows(value, "prompts"))
+    return [check_prompt(row, f"prompts[{index}]") for index, row in rows]
+
+
+def check_prompt(value: Any, where: str) -> Prompt:
+    value = _plain(value)
+    if _is_ids(value):
+        return [int(token) for token in value]
+    if not is_chat(value):
+        return check_text(value, where, expected="a string, a chat or a list of token ids")
+    _refuse_collated(value, where)
+    if last_answer(value, where) == len(value) - 1:
+        raise ValueError(
+            f"{where} ends with an assistant message, so the model would see the answer; "
+            "leave that message out"
+        )
+    return list(value)
+
+
 def check_decoder(decode_with: Any) -> None:
-    if not (decode_with is None or hasattr(decode_with, "decode") or callable(decode_with)):
+    # A feature extractor or an image processor can be called too, but it decodes nothing.
+    is_function = callable(decode_with) and not hasattr(decode_with, "model_input_names")
+    if not (decode_with is None or hasattr(decode_with, "decode") or is_function):
         raise TypeError(
             f"decode_with is {decode_with!r:.60}; expected a tokenizer, or a function from a list "
             "of token ids to text"

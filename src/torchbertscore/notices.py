@@ -63,8 +63,10 @@ def _collect(message: str) -> None:
 
 
 @contextmanager
-def progress_bar(total: int, wanted: bool | None) -> Iterator[Advance]:
-    """Count pairs on stderr. Unless asked for, only long work shows, and never in a log file."""
+def progress_bar(
+    total: int, wanted: bool | None, title: str = "BERTScore", unit: str = "pair"
+) -> Iterator[Advance]:
+    """Count work on stderr. Unless asked for, only long work shows, and never in a log file."""
     watched = "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())
     if not (watched if wanted is None else wanted):
         yield lambda done: None
@@ -72,5 +74,5 @@ def progress_bar(total: int, wanted: bool | None) -> Iterator[Advance]:
     from tqdm import tqdm
 
     delay = 0 if wanted else 2
-    with tqdm(total=total, desc="BERTScore", unit="pair", delay=delay, leave=False) as bar:
+    with tqdm(total=total, desc=title, unit=unit, delay=delay, leave=False) as bar:
         yield bar.update

@@ -3,7 +3,7 @@ import torch
 import transformers as hf
 
 from tests import trainers
-from tests.support import ROOT, SMALL, assert_close, corpus, run, torchrun
+from tests.support import SMALL, assert_close, corpus
 from tests.trainers import COUNT, LABELS, SOURCES, dataset, decode, encode, generated
 from torchbertscore import BERTScore, BERTScoreWarning
 from torchbertscore.hf import ComputeMetrics
@@ -49,15 +49,85 @@ def test_training_can_watch_one_measure(scorer, tmp_path):
     assert_close(curve[-1], scorer.score(generated(trainer.model.eval()), LABELS).mean())
 
 
-def test_a_stream_is_counted_by_its_references(scorer, tmp_path):
-    class Stream(torch.utils.data.IterableDataset):
-        def __iter__(self):
-            return iter(dataset() + dataset()[:1])  # as if padded for two ranks
-
+def test_a_stream_must_have_as_many_examples_as_references(scorer, tmp_path):
     trainer = trainers.seq2seq_trainer(tmp_path)
     metric = attach(trainer, references=REFERENCES)
-    trainer.evaluate(Stream())
+    trainer.evaluate(trainers.Stream(dataset()))
     assert_close(metric.scores(), scorer.score(generated(trainer.model), REFERENCES))
+    for rows in (dataset()[1:], dataset()[:1] + dataset()):
+        with pytest.raises(ValueError, match=f"gave {len(rows)} predictions for 11 examples"):
+            trainer.evaluate(trainers.Stream(rows))
+
+
+@pytest.mark.parametrize(
+    "options", [{}, {"batch_eval_metrics": True}, {"eval_do_concat_batches": False}]
+)
+def test_of_several_returned_sequences_the_top_beam_is_scored(tmp_path, options):
+    trainer = trainers.seq2seq_trainer(tmp_path, **options)
+    best = generated(trainer.model, num_beams=2)
+    metric = attach(trainer, references=best)
+    found = trainer.evaluate(num_beams=2, num_return_sequences=2)["eval_bertscore_f1"]
+    assert metric.scores().predictions == best
+    assert_close(found, 1.0)
+
+
+@pytest.mark.parametrize("in_batches", [False, True])
+@pytest.mark.filterwarnings("ignore:the Trainer gave logits")
+def test_a_padding_free_batch_is_cut_into_its_examples(tmp_path, in_batches):
+    options = {"per_device_eval_batch_size": 2, "batch_eval_metrics": in_batches}
+    trainer = trainers.causal_trainer(tmp_path, None, trainers.chat_dataset()[:4])
+    vars(trainer.args).update(options)
+    metric = BERTScore(SMALL)
+    trainer.compute_metrics = ComputeMetrics(trainer, metric, references=REFERENCES[:4])
+    trainer.evaluate()
+    padded = metric.scores()
+    trainer.data_collator = hf.DataCollatorWithFlattening()
+    trainer.evaluate()
+    assert len(set(padded.predictions)) == 4 and metric.scores().predictions == padded.predictions
+    assert_close(metric.scores(), padded)
+    with pytest.raises(ValueError, match=r"padding-free collator.*a stream does not tell"):
+        trainer.evaluate(trainers.Stream(trainer.eval_dataset))
+    trainer.data_collator = lambda rows: hf.DataCollatorWithFlattening()(rows[::-1])
+    with pytest.raises(ValueError, match="example 0 is not where"):
+        trainer.evaluate()
+
+
+def test_rows_that_are_not_examples_are_refused(tmp_path):
+    trainer = trainers.seq2seq_trainer(tmp_path, remove_unused_columns=False)
+    attach(trainer)
+    with pytest.raises(ValueError, match="the evaluation set is packed"):
+        trainer.evaluate([row | {"seq_lengths": [1, 1]} for row in dataset()])
+    trainer.data_collator = lambda rows: trainers.pad(rows + rows)  # as DPO's does
+    with pytest.raises(ValueError, match="makes 4 rows of 2 examples"):
+        trainer.evaluate()
+    trainer.data_collator = lambda rows: trainers.pad(rows[:3])
+    with pytest.raises(ValueError, match="gave 9 predictions for 11 examples"):
+        trainer.evaluate()
+
+
+def test_references_are_refused_for_a_dataloader_that_shuffles(tmp_path):
+    trainer = trainers.seq2seq_trainer(tmp_path)
+    trainer._get_eval_sampler = torch.utils.data.RandomSampler
+    attach(trainer, references=REFERENCES)
+    with pytest.raises(ValueError, match="the dataloader reorders"):
+        trainer.evaluate()
+
+
+def test_a_decoder_that_is_given_its_labels_is_refused(tmp_path):
+    arguments = trainers.arguments(tmp_path, predict_with_generate=True, generation_max_length=24)
+    trainer = hf.Seq2SeqTrainer(trainers.llama(), arguments, data_collator=trainers.pad)
+    attach(trainer)
+    with pytest.raises(ValueError, match=r"inputs that hold the labels.*hf\.attach"):
+        trainer.evaluate(trainers.chat_dataset())
+
+
+def test_a_feature_extractor_is_refused_at_once(tmp_path):
+    trainer, extractor = trainers.seq2seq_trainer(tmp_path), hf.Wav2Vec2FeatureExtractor()
+    trainer.processing_class = extractor
+    with pytest.raises(ValueError, match=r"Wav2Vec2FeatureExtractor\); pass decode_with="):
+        ComputeMetrics(trainer, BERTScore(SMALL))
+    with pytest.raises(TypeError, match="decode_with is Wav2Vec2FeatureExtractor"):
+        ComputeMetrics(trainer, BERTScore(SMALL), decode_with=extractor)
 
 
 def test_an_interrupted_evaluation_leaves_nothing_behind(scorer, tmp_path):
@@ -85,7 +155,7 @@ def test_a_causal_models_logits_count_where_there_is_a_label(tmp_path, preproces
         preprocess_logits_for_metrics=preprocess,
     )
     metric = attach(trainer)
-    with pytest.warns(BERTScoreWarning, match="does not measure generated text"):
+    with pytest.warns(BERTScoreWarning, match=r"does not measure generated text.*hf\.attach"):
         trainer.evaluate(rows)
     assert metric.scores().predictions == expected
     assert metric.scores().references == [[label] for label in LABELS]
@@ -123,9 +193,3 @@ def test_a_bad_set_up_fails_before_training(tmp_path):
     trainer.args.train_sampling_strategy = "group_by_length"
     with pytest.raises(ValueError, match="reorders the evaluation set"):
         attach(trainer, references=REFERENCES)
-
-
-@pytest.mark.stacks
-def test_two_ranks_give_the_one_process_value_on_an_uneven_set(tmp_path):
-    out = run(*torchrun(2), ROOT / "tests" / "programs" / "trainer_ranks.py", tmp_path)
-    assert out.count("of 2 agrees") == 2
