@@ -1,27 +1,98 @@
-"""`Seq2SeqTrainer` on 11 examples and two ranks. Run by tests/hf/test_trainer.py."""
+"""transformers' trainers on 11 examples and several ranks. Run by tests/hf/test_attachment.py."""
 
 import sys
+from pathlib import Path
 
+import pytest
+import torch
 import torch.distributed as dist
+import transformers as hf
 
+from tests import trainers
 from tests.support import SMALL, assert_close, corpus
-from tests.trainers import COUNT, LABELS, decode, generated, seq2seq_trainer
+from tests.trainers import COUNT, LABELS, PROMPTS, causal_trainer, decode, generated, one_at_a_time
 from torchbertscore import BERTScore, Scorer
-from torchbertscore.hf import ComputeMetrics
+from torchbertscore.hf import ComputeMetrics, attach, generate
 
-for references in (None, corpus(COUNT)[1]):
-    for in_batches in (False, True):
-        trainer = seq2seq_trainer(sys.argv[1], batch_eval_metrics=in_batches)
+FOLDER, SCORER, REFERENCES = Path(sys.argv[1]), Scorer(SMALL), corpus(COUNT)[1]
+
+
+def compute_metrics_counts_each_example_once():
+    for references, in_batches, rows, sequences in [
+        (None, False, trainers.dataset(), 1),
+        (None, True, trainers.dataset(), 2),
+        (REFERENCES, False, trainers.dataset(), 2),
+        (REFERENCES, True, trainers.dataset(), 1),
+        (REFERENCES, False, trainers.Stream(trainers.dataset()), 1),
+    ]:
+        options = {"accelerator_config": {"dispatch_batches": False}}
+        trainer = trainers.seq2seq_trainer(FOLDER, batch_eval_metrics=in_batches, **options)
         metric = BERTScore(SMALL)
         trainer.compute_metrics = ComputeMetrics(
             trainer, metric, references=references, decode_with=decode
         )
-        found = trainer.evaluate()["eval_bertscore_f1"]
-        expected = Scorer(SMALL).score(generated(trainer.model), references or LABELS)
+        found = trainer.evaluate(rows, num_beams=sequences, num_return_sequences=sequences)
+        expected = SCORER.score(generated(trainer.model, num_beams=sequences), references or LABELS)
         assert_close(metric.scores(), expected)
-        assert_close(found, expected.mean())
+        assert_close(found["eval_bertscore_f1"], expected.mean())
         # Each rank has embedded its own share of the references, and no more.
         embedded = len(metric.scorer.active_pipeline.embedder.cache.spans)
         assert 0 < embedded < len({text for texts in expected.references for text in texts})
-print(f"rank {dist.get_rank()} of {dist.get_world_size()} agrees")
+
+
+def padding_free_rows_are_cut_into_examples():
+    for count in (2, COUNT):  # with 2, the rows are as many as the examples
+        trainer, metric = causal_trainer(FOLDER), BERTScore(SMALL)
+        trainer.compute_metrics, found = ComputeMetrics(trainer, metric), []
+        for trainer.data_collator in (trainers.pad, hf.DataCollatorWithFlattening()):
+            trainer.evaluate(trainers.chat_dataset()[:count])
+            found.append(metric.scores())
+        assert len(found[1]) == count and found[0].predictions == found[1].predictions
+
+
+def attach_shares_the_work_and_counts_each_example_once():
+    for count in (COUNT, 1):  # with 1, a rank has no prompt
+        options = {"max_steps": 2, "eval_strategy": "steps", "eval_steps": 2}
+        trainer = causal_trainer(FOLDER, None, trainers.chat_dataset()[:count], **options)
+        saved = FOLDER / f"scores-{count}"
+        metric = attach(trainer, BERTScore(SMALL), max_new_tokens=6, save_dir=saved)
+        seen = trainers.batches_seen(trainer.model)
+        trainer.train()
+        assert sum(map(len, seen)) == len(range(count)[dist.get_rank() :: dist.get_world_size()])
+        answers = one_at_a_time(trainer.model)
+        expected = SCORER.score(answers[:count], LABELS[:count])
+        assert metric.scores().predictions == expected.predictions
+        assert_close(trainer.state.log_history[0]["eval_bertscore_f1"], expected.mean())
+        assert len(list(saved.glob("*/*.jsonl"))) == 1
+    assert isinstance(trainer.model_wrapped, torch.nn.parallel.DistributedDataParallel)
+    if dist.get_rank() == 0:  # alone, so that any collective would hang
+        words = trainers.tokenizer()
+        assert generate(trainer.model_wrapped, words, PROMPTS, max_new_tokens=6) == answers
+
+
+def training_is_the_same_bit_for_bit():
+    models = []
+    for wanted in (False, True):
+        trainer = causal_trainer(FOLDER, max_steps=3, eval_strategy="steps", eval_steps=1)
+        if wanted:
+            attach(trainer, BERTScore(SMALL), max_new_tokens=6, do_sample=True)
+        trainer.train()
+        models.append(trainer.model.parameters())
+    assert all(map(torch.equal, *models))
+
+
+def one_ranks_failure_reaches_all():
+    trainer = causal_trainer(FOLDER)
+    attach(trainer, BERTScore(SMALL))
+    trainers.batches_seen(trainer.model, largest=99 * dist.get_rank())
+    with pytest.raises(RuntimeError, match="out of memory"):
+        trainer.evaluate()
+
+
+compute_metrics_counts_each_example_once()
+padding_free_rows_are_cut_into_examples()
+attach_shares_the_work_and_counts_each_example_once()
+training_is_the_same_bit_for_bit()
+one_ranks_failure_reaches_all()
+print(f"rank {dist.get_rank()} of {dist.get_world_size()} agrees\n", end="")
 dist.destroy_process_group()
