@@ -4,7 +4,7 @@ import csv
 
 import lightning as L
 import torch
-from lightning.pytorch.callbacks import ModelCheckpoint
+from lightning.pytorch.callbacks import Checkpoint
 from torch.utils.data import DataLoader
 
 from tests.support import SMALL, corpus
@@ -38,7 +38,7 @@ def expected(scorer, count, epoch=0, seed=0):
 
 
 def fit(module, *callbacks, epochs=3, validation=None, resume=None, **options):
-    saves = any(isinstance(callback, ModelCheckpoint) for callback in callbacks)
+    saves = any(isinstance(callback, Checkpoint) for callback in callbacks)
     options = QUIET | {"enable_checkpointing": saves} | options
     trainer = L.Trainer(max_epochs=epochs, callbacks=list(callbacks), **options)
     trainer.fit(module, loader(8), validation or loader(10), ckpt_path=resume)

@@ -99,7 +99,7 @@ def test_writers_that_race_for_one_name_lose_nothing(evaluate, tmp_path, is_remo
     with ThreadPoolExecutor(1 if is_remote else 4) as pool:
         try:
             sys.setswitchinterval(1e-5)
-            list(pool.map(lambda writer: writer.save(review), writers * 5))
+            list(pool.map(lambda writer: [writer.save(review) for _ in range(5)], writers))
         finally:
             sys.setswitchinterval(interval)
     with fsspec.open(f"{folder}/run-1/run.json") as file:

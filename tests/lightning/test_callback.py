@@ -1,4 +1,5 @@
 import json
+from pathlib import Path
 
 import lightning as L
 import pytest
@@ -7,11 +8,13 @@ import torch
 from lightning.pytorch.callbacks import EarlyStopping, ModelCheckpoint
 from lightning.pytorch.loggers import CSVLogger, MLFlowLogger, TensorBoardLogger, WandbLogger
 from torchmetrics import MetricCollection
+from torchmetrics.text import ROUGEScore
 
 from tests.loops import QUIET, Module, Steps, expected, fit, loader, logged
 from tests.support import MEASURES, SMALL, assert_close, curve, read_wandb
 from torchbertscore import BERTScore, BERTScoreWarning, compare
 from torchbertscore.analysis.degeneration import length_ratio
+from torchbertscore.analysis.systems import load_saved
 from torchbertscore.lightning import BERTScoreCallback
 
 pytestmark = pytest.mark.filterwarnings("error::torchbertscore.BERTScoreWarning")
@@ -37,7 +40,45 @@ def test_a_collection_logs(scorer):
     metrics = fit(Module(collection, "dict"), BERTScoreCallback(), epochs=1).callback_metrics
     for measure in MEASURES:
         assert_close(metrics[f"val/{measure}"], expected(scorer, 10).mean(measure))
-    assert metrics["val/bertscore_f1_low"] == metrics["bertscore_f1_low"]
+    assert metrics["val/f1_low"] == metrics["val/bertscore_f1_low"] == metrics["bertscore_f1_low"]
+
+
+@pytest.mark.parametrize(
+    ("member", "beside"),
+    [("bertscore_f1", "bertscore_f1_low"), ("f1", "f1_low"), ("text", "text_f1_low")],
+)
+def test_the_callbacks_keys_stand_beside_a_collections(scorer, tmp_path, member, beside):
+    class Cloning(Module):
+        def validation_step(self, batch, batch_idx, dataloader_idx):
+            self.bertscore[dataloader_idx].update(batch["pred"], batch["refs"])
+            self.log_dict(self.bertscore[dataloader_idx], add_dataloader_idx=False)
+
+    collection = MetricCollection({member: BERTScore(SMALL, prefix="val/bertscore_", measure="f1")})
+    clones = torch.nn.ModuleList(collection.clone(prefix=p) for p in ("val/short/", "val/long/"))
+    logger, alone = CSVLogger(tmp_path), expected(scorer, 5, seed=1)
+    old = "val/long/val/bertscore_f1_low/dataloader_idx_1"
+    callbacks = BERTScoreCallback(save_dir=tmp_path / "kept"), EarlyStopping(old, mode="max")
+    data = [loader(10), loader(5, seed=1)]
+    fit(Cloning(clones), *callbacks, epochs=1, validation=data, logger=logger)
+    assert_close(logged(logger, f"val/long/{member}"), [alone.mean()])
+    assert_close(logged(logger, f"val/long/{beside}"), [alone.interval()[0]])
+    assert_close(callbacks[1].best_score, alone.interval()[0])
+    assert "dataloader_idx" not in Path(logger.log_dir, "metrics.csv").read_text()
+    for key in (f"val/long/{member}", old.replace("_low", "")):
+        (row,) = load_saved([str(tmp_path / "kept")], {}, "f1", key).systems
+        assert_close(row.runs[0], alone)
+
+
+def test_the_callback_takes_no_name_of_another_member(scorer):
+    members = {"f1": BERTScore(SMALL, measure="f1"), "recall": ROUGEScore(rouge_keys="rouge1")}
+
+    class Unlogged(Module):
+        def validation_step(self, batch, batch_idx):
+            self.bertscore.update(batch["pred"], batch["refs"])
+
+    metrics = fit(Unlogged(MetricCollection(members)), BERTScoreCallback(), epochs=1).logged_metrics
+    assert "recall" not in metrics
+    assert_close(metrics["f1_recall"], expected(scorer, 10).mean("recall"))
 
 
 def test_forward_logs_on_each_step(scorer, tmp_path):
@@ -228,7 +269,7 @@ def test_wandb_holds_the_curves_and_tables_at_the_scalars_step(scorer, tmp_path)
         return [json.loads((run["files"] / path).read_text())["data"] for _, path in paths]
 
     assert [row[3] for row in tables("worst")[0]] == expected(scorer, 10).worst(3).predictions
-    assert [len(table) for table in tables("followed")] == [2, 2, 2]
+    assert [len(table) for table in tables("followed")] == [2, 4, 6]
     assert run["config"]["bertscore_signature"] == scorer.signature
     assert any(metric.name == "bertscore_f1" and metric.summary.max for metric in run["metrics"])
 

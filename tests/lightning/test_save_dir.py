@@ -1,13 +1,14 @@
 import errno
 import json
 import pickle
+import uuid
 
 import lightning as L
 import pytest
 from lightning.pytorch.callbacks import ModelCheckpoint
 
 from tests.loops import QUIET, Module, expected, fit, loader
-from tests.support import assert_close
+from tests.support import assert_close, run
 from torchbertscore import BERTScoreWarning, Scores, compare
 from torchbertscore.analysis.systems import load_saved
 from torchbertscore.cli.main import main
@@ -59,7 +60,7 @@ def test_a_resume_overwrites_nothing_and_finds_the_best_epochs_text(scorer, tmp_
     fit(Module(), BERTScoreCallback(save_dir=kept), saver)
     before, seen = contents(kept / "run-1"), []
     monkeypatch.setattr(
-        "torchbertscore.lightning.callback.log_media", lambda _, m, s: seen.append(m)
+        "torchbertscore.lightning.callback.log_tables", lambda _, r, tables, s: seen.append(tables)
     )
     logger = L.pytorch.loggers.CSVLogger(tmp_path)
     for save_dir in (kept, None):
@@ -68,8 +69,8 @@ def test_a_resume_overwrites_nothing_and_finds_the_best_epochs_text(scorer, tmp_
     after = contents(kept / "run-1")
     assert after.pop("validation-step-000006-2.jsonl") and after == before
     lost, _ = compare(expected(scorer, 10, 2), expected(scorer, 10, 1)).regressions(5)
-    assert seen[0].tables["bertscore_regressions"].predictions == lost.predictions
-    assert "bertscore_regressions" not in seen[1].tables  # a checkpoint holds no text
+    assert seen[0]["bertscore_regressions"].scores.predictions == lost.predictions
+    assert "bertscore_regressions" not in seen[1]  # a checkpoint holds no text
     with pytest.warns(BERTScoreWarning, match="1 validations"):
         assert len(load_saved([str(kept)], {}, "f1", None).systems) == 3
 
@@ -103,3 +104,79 @@ def test_dataloaders_are_saved_apart_and_picked_by_key(tmp_path, capsys):
     assert compared(capsys, tmp_path, "--key", "bertscore_f1/dataloader_idx_1")["examples"] == 5
     assert main(["compare", str(tmp_path), "--key", "f1"]) == 1
     assert "holds bertscore_f1/dataloader_idx_0, bertscore_f1/" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("is_of_the_run", [False, True])
+def test_each_validated_checkpoint_is_a_row_and_the_best_is_named(
+    scorer, tmp_path, capsys, is_of_the_run
+):
+    class Restored(Module):
+        def on_load_checkpoint(self, checkpoint):
+            self.epoch = checkpoint["epoch"]
+
+        current_epoch = property(lambda self: self.epoch)
+
+    kept, saver = tmp_path / "scores", ModelCheckpoint(tmp_path, "{epoch}", save_top_k=-1)
+    fit(Module(), saver, BERTScoreCallback(save_dir=kept if is_of_the_run else None))
+    trainer = L.Trainer(**QUIET, callbacks=[BERTScoreCallback(save_dir=kept)])
+    for epoch in (1, 2, 0):
+        trainer.validate(Restored(), loader(10), tmp_path / f"epoch={epoch}.ckpt", verbose=False)
+    found, index = compared(capsys, kept), json.loads((kept / "run-1" / "run.json").read_text())
+    assert [row["steps"] for row in found["systems"]] == [[2], [4], [6]]
+    assert_close(
+        [row["mean"] for row in found["systems"]],
+        [expected(scorer, 10, k).mean() for k in range(3)],
+    )
+    assert found["best"] == ("epoch 1, step 4" if is_of_the_run else "epoch=1.ckpt")
+    assert index["best"] == {"bertscore_f1": "validation-step-000004.jsonl"}
+
+
+def test_validations_at_one_step_do_not_replace_each_other(tmp_path, capsys):
+    trainer = L.Trainer(**QUIET, callbacks=[BERTScoreCallback(save_dir=tmp_path)])
+    for epoch in (1, 0):
+        trainer.validate(type("Fixed", (Module,), {"current_epoch": epoch})(), loader(4))
+    capsys.readouterr()
+    found = compared(capsys, tmp_path)
+    assert [row["name"] for row in found["systems"]] == ["step 0", "step 0 (2)"]
+    assert found["best"] == "step 0"
+
+
+SECOND_PROCESS = """
+import sys
+from tests.loops import Module, fit, loader
+from torchbertscore.lightning import BERTScoreCallback
+trainer = fit(module := Module(), BERTScoreCallback(save_dir=sys.argv[1]), resume=sys.argv[2])
+trainer.test(module, loader(5), sys.argv[2])
+"""
+
+
+def test_a_process_that_starts_from_a_live_runs_checkpoint_loses_no_entry(tmp_path):
+    class Live(Module):
+        def on_train_epoch_start(self):
+            if self.current_epoch == 2:
+                run("-c", SECOND_PROCESS, kept, tmp_path / "epoch=0.ckpt")
+
+    kept, saver = tmp_path / "scores", ModelCheckpoint(tmp_path, "{epoch}", save_top_k=-1)
+    fit(Live(), saver, BERTScoreCallback(save_dir=kept), epochs=4)
+    listed = [e["file"] for e in json.loads((kept / "run-1" / "run.json").read_text())["scores"]]
+    assert len(listed) == 4 + 3 and sorted(listed) == sorted(contents(kept / "run-1"))
+    with pytest.warns(BERTScoreWarning, match="2 validations .* another branch"):
+        curve = load_saved([str(kept)], {}, "f1", None).systems
+    assert [system.steps for system in curve] == [[2], [4], [6], [8]]
+
+
+def test_a_remote_folder_is_written_resumed_and_compared(scorer, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    url, saver = f"memory://{uuid.uuid4().hex}/runs", ModelCheckpoint("saved")
+    fit(Module(), BERTScoreCallback(save_dir=url), saver, epochs=2)
+    fit(Module(), BERTScoreCallback(save_dir=url), resume=saver.best_model_path)
+    means = [row["mean"] for row in compared(capsys, url)["systems"]]
+    assert_close(means, [expected(scorer, 10, epoch).mean() for epoch in range(3)])
+    fit(Module(), BERTScoreCallback(save_dir=url), epochs=1)
+    names = [row["name"] for row in compared(capsys, url)["systems"]]
+    assert names == [f"{url}/run-1", f"{url}/run-2"]
+    files = [f"{url}/run-1/validation-step-00000{step}.jsonl" for step in (2, 4)]
+    assert compared(capsys, *files)["best"] == files[1]
+    assert [path.name for path in tmp_path.iterdir()] == ["saved"]
+    assert main(["compare", f"{url}/gone", files[0]]) == 1
+    assert f"cannot read {url}/gone" in capsys.readouterr().err

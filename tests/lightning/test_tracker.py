@@ -1,8 +1,11 @@
 """A metric in a Trainer, with no callback of ours."""
 
+import inspect
 import io
 import pickle
-from contextlib import suppress
+import re
+import warnings
+from contextlib import contextmanager, nullcontext
 
 import lightning as L
 import pytest
@@ -11,28 +14,135 @@ from lightning.pytorch.callbacks import ModelCheckpoint, OnExceptionCheckpoint
 from lightning.pytorch.loggers import CSVLogger
 from lightning.pytorch.tuner import Tuner
 from lightning.pytorch.utilities import CombinedLoader
-from torchmetrics import MetricTracker
+from torchmetrics import MetricCollection, MetricTracker, SumMetric
 
 from tests.loops import QUIET, Module, expected, fit, loader, logged
+from tests.programs import random_runs
 from tests.released.module import LOADER, PREDS, Saved
-from tests.support import SMALL, assert_close, run
-from torchbertscore import BERTScore, BERTScoreWarning, Settings, calibrate
+from tests.support import ROOT, SMALL, assert_close, run
+from tests.tiny import save_tiny
+from torchbertscore import BERTScore, BERTScoreWarning, Scorer, Settings, calibrate
+from torchbertscore.lightning import BERTScoreCallback, internals
+from torchbertscore.lightning.tracker import Tracker
 from torchbertscore.metric.state import Batch
-from torchbertscore.scoring.embedder import Embedder
 
 pytestmark = pytest.mark.filterwarnings("error::torchbertscore.BERTScoreWarning")
 
+# Resumed after a whole validation, that release runs one more batch of it, with or without us.
+VALIDATES_AGAIN = L.__version__.startswith("2.2")
 
-def test_a_trainer_without_the_metric_loads_nothing_more_and_stores_nothing(tmp_path):
-    code = (
-        "import sys, torch, lightning as L;"
-        "from lightning.pytorch.demos.boring_classes import BoringModel;"
-        "t = L.Trainer(max_steps=1, logger=False, accelerator='cpu', enable_progress_bar=False);"
-        "before = list(t.callbacks); t.fit(BoringModel()); t.save_checkpoint('c');"
-        "assert t.callbacks == before and 'BERTScore' not in str(torch.load('c'));"
-        "print([m for m in sys.modules if m.startswith('torchbertscore.') and m.count('.') > 1])"
+
+def test_a_trainer_is_left_alone_before_the_import_and_joined_after_it(scorer, tmp_path):
+    assert "passed" in run(ROOT / "tests" / "programs" / "late_import.py", cwd=tmp_path)
+
+
+@pytest.fixture
+def not_installed(monkeypatch):
+    connector = "lightning.pytorch.trainer.connectors.callback_connector"
+    monkeypatch.setattr(f"{connector}._load_external_callbacks", lambda group: [])
+    assert not L.Trainer(**QUIET).callbacks
+
+
+def test_without_the_entry_point_dataloaders_stay_apart(scorer, not_installed):
+    data = [loader(10), loader(5, seed=1)]
+    metrics = fit(Module(log="dict"), epochs=1, validation=data).callback_metrics
+    assert_close(metrics["bertscore_f1/dataloader_idx_1"], expected(scorer, 5, seed=1).mean())
+
+
+def test_a_metric_that_cannot_find_its_trainer_says_what_to_do(not_installed):
+    with pytest.warns(BERTScoreWarning, match="give the Trainer a BERTScoreCallback"):
+        fit(Module(Unregistered(BERTScore(SMALL))), epochs=1)
+
+
+class Unregistered:
+    def __init__(self, metric):
+        self.update = metric.update
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        *("_results", "_forked_name", "has_reset", "meta", "_metric_attributes", "_active_loop"),
+        *("_combined_loader", "_mode", "_logged_outputs", "_batches_that_stepped", "val_loop"),
+        "batch_progress",
+    ],
+)
+def test_a_private_name_that_lightning_drops_costs_one_warning(scorer, tmp_path, monkeypatch, name):
+    # For our code, reading a name that Lightning lacks is the same as Lightning renaming its own.
+    source = inspect.getsource(internals)
+    renamed = re.sub(rf"\.{name}\b", f".{name}_gone", source)
+    assert renamed != source
+    exec(renamed, changed := {"__name__": internals.__name__})
+    for key, value in changed.items():
+        if inspect.isfunction(value):
+            monkeypatch.setattr(internals, key, value)
+    data, logger = [loader(10), loader(5, seed=1)], CSVLogger(tmp_path)
+    with pytest.warns(BERTScoreWarning, match=f"has changed .*{name}_gone") as caught:
+        fit(Module(log="dict"), BERTScoreCallback(), epochs=2, validation=data, logger=logger)
+    assert [warning.category for warning in caught].count(BERTScoreWarning) == 1
+    alone = [expected(scorer, 5, epoch, seed=1) for epoch in range(2)]
+    assert_close(logged(logger, "bertscore_f1/dataloader_idx_1")[0], alone[0].mean())
+    assert_close(
+        logged(logger, "bertscore_f1_low/dataloader_idx_1"), [s.interval()[0] for s in alone]
     )
-    assert run("-c", code, cwd=tmp_path).splitlines()[-1] == "['torchbertscore.lightning.hook']"
+
+
+@pytest.mark.parametrize(
+    ("log", "options"),
+    [
+        ("dict", {"validation": [loader(4), loader(4)]}),
+        ("dict", {"num_sanity_val_steps": 0}),
+        (None, {}),
+    ],
+)
+def test_damaged_weights_fail_before_the_first_training_step(tmp_path, log, options):
+    model = save_tiny("bert", tmp_path)
+    del model.encoder.layer[0].output
+    model.save_pretrained(tmp_path)
+    module = Module(BERTScore(tmp_path, num_layers=2), log)
+    with pytest.raises(ValueError, match=r"layer\.0\.output"):
+        fit(module, *[BERTScoreCallback()] * (log is None), **options)
+    assert module.trainer.global_step == 0
+
+
+def test_every_metric_scores_on_the_trainers_device_and_holds_its_weights_only_to_validate(
+    monkeypatch,
+):
+    events, keep = [], Scorer.keep_weights
+
+    @contextmanager
+    def counted(self):
+        with keep(self):
+            module.held += 1
+            try:
+                yield
+            finally:
+                module.held -= 1
+
+    class Watching(Module):
+        held = 0
+
+        def training_step(self, batch, batch_idx):
+            assert not self.held and self.more[0].trainer_loop.device == torch.device("cpu")
+            return super().training_step(batch, batch_idx)
+
+        def validation_step(self, batch, batch_idx):
+            assert self.held
+            super().validation_step(batch, batch_idx)
+
+        def on_validation_epoch_end(self):
+            if self.current_epoch == 1:
+                raise ZeroDivisionError
+
+        def on_validation_end(self):
+            events.append(self.held)
+
+    monkeypatch.setattr(Scorer, "keep_weights", counted)
+    monkeypatch.setattr(BERTScoreCallback, "_log", lambda *_: events.append(module.held > 0))
+    (module := Watching()).more = [BERTScore(SMALL)]
+    with pytest.raises(ZeroDivisionError):
+        fit(module, BERTScoreCallback(), num_sanity_val_steps=0)
+    assert events == [True, 0] and not module.held
 
 
 def test_dataloaders_stay_apart_in_the_step_and_pooling_them_is_not_silent(scorer):
@@ -104,44 +214,72 @@ def test_a_metric_tracker_gets_each_epoch(scorer):
     assert_close(module.bertscore.compute_all(), [expected(scorer, 10, k).mean() for k in range(3)])
 
 
-@pytest.mark.parametrize("where", ["in a step", "between steps", "in the scoring"])
-@pytest.mark.parametrize("persistent", [False, True])
-def test_a_run_resumed_from_an_interrupted_validation_equals_an_unbroken_one(
-    scorer, tmp_path, monkeypatch, where, persistent
+class Counting(Module):
+    def __init__(self, metric=None, log=None):
+        super().__init__(metric, log)
+        self.batches, self.sums = SumMetric(), {}
+        self.batches.persistent(True)
+
+    def validation_step(self, batch, batch_idx):
+        self.batches.update(1)
+        if self.how:
+            super().validation_step(batch, batch_idx)
+
+    def on_validation_epoch_end(self):
+        self.sums[self.current_epoch] = int(self.batches.compute())
+        self.batches.reset()
+
+
+@pytest.mark.parametrize(("log", "persistent"), [(None, False), ("dict", False), ("dict", True)])
+def test_a_resumed_validation_is_left_as_it_is_and_its_score_comes_with_a_warning(
+    scorer, tmp_path, log, persistent
 ):
-    module, data = Module(log="dict"), loader(23)
+    class Interrupted(Counting):
+        def validation_step(self, batch, batch_idx):
+            if (self.current_epoch, batch_idx) == (2, 3) and self.is_first:
+                self.is_first = False
+                raise ZeroDivisionError
+            super().validation_step(batch, batch_idx)
+
+    options = {"epochs": 4, "validation": loader(20), "num_sanity_val_steps": 0}
+    module = Interrupted(log=log)
+    module.is_first = True
     module.bertscore.persistent(persistent)
+    with pytest.raises(ZeroDivisionError):
+        fit(module, BERTScoreCallback(), OnExceptionCheckpoint(tmp_path, "broken"), **options)
+    for resumed in (Counting(log=log), module):
+        logger, callback = CSVLogger(tmp_path), BERTScoreCallback()
+        with pytest.warns(BERTScoreWarning, match="was resumed") if log else nullcontext():
+            fit(resumed, callback, resume=tmp_path / "broken.ckpt", logger=logger, **options)
+        assert (resumed.sums[2], resumed.sums[3]) == (5, 5)
+        if log:
+            means = [expected(scorer, 20, 2).f1[:8].mean(), expected(scorer, 20, 3).mean()]
+            assert_close(logged(logger, "bertscore_f1"), means)
+            assert callback.state_dict()["best"]["bertscore_f1"]["epoch"] == 1
 
-    def interrupting(function):
-        def call(*args, **kwargs):
-            is_late = module.trainer.validating and module.bertscore.update_count >= 2
-            if module.current_epoch == 2 and is_late:
-                raise KeyboardInterrupt
-            return function(*args, **kwargs)
 
-        return call
+def test_a_checkpoint_saved_at_a_validations_end_resumes_as_it_does_without_us(tmp_path):
+    class Saving(Counting):
+        def on_validation_epoch_end(self):
+            super().on_validation_epoch_end()
+            if self.current_epoch == 0:
+                self.trainer.save_checkpoint(tmp_path / "by hand.ckpt")
 
-    def callbacks():
-        best = ModelCheckpoint(tmp_path, "{epoch}", "bertscore_f1", mode="max", save_top_k=1)
-        return best, OnExceptionCheckpoint(tmp_path, "broken")
+    found = []
+    for metric, log in ((None, "dict"), (torch.nn.Identity(), None)):
+        fit(Saving(metric, log), epochs=1, num_sanity_val_steps=0)
+        loops = torch.load(tmp_path / "by hand.ckpt", weights_only=True)["loops"]
+        with warnings.catch_warnings(action="ignore"):
+            fit(module := Counting(metric, log), epochs=2, resume=tmp_path / "by hand.ckpt")
+        found.append((loops, module.sums))
+    assert found[0] == found[1]
+    if not VALIDATES_AGAIN:
+        assert found[0][1] == {1: 3}
 
-    owner, name = {
-        "in a step": (module, "validation_step"),
-        "between steps": (data, "collate_fn"),
-        "in the scoring": (Embedder, "run"),
-    }[where]
-    with monkeypatch.context() as patch, suppress(SystemExit):  # as newer versions raise
-        patch.setattr("signal.signal", lambda *_: None)  # Lightning would ignore SIGINT for good
-        patch.setattr(owner, name, interrupting(getattr(owner, name)))
-        fit(module, *callbacks(), epochs=4, validation=data)
-    broken = (tmp_path / "broken.ckpt").rename(tmp_path / "kept.ckpt")
-    for resumed in (Module(log="dict"), module):
-        logger = CSVLogger(tmp_path)
-        options = {"validation": loader(23), "resume": broken, "logger": logger}
-        trainer = fit(resumed, *callbacks(), epochs=4, **options)
-        unbroken = [expected(scorer, 23, epoch).mean() for epoch in (2, 3)]
-        assert_close(logged(logger, "bertscore_f1"), unbroken)
-        assert trainer.global_step == 8 and (tmp_path / "epoch=1.ckpt").is_file()
+
+def test_random_runs_in_one_process(scorer, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    random_runs.check_all(lambda **options: L.Trainer(**QUIET | options), devices=1, runs=15)
 
 
 def test_a_run_resumed_from_a_finished_validation_does_not_pool_it(scorer, tmp_path):
@@ -149,9 +287,10 @@ def test_a_run_resumed_from_a_finished_validation_does_not_pool_it(scorer, tmp_p
     module.bertscore.persistent(True)
     fit(module, saver, epochs=2)
     logger = CSVLogger(tmp_path)
-    fit(Module(log="dict"), resume=saver.best_model_path, logger=logger)
-    found = logged(logger, "bertscore_f1")  # older versions of Lightning validate again first
-    assert_close(found, [expected(scorer, 10, epoch).mean() for epoch in (1, 2)[-len(found) :]])
+    with pytest.warns(BERTScoreWarning, match="was resumed") if VALIDATES_AGAIN else nullcontext():
+        fit(Module(log="dict"), resume=saver.best_model_path, logger=logger)
+    found = logged(logger, "bertscore_f1")[VALIDATES_AGAIN:]
+    assert_close(found, [expected(scorer, 10, 2).mean()])
 
 
 @pytest.mark.parametrize("tune", ["lr_find", "scale_batch_size"])
@@ -203,7 +342,7 @@ def test_trainers_that_were_given_one_list_of_callbacks_count_each_step_once():
     callbacks, module = [L.Callback()], Module()
     *_, trainer = (L.Trainer(**QUIET, callbacks=callbacks) for _ in range(3))
     trainer.validate(module, loader(10), verbose=False)
-    assert sum(bool(getattr(callback, "tracker", None)) for callback in trainer.callbacks) == 1
+    assert sum(isinstance(callback, Tracker) for callback in trainer.callbacks) == 1
 
 
 def test_last_scores_hold_the_test_run(scorer):
@@ -221,6 +360,19 @@ def test_logging_three_numbers_as_one_points_to_f1():
 
     with pytest.raises(ValueError, match=r"Log metric\.f1"):
         L.Trainer(**QUIET).validate(Wrong(), loader(4))
+
+
+@pytest.mark.parametrize("hook", ["validation_step", "on_validation_epoch_end"])
+def test_a_logged_collection_without_a_measure_fails_where_it_is_first_logged(hook):
+    class Late(Module):
+        def on_validation_epoch_end(self):
+            self.log_dict(self.bertscore)
+
+    collection = MetricCollection([BERTScore(SMALL)])
+    module = Module(collection, "dict") if hook == "validation_step" else Late(collection)
+    with pytest.raises(ValueError, match='measure="f1"'):
+        fit(module, validation=[loader(4)] * (2 if module.how else 1))
+    assert module.trainer.global_step == 0
 
 
 def test_a_compiled_module_logs_the_right_value(scorer):

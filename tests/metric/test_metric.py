@@ -1,7 +1,9 @@
 import copy
+import gc
 import io
 import pickle
 import random
+import weakref
 
 import numpy as np
 import pytest
@@ -178,6 +180,15 @@ def test_a_result_is_reused_only_until_the_next_update(embedded):
         metric.compute()
     metrics[0].compute()
     assert len(embedded) == 4
+
+
+def test_the_results_that_metrics_share_die_with_their_metric():
+    metric = BERTScore(SMALL)
+    metric.update(PREDS, REFS)
+    scores = weakref.ref(metric.scores())
+    del metric
+    gc.collect()
+    assert scores() is None
 
 
 def test_several_samples_under_one_id_give_one_warning_with_both_counts(metric):

@@ -1,12 +1,14 @@
 """Dataloaders as users build them. `ddp.py` runs these checks on every rank."""
 
+from itertools import chain
+
 import lightning as L
 import pytest
 import torch.distributed as dist
 from torch.utils.data import DataLoader, DistributedSampler, IterableDataset, SequentialSampler
 
 from tests.loops import Module, expected, loader, rows
-from tests.support import SMALL, assert_close
+from tests.support import SMALL, assert_close, corpus
 from torchbertscore import BERTScore, BERTScoreWarning, Scorer, collate
 from torchbertscore.lightning import BERTScoreCallback
 
@@ -132,6 +134,23 @@ def check_all(trainer, devices):
     own = rows(COUNT)[dist.get_rank() :: devices]
     local = DataLoader(own, 4, sampler=DistributedSampler(own, 1, 0), collate_fn=collate)
     assert_close(validate(local)[0][0]["bertscore_f1"], expected(scorer, COUNT).mean())
+
+    def answering(seeds):
+        """Each rank evaluates its own answers to the same four references."""
+        answers, refs = [corpus(4, seed)[0] for seed in seeds], corpus(4)[1]
+        own = [row | {"pred": p} for row, p in zip(rows(4), answers[dist.get_rank()], strict=True)]
+        (result,), scores = validate(
+            DataLoader(own, 2, sampler=DistributedSampler(own, 1, 0), collate_fn=collate)
+        )
+        assert len(scores) == 4 * devices
+        assert_close(
+            result["bertscore_f1"], scorer.score([*chain(*answers)], refs * devices).mean()
+        )
+
+    answering(range(devices))
+    if devices == 3:
+        with pytest.warns(BERTScoreWarning, match="and others did not.*pass ids"):
+            answering([0, 0, 1])
     assert_exact(loader(COUNT, sampler=DistributedSampler(range(COUNT), 1, 0, shuffle=False)))
     assert_exact(loader(COUNT, sampler=OwnOrder(range(COUNT))))
     assert len(validate(loader(COUNT, batch_size=2), limit_val_batches=1)[1]) == 2 * devices

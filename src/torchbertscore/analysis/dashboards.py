@@ -40,9 +40,11 @@ def for_wandb(
         figures = (review.best["figures"] | {"epoch": review.best["epoch"]}).items()
         run.summary.update({rename(summary.key(f"best_{name}")): v for name, v in figures})
     logged = {summary.key("f1_histogram"): wandb.Histogram(values_of(summary.scores, "f1"))}
+    with summary.scorer.keep_weights():
+        alignments = {key: table.alignments for key, table in tables.items()}
     for key, table in tables.items():
         rows = []
-        for number, (row, alignment) in enumerate(zip(table.rows, table.alignments, strict=True)):
+        for number, (row, alignment) in enumerate(zip(table.rows, alignments[key], strict=True)):
             page = wandb.Html(f'<meta charset="utf-8">{alignment.to_html()}', inject=False)
             rows += [*(epoch[number] for epoch in table.earlier), row | {"alignment": page}]
         columns = list(rows[-1])

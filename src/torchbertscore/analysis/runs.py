@@ -12,7 +12,7 @@ import re
 import uuid
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from itertools import count
 from typing import Any, Literal
 
@@ -115,6 +115,9 @@ class Run:
     ) -> None:
         """Save the scores under a name that no file has."""
         self.add_unlisted()
+        for number, old in enumerate(self.entries if when.stage == "fit" else ()):
+            if not old.branch and old.key in aliases:  # version 1 named a collection's differently
+                self.entries[number] = replace(old, key=key)
         name = self._claim_name(key, when)
         with (self.folder / name).writing() as path:
             scores.save(path)

@@ -125,12 +125,14 @@ def _differs(entry: Entry, shown: Entry) -> bool:
 def _names_of(curve: Sequence[Entry]) -> list[str]:
     """A different name for each."""
     names, seen = [], Counter[str]()
+    files = Counter(PurePath(path).name for path in {e.checkpoint for e in curve} if path)
     for entry in curve:
         name = f"step {entry.step}"
         if entry.stage == "fit":
             name = f"epoch {entry.epoch:g}, {name}"
         elif entry.checkpoint:
             name = PurePath(entry.checkpoint).name
+            name = name if files[name] == 1 else entry.checkpoint
         seen[name] += 1
         names.append(name if seen[name] == 1 else f"{name} ({seen[name]})")
     return names

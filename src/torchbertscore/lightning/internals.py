@@ -1,8 +1,43 @@
-"""Every private part of Lightning that we rely on."""
+"""Every private part of Lightning that we rely on, each with what to do without it."""
 
-from typing import Any, NamedTuple
+import functools
+from collections.abc import Callable
+from typing import Any, NamedTuple, ParamSpec, TypeVar
 
 from torch import Tensor
+
+from torchbertscore.lightning.sampling import as_list
+from torchbertscore.notices import warn
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+_missing: set[str] = set()  # the functions that this release of Lightning has broken
+
+
+def _or_else(fallback: Callable[..., Any]) -> Callable[[Callable[P, T]], Callable[P, T]]:
+    """A function that fails once on Lightning's insides gives way to the fallback for good."""
+
+    def decorate(function: Callable[P, T]) -> Callable[P, T]:
+        @functools.wraps(function)
+        def call(*args: P.args, **kwargs: P.kwargs) -> Any:
+            if function.__name__ not in _missing:
+                try:
+                    return function(*args, **kwargs)
+                except (AttributeError, TypeError) as error:
+                    _missing.add(function.__name__)
+                    if len(_missing) == 1:
+                        warn(
+                            f"this release of Lightning has changed what BERTScore reads ({error})."
+                            " The run goes on, but the callback's values may be logged twice, at "
+                            "another step or not be returned, and a validation that is resumed or "
+                            "leaves a rank without batches is not noticed; upgrade torchbertscore"
+                        )
+            return fallback(*args, **kwargs)
+
+        return call
+
+    return decorate
 
 
 class Logged(NamedTuple):
@@ -24,10 +59,12 @@ def _name(trainer: Any, item: Any) -> str:
     return str(trainer._results._forked_name(item, on_step=False)[1])
 
 
+@_or_else(lambda trainer: set())
 def names_logged_by_module(trainer: Any) -> set[str]:
     return {_name(trainer, item) for item in _for_the_end(trainer)}
 
 
+@_or_else(lambda trainer: [])
 def logged_metrics(trainer: Any) -> list[Logged]:
     """The submodules that are logged."""
     paths = {id(module): path for path, module in trainer.lightning_module.named_modules()}
@@ -38,6 +75,7 @@ def logged_metrics(trainer: Any) -> list[Logged]:
     ]
 
 
+@_or_else(lambda *_: None)
 def log_again(trainer: Any, logged: Logged, value: Tensor) -> None:
     """Log on this rank what the module has logged on others."""
     trainer._results.log(
@@ -52,6 +90,7 @@ def log_again(trainer: Any, logged: Logged, value: Tensor) -> None:
     )
 
 
+@_or_else(lambda *_: None)
 def drop_finished(trainer: Any, kind: type) -> None:
     """Free the keys under which earlier runs logged such a metric: a key takes only one."""
     epoch = trainer.fit_loop.epoch_loop
@@ -61,19 +100,19 @@ def drop_finished(trainer: Any, kind: type) -> None:
                 del loop._results[key]
 
 
-def self_fed_batches(trainer: Any, loader: int) -> float | None:
-    """How many batches the run has, if its step takes a `dataloader_iter` to fetch them from."""
-    loop = trainer._active_loop
-    if type(loop._data_fetcher).__name__ != "_DataLoaderIterDataFetcher":
-        return None
-    return float(loop.max_batches if trainer.training else loop.max_batches[loader])
-
-
+@_or_else(lambda module: None)
 def rescan_metrics(module: Any) -> None:
     """Let `self.log` find metrics that were added since it last looked."""
-    module._metric_attributes = None
+    if module._metric_attributes is not None:
+        module._metric_attributes = None
 
 
+def _as_if_sequential(trainer: Any) -> list[list[Any]]:
+    loaders = trainer.test_dataloaders if trainer.testing else trainer.val_dataloaders
+    return [[loader] for loader in as_list(loaders)]
+
+
+@_or_else(_as_if_sequential)
 def evaluation_loaders(trainer: Any) -> list[list[Any]]:
     """For each `dataloader_idx` of the run under way, the dataloaders that feed it."""
     combined = trainer._active_loop._combined_loader
@@ -82,15 +121,18 @@ def evaluation_loaders(trainer: Any) -> list[list[Any]]:
     return [combined.flattened]
 
 
+@_or_else(lambda trainer: False)
 def is_between_loaders(trainer: Any) -> bool:
     return trainer._logger_connector._first_loop_iter is None
 
 
+@_or_else(lambda trainer: [])
 def outputs_of_run(trainer: Any) -> list[dict[str, Any]]:
     """The dicts that `validate` or `test` will return. The loggers get them before `on_*_end`."""
     return list(trainer._active_loop._logged_outputs)
 
 
+@_or_else(lambda trainer: trainer.global_step)
 def scalar_step(trainer: Any) -> int:
     """The step at which Lightning logs scalars. At an epoch's end, `global_step` is one more."""
     if "step" in trainer.callback_metrics:  # the module's way of choosing its own
@@ -98,23 +140,13 @@ def scalar_step(trainer: Any) -> int:
     return int(trainer.fit_loop.epoch_loop._batches_that_stepped)
 
 
+@_or_else(lambda logger, name: name)
 def key_in(logger: Any, name: str) -> str:
     """The name under which a logger with a `prefix` stores a value."""
     return f"{logger._prefix}{logger.LOGGER_JOIN_CHAR}{name}" if logger._prefix else name
 
 
-def mark_validation_interrupted(checkpoint: dict[str, Any]) -> None:
-    """Lightning goes back into a validation only if the checkpoint was saved inside a step."""
-    if "loops" in checkpoint:
-        total = checkpoint["loops"]["fit_loop"]["epoch_loop.val_loop.batch_progress"]["total"]
-        done = total["completed"]
-        total.update(ready=done + 1, started=done + 1, processed=done)
-
-
-def restart_interrupted_validation(trainer: Any) -> None:
-    """Lightning would begin at the first batch again, but run only as many as were left."""
-    progress = trainer.fit_loop.epoch_loop.val_loop.batch_progress
-    if progress.total.started > progress.total.completed:
-        progress.reset_on_run()
-        total = progress.total
-        total.ready = total.started = total.processed = total.completed
+@_or_else(lambda trainer: 0)
+def batches_before_resume(trainer: Any) -> int:
+    """At a validation's start: how many of its batches a checkpoint counts as done."""
+    return int(trainer.fit_loop.epoch_loop.val_loop.batch_progress.current.ready)

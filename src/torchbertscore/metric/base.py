@@ -19,7 +19,7 @@ from torchbertscore.distributed import Ranks
 from torchbertscore.inputs import Examples
 from torchbertscore.io.formats import pickled, unpickled
 from torchbertscore.metric.gathering import ResultCache, gather_batches, gather_examples
-from torchbertscore.metric.loops import Place
+from torchbertscore.metric.loops import Place, join_trainer
 from torchbertscore.metric.merging import Warnings
 from torchbertscore.metric.state import Batch, BatchIndex, Tag, as_tensor
 from torchbertscore.notices import Once
@@ -65,6 +65,7 @@ class PlainMetric(Metric):
 
     def _apply(self, fn: Callable[..., Any], *_: Any, **__: Any) -> torch.nn.Module:
         self._device = self._real_device  # the stock method moves a tensor from there
+        join_trainer()  # a Trainer moves its module before any loop, on every rank
         return super()._apply(fn, exclude_state=("batches", "instance"))
 
 

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import ClassVar
+from weakref import WeakSet
 
 from torch import Tensor
 
@@ -61,7 +62,7 @@ class ResultCache:
     other's caches. So the three scalar metrics of a collection cost one pass of the encoder.
     """
 
-    _since_last_update: ClassVar[list["ResultCache"]] = []
+    _since_last_update: ClassVar[WeakSet["ResultCache"]] = WeakSet()
 
     def __init__(self) -> None:
         self._results: dict[Loader, Result] = {}
@@ -96,8 +97,7 @@ class ResultCache:
         self._results[loader] = result
         if len(present := set().union(*loaders)) == 1 and loader in (None, *present):
             self._results |= dict.fromkeys([None, *present], result)  # one dataloader gave all
-        if self not in self._since_last_update:
-            self._since_last_update.append(self)
+        self._since_last_update.add(self)
         return result
 
     @property

@@ -15,7 +15,7 @@ from torchbertscore.io.files import PathLike
 from torchbertscore.io.formats import public
 from torchbertscore.metric.base import TextMetric
 from torchbertscore.metric.gathering import check_signatures
-from torchbertscore.metric.loops import TRAINING, Loop, Place
+from torchbertscore.metric.loops import TRAINING, Loop, Place, is_evaluation, untracked_trainer
 from torchbertscore.metric.state import Batch
 from torchbertscore.metric.views import MeasureView
 from torchbertscore.notices import warn
@@ -37,6 +37,15 @@ from torchbertscore.settings import (
 _PREFIX = "bertscore_"
 # `forward` may see every training batch, and must leave room for the validation set.
 _FORWARD_CACHE_SHARE = 0.5
+_UNTRACKED = (
+    "this BERTScore cannot follow its Trainer, so it mixes dataloaders and keeps a sampler's "
+    "padding. Make it an attribute of the module, or give the Trainer a BERTScoreCallback"
+)
+_PARTIAL = (
+    "this validation was resumed, and Lightning runs only as many batches as were left, starting "
+    "at the first. So its score is of a part of the data, and a checkpoint callback may misjudge "
+    "it. For the whole score, call trainer.validate(), or resume from an epoch's end"
+)
 
 if TYPE_CHECKING:
     # `self.log_dict` is declared to take a Mapping, of which it calls only `items`.
@@ -73,13 +82,13 @@ class BERTScore(TextMetric, _Loggable):  # type: ignore[misc]
         *(
             "_scorer",
             "key_prefix",
-            "_measure",
+            "only_measure",
             "_names",
             "trainer_loop",
             "step_means",
             "_last_scores",
         ),
-        *("_key_prefix", "_step_means", "_loader", "_apart", "_shardings"),  # of 0.1.0
+        *("_key_prefix", "_measure", "_step_means", "_loader", "_apart", "_shardings"),  # of 0.1.0
     )
 
     @takes_settings
@@ -136,7 +145,7 @@ class BERTScore(TextMetric, _Loggable):  # type: ignore[misc]
         self._set_up(Scorer(settings), prefix, measure)
 
     def _set_up(self, scorer: Scorer, prefix: str, measure: Measure | None) -> None:
-        self._scorer, self._measure = scorer, measure
+        self._scorer, self.only_measure = scorer, measure  # the second is internal
         self._names = (*MEASURES, *(CHECK_MEANS if scorer.settings.entailment else ()))
         self._views = torch.nn.ModuleDict({name: MeasureView(self, name) for name in self._names})
         self._last_scores: Scores | None = None
@@ -152,8 +161,9 @@ class BERTScore(TextMetric, _Loggable):  # type: ignore[misc]
     @property
     def scorer(self) -> Scorer:
         """The `Scorer` behind the metric, for `align` and `explain`. It uses this rank alone."""
-        is_usable = self.device.type in ("cuda", "mps")
-        self._scorer.default_device = self.device if is_usable else torch.device("cpu")
+        device = self.trainer_loop.device or self.device
+        is_usable = device.type in ("cuda", "mps")
+        self._scorer.default_device = device if is_usable else torch.device("cpu")
         return self._scorer
 
     @property
@@ -184,7 +194,7 @@ class BERTScore(TextMetric, _Loggable):  # type: ignore[misc]
 
     def items(self) -> ItemsView[str, Metric]:
         """The keys and their views, which makes `self.log_dict(metric)` work."""
-        measures = [self._measure] if self._measure else self._names
+        measures = [self.only_measure] if self.only_measure else self._names
         return {self.key_prefix + name: self._view(name) for name in measures}.items()
 
     @uncompiled
@@ -208,6 +218,10 @@ class BERTScore(TextMetric, _Loggable):  # type: ignore[misc]
             sources: Each example's input or prompt. It is shown and saved, and never scored.
         """
         examples = check_examples(preds, target, ids, groups, self._decode_with, sources)
+        if self.trainer_loop.device is None and untracked_trainer():
+            self._once.warn("untracked", _UNTRACKED)
+        if self.trainer_loop.is_partial and is_evaluation(self.trainer_loop.place.loader):
+            self._once.warn("partial", _PARTIAL)
         self._store(examples, self.trainer_loop.place)
 
     @uncompiled
@@ -290,6 +304,8 @@ class BERTScore(TextMetric, _Loggable):  # type: ignore[misc]
 
     def join_loop(self, loop: Loop, loaders: int) -> None:
         """Internal. Follow a Trainer's loop, with views of training and of each dataloader."""
+        if (run := self.trainer_loop.interrupted_run) is not None:
+            self.forget_batches(lambda tag: tag.run == run)
         self.trainer_loop = loop
         for loader in range(TRAINING, loaders):
             for name in self._names:
@@ -305,8 +321,8 @@ class BERTScore(TextMetric, _Loggable):  # type: ignore[misc]
         return view
 
     def _means(self, scores: Scores) -> Any:
-        if self._measure:
-            return self._scalar(scores.mean(self._measure))
+        if self.only_measure:
+            return self._scalar(scores.mean(self.only_measure))
         return {
             self.key_prefix + name: self._scalar(mean) for name, mean in means_of(scores).items()
         }
@@ -314,7 +330,7 @@ class BERTScore(TextMetric, _Loggable):  # type: ignore[misc]
     def __repr__(self) -> str:
         arguments = self._scorer.repr_arguments(Settings(offload=True))
         arguments += [f"prefix={self.key_prefix!r}"] * (self.key_prefix != _PREFIX)
-        arguments += [f"measure={self._measure!r}"] * (self._measure is not None)
+        arguments += [f"measure={self.only_measure!r}"] * (self.only_measure is not None)
         arguments += [f"decode_with={type(self._decode_with).__name__}"] * bool(self._decode_with)
         defaults = {"compute_with_cache": True, "dist_sync_on_step": False, "sync_on_compute": True}
         arguments += [f"{k}={not value}" for k, value in defaults.items() if vars(self)[k] != value]
@@ -322,7 +338,7 @@ class BERTScore(TextMetric, _Loggable):  # type: ignore[misc]
 
     def _saved(self) -> dict[str, Any]:
         definition = self._scorer.score_definition.to_plain()
-        return {"definition": definition, "prefix": self.key_prefix, "measure": self._measure}
+        return {"definition": definition, "prefix": self.key_prefix, "measure": self.only_measure}
 
     def _restore(self, saved: dict[str, Any] | None, attributes: dict[str, Any]) -> None:
         if saved is not None:
@@ -332,7 +348,8 @@ class BERTScore(TextMetric, _Loggable):  # type: ignore[misc]
         if not isinstance(attributes["_scorer"], Scorer):
             raise TypeError("the pickle is damaged: it holds no Scorer")
         prefix = attributes.get("key_prefix", attributes.get("_key_prefix", _PREFIX))
-        self._set_up(copy.deepcopy(attributes["_scorer"]), prefix, attributes["_measure"])
+        measure = attributes.get("only_measure", attributes.get("_measure"))
+        self._set_up(copy.deepcopy(attributes["_scorer"]), prefix, measure)
         # 0.1.0 kept each dataloader's sharding beside the batches.
         shardings = {
             k: v for k, v in attributes.get("_shardings", {}).items() if type(v) is not str

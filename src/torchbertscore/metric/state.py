@@ -17,7 +17,7 @@ from torchbertscore.io.formats import check_stamp, stamp
 from torchbertscore.metric.loops import Loader, Place
 from torchbertscore.metric.loops import Sharding as Sharding  # old pickles look for it here
 
-_VERSION = 2  # 2 added `sources`, and all of the origin but `loader`
+_VERSION = 3  # 2 added `sources`, and all of the origin but `loader`; 3 added `keeps_order`
 
 
 class Tag(NamedTuple):
