@@ -10,8 +10,6 @@ import pytest
 
 from tests.support import ROOT, run
 
-pytestmark = pytest.mark.install
-
 CONFIG = "defaults:\n  - metric: bertscore_fast\n  - _self_\n"
 APP = """
 import hydra, lightning as L, torch, torchbertscore
@@ -38,6 +36,17 @@ main()
 """
 
 
+def test_another_hydra_app_gets_only_the_metric_group(tmp_path):
+    from hydra import initialize_config_dir
+    from hydra.core.global_hydra import GlobalHydra
+
+    with initialize_config_dir(str(tmp_path), version_base="1.3"):
+        configs = GlobalHydra.instance().config_loader()
+        assert set(configs.list_groups("")) == {"hydra", "metric"}
+        assert "bertscore_fast" in configs.get_group_options("metric")
+
+
+@pytest.mark.install
 @pytest.mark.parametrize("kind", ["wheel", "git"])
 def test_an_installed_copy_scores_by_its_shipped_config(kind, tmp_path):
     source = f"git+{ROOT.as_uri()}"

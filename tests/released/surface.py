@@ -61,5 +61,5 @@ def hydra_keys(configs):
             if isinstance(value, dict):
                 yield from keys(value, f"{path}{key}.")
 
-    for file in sorted(configs.rglob("*.yaml")):
+    for file in sorted([*configs.glob("*.yaml"), *configs.glob("*/*.yaml")]):  # `metric` is a link
         yield from keys(yaml.safe_load(file.read_text()), f"{file.relative_to(configs)}: ")
