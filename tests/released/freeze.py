@@ -10,6 +10,7 @@ from pathlib import Path
 
 import lightning as L
 from torch.utils.data import DataLoader, DistributedSampler
+from torchmetrics import MetricCollection
 
 import torchbertscore as t
 from tests.released import surface
@@ -28,6 +29,26 @@ def filled(metric, **labels):
 class Copier(L.Callback):
     def on_validation_epoch_end(self, trainer, module):
         self.copy = pickle.loads(pickle.dumps(module.bertscore))
+
+
+def reward():
+    return t.BERTScoreReward(SMALL, column="answer", measure="recall", score_reasoning=True)
+
+
+def collected():
+    """A module that logs a collection."""
+    return Saved(MetricCollection({"f1": t.BERTScore(SMALL, measure="f1")}, prefix="val/"))
+
+
+def save_run(folder):
+    """A run's folder, with the checkpoint that it ended on, and scores with the NLI columns."""
+    options = {"logger": False, "enable_checkpointing": False, "accelerator": "cpu"}
+    callback = BERTScoreCallback(save_dir=folder / "runs")
+    trainer = L.Trainer(max_epochs=2, callbacks=[callback], **options)
+    trainer.fit(module := collected(), LOADER, LOADER)
+    trainer.save_checkpoint(folder / "run.ckpt")
+    trainer.test(module, LOADER)
+    t.Scorer(DISTILBERT, entailment=True).score(PREDS, REFS).save(folder / "checked.jsonl")
 
 
 def objects(folder):
@@ -52,6 +73,7 @@ def objects(folder):
         "BERTScore-sharded": copier.copy,
         "BERTScore-view": filled(t.BERTScore(SMALL)).f1,
         "BERTScoreCallback": callback,
+        "BERTScoreReward": reward(),
         "BERTScoreWarning": t.BERTScoreWarning("a warning"),
         "Baseline": calibrate.baseline(SMALL, sentences(200, 1)),
         "Comparison": t.compare(scores, weighted.score(PREDS[::-1], REFS, ids=[4, 3, 2, 1, 0])),
@@ -80,6 +102,8 @@ def values(name, thing):
             return list(means.values()) if isinstance(means, dict) else [means]
         case "BERTScoreCallback":
             return thing.state_dict()["best"]["bertscore_f1"]["f1"]
+        case "BERTScoreReward":
+            return [*thing(PREDS, answer=REFS), len(thing.__name__)]
         case "BERTScoreWarning":
             return [len(str(thing))]
         case "Baseline":
@@ -111,6 +135,7 @@ def values(name, thing):
 
 def main(folder):
     folder.mkdir()
+    save_run(folder)
     expected = {}
     for name, thing in objects(folder).items():
         (folder / f"{name}.pickle").write_bytes(pickle.dumps(thing))

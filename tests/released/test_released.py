@@ -4,6 +4,7 @@ import json
 import pickle
 import pickletools
 import pkgutil
+import shutil
 from pathlib import Path
 
 import pytest
@@ -12,10 +13,14 @@ from tests.released import freeze, surface
 from tests.released.module import Saved
 from tests.support import ROOT, SMALL, assert_close
 from torchbertscore import Scorer, Scores, compare
+from torchbertscore.analysis.systems import load_saved
 
 RELEASES = sorted(path.parent for path in Path(__file__).parent.glob("*/values.jsonl"))
 PICKLES = [path for release in RELEASES for path in sorted(release.glob("*.pickle"))]
 each_release = pytest.mark.parametrize("release", RELEASES, ids=lambda release: release.name)
+each_run = pytest.mark.parametrize(
+    "release", [r for r in RELEASES if (r / "runs").exists()], ids=lambda release: release.name
+)
 each_pickle = pytest.mark.parametrize("path", PICKLES, ids=lambda p: f"{p.parent.name}-{p.stem}")
 
 
@@ -64,6 +69,37 @@ def test_a_released_checkpoint_loads_and_resumes(release, scorer):
 def test_released_scores_compare_with_new_ones(release):
     new = Scorer(SMALL, idf=True).score(freeze.PREDS, freeze.REFS, ids=[4, 3, 2, 1, 0])
     assert compare(Scores.load(release / "scores.jsonl"), new).p_value == 1
+
+
+@each_run
+def test_a_released_run_folder_opens_and_its_run_goes_on_in_it(release, scorer, tmp_path):
+    import lightning as L
+
+    from tests.loops import QUIET
+    from torchbertscore.lightning import BERTScoreCallback
+
+    def curve():
+        saved = load_saved([str(kept)], {}, "f1", "val/bertscore_f1")
+        for system in saved.systems:
+            assert_close(system.runs[0], scorer.score(freeze.PREDS, freeze.REFS))
+        return [step for system in saved.systems for step in system.steps]
+
+    kept = shutil.copytree(release / "runs", tmp_path / "runs")
+    assert curve() == [3, 6]
+    trainer = L.Trainer(**QUIET, max_epochs=3, callbacks=[BERTScoreCallback(save_dir=kept)])
+    data, path = (freeze.LOADER, freeze.LOADER), release / "run.ckpt"
+    trainer.fit(freeze.collected(), *data, ckpt_path=path, weights_only=False)
+    assert curve() == [3, 6, 9]
+    assert_close(trainer.callback_metrics["val/f1_vs_best"], 0)
+    assert len(json.loads((kept / "run-1" / "run.json").read_text())["scores"]) == 4
+
+
+@each_run
+def test_released_scores_keep_their_nli_columns(release):
+    scores, rows = Scores.load(release / "checked.jsonl"), listed(release, "checked")[1:]
+    for name in ("checked_f1", "entailment", "contradiction", "is_pair_cut"):
+        assert getattr(scores, name).tolist() == [row[name] for row in rows]
+    assert compare(scores, scores, "checked_f1").p_value == 1
 
 
 @each_release
