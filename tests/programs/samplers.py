@@ -147,6 +147,11 @@ def check_all(trainer, devices):
             result["bertscore_f1"], scorer.score([*chain(*answers)], refs * devices).mean()
         )
 
+    late = trainer()
+    late.callbacks = []  # as if it had been made before the import
+    (result,) = late.validate(Module(log="dict"), loader(COUNT), verbose=False)
+    assert_close(result["bertscore_f1"], expected(scorer, COUNT).mean())
+
     answering(range(devices))
     if devices == 3:
         with pytest.warns(BERTScoreWarning, match="and others did not.*pass ids"):
