@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 import fsspec
+from fsspec.implementations.local import LocalFileSystem
 
 from torchbertscore.io.files import PathLike
 
@@ -25,7 +26,7 @@ class Address:
     def of(cls, given: PathLike) -> Self:
         name = os.fspath(given)
         if "://" not in name:
-            return cls(name, fsspec.filesystem("file"), os.path.realpath(os.path.expanduser(name)))
+            return cls(name, LocalFileSystem(), os.path.realpath(os.path.expanduser(name)))
         try:
             return cls(name, *fsspec.core.url_to_fs(name))
         except (ImportError, ValueError) as error:
@@ -42,7 +43,7 @@ class Address:
 
     @property
     def is_local(self) -> bool:
-        return "file" in self.system.protocol
+        return isinstance(self.system, LocalFileSystem)
 
     def is_folder(self) -> bool:
         return bool(self.system.isdir(self.path))

@@ -36,7 +36,7 @@ def scored_metrics(trainer: Any, module: Any) -> Iterator[Scored]:
         sharing: dict[tuple[Affixes, int], list[str]] = {}
         for path, scores in result.items():
             sharing.setdefault((_of_dict(module, path), id(scores)), []).append(path)
-        found, names = {}, {}
+        today, in_0_2, in_0_1, names = {}, {}, {}, {}
         for path, *others in sharing.values():
             own = [x for x in logged if x.path.partition("._views.")[0] in (path, *others)]
             names[path] = [x.name for x in own if x.loader in (None, loader)]
@@ -44,15 +44,20 @@ def scored_metrics(trainer: Any, module: Any) -> Iterator[Scored]:
             is_bare = own and not any(x.name.endswith(suffix) for x in own)
             is_bare = is_bare and sum(path in other for other in results) == 1
             (before, after), old = _of_member(module, path), _of_dict(module, path)
-            new = before, after + ("" if is_bare else suffix)
-            found[path] = new, (old[0], old[1] + suffix), (metrics[path].key_prefix, suffix)
-        for path, choices in found.items():
-            affixes, *older = (
-                (f"{path}/" * ([c[k] for c in found.values()].count(pair) > 1) + pair[0], pair[1])
-                for k, pair in enumerate(choices)
+            today[path] = before, after + ("" if is_bare else suffix)
+            in_0_2[path], in_0_1[path] = (
+                (old[0], old[1] + suffix),
+                (metrics[path].key_prefix, suffix),
             )
-            older = [pair for pair in older if pair != affixes]
+        for path in today:
+            affixes, *older = dict.fromkeys(_unique(path, n) for n in (today, in_0_2, in_0_1))
             yield Scored(metrics[path], result[path], affixes, older, names[path])
+
+
+def _unique(path: str, naming: dict[str, Affixes]) -> Affixes:
+    """Metrics that would share their keys get their paths in front."""
+    before, after = naming[path]
+    return f"{path}/" * (list(naming.values()).count((before, after)) > 1) + before, after
 
 
 def _of_dict(module: Any, path: str) -> Affixes:
