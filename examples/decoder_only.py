@@ -9,30 +9,19 @@ from torch.utils.data import DataLoader
 from transformers import AutoModelForCausalLM, AutoTokenizer
 from weather import make_examples
 
-from torchbertscore import BERTScore, collate
+from torchbertscore import BERTScore, collate, hf
 from torchbertscore.lightning import BERTScoreCallback
 
 
 class Forecaster(L.LightningModule):
     def __init__(self, name: str) -> None:
         super().__init__()
-        self.tokenizer = AutoTokenizer.from_pretrained(name, padding_side="left")
+        self.tokenizer = AutoTokenizer.from_pretrained(name)
         self.model = AutoModelForCausalLM.from_pretrained(name).float()
-        self.bertscore = BERTScore(
-            "distilbert-base-uncased", prefix="val/bertscore_", decode_with=self.tokenizer
-        )
+        self.bertscore = BERTScore("distilbert-base-uncased", prefix="val/bertscore_")
 
     def validation_step(self, batch: dict[str, Any], batch_idx: int) -> None:
-        prompts = self.tokenizer.apply_chat_template(
-            batch["prompt"],
-            add_generation_prompt=True,
-            padding=True,
-            return_dict=True,
-            return_tensors="pt",
-        ).to(self.device)
-        output = self.model.generate(**prompts, max_new_tokens=24)
-        # The output starts with the padded prompts. `decode_with` drops the special tokens.
-        answers = output[:, prompts.input_ids.shape[1] :]
+        answers = hf.generate(self.model, self.tokenizer, batch["prompt"], max_new_tokens=24)
         self.bertscore.update(answers, batch["references"], sources=batch["prompt"])
 
 

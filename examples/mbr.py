@@ -3,7 +3,7 @@
 import torch
 from transformers import AutoModelForSeq2SeqLM, AutoTokenizer
 
-from torchbertscore import Scorer
+from torchbertscore import Scorer, hf
 
 torch.manual_seed(0)
 tokenizer = AutoTokenizer.from_pretrained("google-t5/t5-small")
@@ -12,13 +12,7 @@ prompt = (
     "summarize: The council voted on Monday to close the old bridge to cars, after engineers "
     "found cracks in two pillars. Cyclists may still cross. Repairs will take about a year."
 )
-output = model.generate(
-    **tokenizer(prompt, return_tensors="pt"),
-    do_sample=True,
-    num_return_sequences=12,
-    max_new_tokens=32,
-)
-samples = tokenizer.batch_decode(output, skip_special_tokens=True)
+samples = hf.generate(model, tokenizer, [prompt] * 12, do_sample=True, max_new_tokens=32)
 
 # Each sample is embedded once, although it takes part in 23 pairs.
 f1 = Scorer("distilbert-base-uncased").pairwise(samples, samples).f1

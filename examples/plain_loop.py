@@ -9,7 +9,7 @@ from torch.utils.data import DataLoader, DistributedSampler
 from transformers import AutoModelForSeq2SeqLM, AutoTokenizer
 from weather import make_examples
 
-from torchbertscore import BERTScore, collate
+from torchbertscore import BERTScore, collate, hf
 
 device = torch.device("cpu")
 if torch.cuda.is_available():
@@ -22,7 +22,7 @@ tokenizer = AutoTokenizer.from_pretrained("google-t5/t5-small")
 model = AutoModelForSeq2SeqLM.from_pretrained("google-t5/t5-small").to(device)
 parallel = DistributedDataParallel(model)
 optimizer = torch.optim.AdamW(model.parameters(), lr=1e-3)
-bertscore = BERTScore("distilbert-base-uncased", decode_with=tokenizer).to(device)
+bertscore = BERTScore("distilbert-base-uncased").to(device)
 
 
 def batches(count: int, seed: int) -> DataLoader:
@@ -39,11 +39,9 @@ for batch in batches(16, seed=1):
     optimizer.step()
     optimizer.zero_grad()
 
-model.eval()
 for batch in batches(7, seed=2):  # the sampler repeats one of the 7, and its id gives it away
-    inputs = tokenizer(batch["source"], padding=True, return_tensors="pt").to(device)
-    output = model.generate(**inputs, max_new_tokens=32)
-    bertscore.update(output, batch["references"], ids=batch["id"])
+    answers = hf.generate(parallel, tokenizer, batch["source"], max_new_tokens=32)
+    bertscore.update(answers, batch["references"], ids=batch["id"])
 means = bertscore.compute()  # on every rank
 if dist.get_rank() == 0:
     print(f"F1: {means['bertscore_f1']:.6f} on {len(bertscore.scores())} examples")

@@ -6,7 +6,7 @@ import lightning as L
 import torch
 from transformers import AutoModelForSeq2SeqLM, AutoTokenizer
 
-from torchbertscore import BERTScore
+from torchbertscore import BERTScore, hf
 
 
 class Seq2Seq(L.LightningModule):
@@ -38,9 +38,11 @@ class Seq2Seq(L.LightningModule):
         return loss
 
     def validation_step(self, batch: dict[str, Any], batch_idx: int) -> None:
-        inputs = self._encode(self.hparams.max_source_length, text=batch["source"])
-        output = self.model.generate(**inputs, max_new_tokens=self.hparams.max_target_length)
-        predictions = self.tokenizer.batch_decode(output, skip_special_tokens=True)
+        # `generate` takes texts too. As ids, the sources are cut just as in training.
+        limit = self.hparams.max_source_length
+        prompts = self.tokenizer(batch["source"], truncation=True, max_length=limit).input_ids
+        options = {"batch_size": len(prompts), "max_new_tokens": self.hparams.max_target_length}
+        predictions = hf.generate(self.model, self.tokenizer, prompts, **options)
         self.bertscore.update(
             predictions, batch["references"], groups=batch.get("group"), sources=batch["source"]
         )

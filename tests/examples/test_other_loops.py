@@ -3,10 +3,10 @@ import re
 import runpy
 
 import pytest
-from transformers import AutoModelForCausalLM, AutoModelForSeq2SeqLM, AutoTokenizer
+from transformers import AutoModelForSeq2SeqLM, AutoTokenizer
 
-from tests.support import DISTILBERT, ROOT, SMALL, assert_close, read_wandb, run, torchrun
-from torchbertscore import BERTScore, Scorer
+from tests.support import DISTILBERT, ROOT, assert_close, read_wandb, run, torchrun
+from torchbertscore import Scorer, Scores
 
 EXAMPLES = ROOT / "examples"
 make_examples = runpy.run_path(str(EXAMPLES / "weather.py"))["make_examples"]
@@ -16,20 +16,18 @@ def f1_in(out):
     return float(re.search(r"F1: (\S+)", out)[1])
 
 
-@pytest.mark.parametrize("side", ["left", "right"])
-def test_one_slice_leaves_the_answer_alone_whichever_side_is_padded(side):
-    tokenizer = AutoTokenizer.from_pretrained("distilbert/distilgpt2", padding_side=side)
-    tokenizer.pad_token = tokenizer.eos_token
-    model = AutoModelForCausalLM.from_pretrained("distilbert/distilgpt2")
-    prompts = ["Oslo", "Lisbon can expect a sunny Monday, and"]
-    inputs = tokenizer(prompts, padding=True, return_tensors="pt")
-    steps = model.generate(
-        **inputs, max_new_tokens=3, return_dict_in_generate=True, output_scores=True
+@pytest.mark.stacks
+def test_the_sft_examples_curve_rises_and_is_that_of_its_saved_answers(tmp_path):
+    out = run(EXAMPLES / "sft.py", "--steps", 3, "--every", 3, "--examples", 4, cwd=tmp_path)
+    curve = [float(value) for value in re.findall(r"(?m)^step \d+: F1 (\S+)", out)]
+    files = sorted((tmp_path / "outputs" / "sft" / "scores").glob("*/*.jsonl"))
+    assert len(curve) == len(files) == 2 and curve[0] < curve[1]
+    saved = Scores.load(files[-1])
+    assert saved.references == [row["references"][:1] for row in make_examples(4, seed=2)]
+    assert_close(
+        curve[1], Scorer(DISTILBERT).score(saved.predictions, saved.references).mean(), 2e-6
     )
-    metric = BERTScore(SMALL, decode_with=tokenizer)
-    metric.update(steps.sequences[:, inputs.input_ids.shape[1] :], ["a", "b"])
-    chosen = [[int(step[row].argmax()) for step in steps.scores] for row in range(2)]
-    assert metric.scores().predictions == tokenizer.batch_decode(chosen, skip_special_tokens=True)
+    assert (tmp_path / "outputs" / "sft" / "sft.png").exists()
 
 
 @pytest.mark.stacks
