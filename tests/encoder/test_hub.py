@@ -6,12 +6,15 @@ import json
 import logging
 import pickle
 import random
+import re
 import shutil
 import socket
 import threading
+import time
 import traceback
 from concurrent.futures import ThreadPoolExecutor
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from types import SimpleNamespace
 from urllib.parse import urlsplit
 
 import huggingface_hub
@@ -51,6 +54,7 @@ class Hub(ThreadingHTTPServer):
         self.files = {path.name: path.read_bytes() for path in folder.iterdir()}
         self.requests, self.failing = [], set()
         self.is_down = self.is_gated = False
+        self.trouble = lambda path: None  # the status with which a request fails
         self.before_sending = lambda file: None
 
     def answer(self, path, headers):
@@ -59,9 +63,11 @@ class Hub(ThreadingHTTPServer):
         digests = {name: hashlib.sha1(data).hexdigest() for name, data in self.files.items()}
         if self.is_down or file in self.failing:
             return 400, {}, b""  # a failure that the client does not retry for minutes
+        if status := self.trouble(path):
+            return status, {}, b""
         if NAME not in path:
             return 404, {"X-Error-Code": "RepoNotFound"}, b""
-        if "/revision/" in path and file not in ("main", COMMIT):
+        if re.search(f"/(revision|resolve)/(?!main|{COMMIT})", path):
             return 404, {"X-Error-Code": "RevisionNotFound"}, b""
         if "/tree/" in path:
             tree = [
@@ -226,6 +232,40 @@ def test_an_interrupted_download_shows_the_loss_where_the_vocabulary_does_not(hu
     (cache / "models--lab--cased" / "blobs" / "0123.incomplete").touch()
     with pytest.raises(ValueError, match=f"lacks {LOST}"):
         score(local_files_only=True)
+
+
+@pytest.fixture
+def no_pauses(monkeypatch):
+    clock = SimpleNamespace(**vars(time) | {"sleep": lambda seconds: None})
+    monkeypatch.setattr(huggingface_hub.utils._http, "time", clock)
+
+
+@pytest.mark.usefixtures("no_pauses")
+@pytest.mark.parametrize("status", [429, 503])
+def test_a_hub_that_turns_each_request_away_once_is_asked_again(hub, expected, status):
+    hub.trouble = lambda path: hub.requests.count(path) == 1 and status
+    assert_close(score(), expected)
+
+
+@pytest.mark.usefixtures("no_pauses")
+def test_a_hub_that_stays_busy_is_named_as_the_cause(hub):
+    hub.trouble = lambda path: 429
+    with pytest.raises(ValueError, match="status 429; try again later"):
+        score()
+
+
+@pytest.mark.parametrize("shard_size", ["1GB", "40KB"])
+def test_a_mirror_without_an_api_serves_as_well(hub, expected, original, tmp_path, shard_size):
+    model = transformers.AutoModel.from_pretrained(original)
+    model.save_pretrained(tmp_path / "weights", max_shard_size=shard_size)
+    del hub.files["model.safetensors"]
+    hub.files |= {path.name: path.read_bytes() for path in (tmp_path / "weights").iterdir()}
+    assert ("model.safetensors" in hub.files) == (shard_size == "1GB")
+    hub.trouble = lambda path: path.startswith("/api/") and 404
+    assert_close(score(), expected)
+    hub.requests = []
+    assert_close(score(), expected)
+    assert hub.requests == []
 
 
 def test_cache_dir_and_local_files_only(hub, expected, cache, tmp_path):

@@ -8,6 +8,7 @@ import errno
 import os
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import huggingface_hub
@@ -20,6 +21,11 @@ from torchbertscore.io.files import read_text
 from torchbertscore.settings import Settings
 
 _UNWRITABLE = (errno.EROFS, errno.EACCES, errno.EPERM, errno.ENOTDIR, errno.ENOSPC, errno.EDQUOT)
+_USUAL_FILES = (
+    *(file for file in location.SMALL_FILES if "*" not in file),
+    *(*location.SENTENCEPIECE_FILES, "tokenizer.model", "prophetnet.tokenizer"),
+    *(file for files in location.WEIGHT_FORMATS for file in files),
+)
 
 
 @dataclass(frozen=True)
@@ -51,14 +57,17 @@ class _Copy:
         wanted = pieces if family.sentencepiece and not self.has(*pieces) else ()
         return [*location.TOKENIZER_SETTINGS, "tokenizer.json", *wanted]
 
+    def code(self) -> list[str]:
+        """The model's own Python files that its config names, if they may run."""
+        classes = location.read_config(self.folder).get("auto_map", {}) if self.with_code else {}
+        return [f"{c.split('.')[0]}.py" for c in classes.values() if "/" not in str(c) and "." in c]
+
     def unaccounted(self) -> list[str]:
         """The small files that are absent, and not known to be absent from the repository too."""
         if (listing := self.listing()) is not None:
             return [file for file in _small_files(listing, self.with_code) if not self.has(file)]
-        classes = location.read_config(self.folder).get("auto_map", {}) if self.with_code else {}
-        code = [f"{c.split('.')[0]}.py" for c in classes.values() if "/" not in str(c) and "." in c]
         lookup, commit = huggingface_hub.try_to_load_from_cache, self.folder.name
-        files = (*self.essentials(), *code)
+        files = (*self.essentials(), *self.code())
         return [file for file in files if lookup(self.name, file, self.cache_dir, commit) is None]
 
     def lost(self) -> list[str]:
@@ -94,8 +103,9 @@ def hub_folder(settings: Settings) -> Path:
             if not copy.unaccounted():
                 return copy.folder
         if copies:  # finish one, instead of fetching the weights again
-            return _download(copies[0].name, copies[0].cache_dir, copies[0].folder.name, settings)
-        return _download(names[0], caches[0], settings.revision, settings)
+            copy = copies[0]
+            return _download(copy.name, copy.cache_dir, copy.folder.name, settings, copy.lost())
+        return _download(names[0], caches[0], settings.revision, settings, ["config.json"])
     except Exception as error:  # the hub's errors share no base class across its versions
         for copy in copies:
             if not copy.lost():
@@ -105,7 +115,7 @@ def hub_folder(settings: Settings) -> Path:
         if copies:
             state = f"lacks {', '.join(copies[0].lost())} in the cache ({copies[0].folder})"
         # An HTTP client quotes a header that it refuses, and the token is in one.
-        is_secret = isinstance(settings.token, str) and "Bearer" in str(error)
+        is_secret = isinstance(settings.token, str) and "Bearer" in f"{error} {error.__cause__}"
         message = f"model {model!r}{at} {state}, and {_cause_and_remedy(error, settings)}"
         raise ValueError(message) from (None if is_secret else error)
 
@@ -133,40 +143,56 @@ def _small_files(listing: list[str], with_code: bool) -> list[str]:
     return [file for file in listing if "/" not in file and location.matches(file, patterns)]
 
 
-def _download(name: str, cache_dir: str, revision: str | None, settings: Settings) -> Path:
+def _download(
+    name: str, cache_dir: str, revision: str | None, settings: Settings, needed: list[str]
+) -> Path:
+    """Fetch file by file, as transformers does: only those requests are retried by the library.
+
+    With no `needed` file the cached copy will do, so a hub that does not answer is not waited for.
+    """
     if settings.local_files_only:
         raise errors.OfflineModeIsEnabled
     token = settings.token.strip() if isinstance(settings.token, str) else settings.token
-    # Asked first, since `snapshot_download` answers any failure with whatever is in the cache.
-    info = huggingface_hub.HfApi().model_info(
-        name, revision=revision, token=token, timeout=constants.HF_HUB_ETAG_TIMEOUT
-    )
-    listing = [file.rfilename for file in info.siblings or []]
-
-    def fetch(files: list[str]) -> Path:
-        path = huggingface_hub.snapshot_download(
-            name, revision=revision, cache_dir=cache_dir, token=token, allow_patterns=files
+    try:
+        info = huggingface_hub.HfApi().model_info(
+            name, revision=revision, token=token, timeout=constants.HF_HUB_ETAG_TIMEOUT
         )
-        if not all(Path(path, file).is_file() for file in files):
-            raise ConnectionError("the download was interrupted")
-        return Path(path)
+        listing = [file.rfilename for file in info.siblings or []]
+    except Exception:  # a mirror need not list files, so the usual names are tried
+        if not needed:
+            raise
+        listing = list(_USUAL_FILES)
+    download = partial(huggingface_hub.hf_hub_download, name, cache_dir=cache_dir, token=token)
+    folder = Path(download("config.json", revision=revision)).parent
+
+    def fetch(file: str) -> bool:
+        try:
+            download(file, revision=folder.name)
+        except errors.EntryNotFoundError as error:
+            if isinstance(error, errors.LocalEntryNotFoundError):  # the hub did not answer
+                raise
+        return (folder / file).is_file()
 
     # The weights come last, so that no process takes the copy for whole before it is.
-    folder = fetch(_small_files(listing, settings.trust_remote_code))
     copy = _Copy(name, cache_dir, folder, settings.trust_remote_code)
-    for file in copy.unaccounted() if copy.has("config.json") else []:
-        if file not in listing:  # the cache's own way to note that there is no such file
-            note = folder.parents[1] / ".no_exist" / folder.name / file
-            note.parent.mkdir(parents=True, exist_ok=True)
-            note.touch()
-    for patterns in location.WEIGHT_FORMATS:
-        weights = [file for file in listing if location.matches(file, patterns)]
-        if weights and not location.weight_files(folder):
-            folder = fetch(weights)
+    for file in dict.fromkeys(_small_files([*listing, *copy.code()], copy.with_code)):
+        fetch(file)
+    for file in copy.unaccounted():  # the cache's own way to note that there is no such file
+        note = folder.parents[1] / ".no_exist" / folder.name / file
+        note.parent.mkdir(parents=True, exist_ok=True)
+        note.touch()
+    for whole, index in location.WEIGHT_FORMATS:
+        if location.weight_files(folder) or (whole in listing and fetch(whole)):
+            break
+        if index in listing and fetch(index):
+            for shard in location.shard_names(folder / index):
+                fetch(shard)
     return folder
 
 
-def _cause_and_remedy(error: Exception, settings: Settings) -> str:
+def _cause_and_remedy(error: BaseException, settings: Settings) -> str:
+    if isinstance(error, errors.LocalEntryNotFoundError):
+        error = error.__cause__ or ConnectionError()
     log_in = "pass token= or set HF_TOKEN"
     if isinstance(error, errors.OfflineModeIsEnabled):
         switch = "local_files_only" if settings.local_files_only else "HF_HUB_OFFLINE"
@@ -182,7 +208,12 @@ def _cause_and_remedy(error: Exception, settings: Settings) -> str:
             f"the cache cannot be written ({error.strerror}); pass cache_dir= or set HF_HOME to "
             "a writable folder"
         )
-    if getattr(getattr(error, "response", None), "status_code", None) in (401, 403):
+    if isinstance(error, errors.EntryNotFoundError):
+        return "has no config.json on the hub, so it is no transformers model"
+    status = getattr(getattr(error, "response", None), "status_code", 0)
+    if status == 429 or status >= 500:
+        return f"the hub kept answering with status {status}; try again later"
+    if status in (401, 403):
         return f"the hub refused access; check its spelling, or {log_in} with a token that has it"
     return (
         f"could not be fetched from the hub ({type(error).__name__}); check its spelling and the "

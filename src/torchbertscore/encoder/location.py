@@ -19,12 +19,12 @@ SENTENCEPIECE_FILES = ("spiece.model", "sentencepiece.bpe.model", "spm.model")
 VOCABULARY_FILES = ("tokenizer.json", "vocab.txt", "vocab.json", "*.model", "*.tokenizer")
 TOKENIZER_SETTINGS = ("tokenizer_config.json", "special_tokens_map.json", "added_tokens.json")
 SMALL_FILES = ("config.json", *VOCABULARY_FILES, *TOKENIZER_SETTINGS, "merges.txt", "bpe.codes")
-# In order of preference, each as the whole file, the index of its shards, and the shards.
+# In order of preference, each as the whole file and the index of its shards.
 WEIGHT_FORMATS = (
-    ("model.safetensors", "model.safetensors.index.json", "model-*-of-*.safetensors"),
-    ("pytorch_model.bin", "pytorch_model.bin.index.json", "pytorch_model-*-of-*.bin"),
+    ("model.safetensors", "model.safetensors.index.json"),
+    ("pytorch_model.bin", "pytorch_model.bin.index.json"),
 )
-_WATCHED = (*SMALL_FILES, "*.py", *(name for names in WEIGHT_FORMATS for name in names[:2]))
+_WATCHED = (*SMALL_FILES, "*.py", *(name for names in WEIGHT_FORMATS for name in names))
 
 
 class FileStates(NamedTuple):
@@ -73,13 +73,17 @@ def read_config(folder: Path) -> dict[str, Any]:
 
 def weight_files(folder: Path) -> list[Path]:
     """The files that transformers would load, or none if one is missing."""
-    for whole, index_name, _ in WEIGHT_FORMATS:
+    for whole, index_name in WEIGHT_FORMATS:
         index, names = folder / index_name, [whole]
         if index.is_file() and not (folder / whole).is_file():
-            names = sorted(set(parse_json(read_text(index), str(index))["weight_map"].values()))
+            names = shard_names(index)
         if all((folder / name).is_file() for name in names):
             return [folder / name for name in names]
     return []
+
+
+def shard_names(index: Path) -> list[str]:
+    return sorted(set(parse_json(read_text(index), str(index))["weight_map"].values()))
 
 
 def check_header(path: Path) -> None:
