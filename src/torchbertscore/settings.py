@@ -69,8 +69,8 @@ class Settings(Record):
             32,768 tokens) or `"error"`.
         max_length: The most tokens in one pass of the encoder, special tokens included.
             Default: the model's limit.
-        device: Where the encoder runs. Default: where the metric lives; for `Scorer`, CUDA, else
-            MPS, else the CPU. Given explicitly, it outlasts `.to()`.
+        device: Where the encoder runs. Default: the metric's or its trainer's device; for `Scorer`,
+            CUDA, else MPS, else the CPU. Given explicitly, it outlasts `.to()`.
         encoder_dtype: The arithmetic of the linear layers.
         batch_tokens: The tokens in one pass of the encoder, which bounds working memory. Default:
             2,048 on a CPU and 16,384 on an accelerator.

@@ -4,6 +4,7 @@ import torch
 from tests.support import SHARED, SMALL, assert_close, run, sentences
 from tests.tiny import MODELS, save_tiny
 from torchbertscore import Scorer, calibrate
+from torchbertscore.cli.check import checks
 from torchbertscore.cli.main import main
 from torchbertscore.compat import bert_score as drop_in
 
@@ -31,6 +32,14 @@ def test_bert_score_reads_our_baseline(original, tmp_path):
     assert_close(
         Scorer(SMALL, **options).score(preds, refs), torch.stack(theirs.score(preds, refs)), 1e-5
     )
+
+
+@pytest.mark.parametrize("key", [key for key in checks._KNOWN["scores"] if "roberta" not in key])
+def test_the_answers_that_check_stores_are_bert_scores(original, key):
+    """roberta-large's are left out for their time. The command itself compares them with ours."""
+    model = key.partition(",")[0]
+    found = original.score(checks.PREDICTIONS, checks.REFERENCES, model, batch_size=1, nthreads=0)
+    assert_close(torch.stack(found), checks._KNOWN["scores"][key])
 
 
 ODD = [

@@ -11,7 +11,7 @@ _TABLE = "a JSONL, CSV, TSV, Parquet or .xlsx file, maybe as .gz, or - for stdin
 
 def build_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
-        "torchbertscore", description="BERTScore: score, compare, explain and calibrate."
+        "torchbertscore", description="BERTScore: score, compare, explain, calibrate and check."
     )
     parser.add_argument("--version", action="version", version=f"%(prog)s {__version__}")
     commands = parser.add_subparsers(dest="command", required=True)
@@ -55,6 +55,11 @@ def build_parser() -> argparse.ArgumentParser:
 
     calibrate = _command(commands, "calibrate", "fit an encoder: its layer, baseline or idf table")
     _calibration(calibrate.add_subparsers(dest="what", required=True))
+
+    check = _command(commands, "check", "fetch the models, and prove the set-up on this machine")
+    _texts(check, several=False)
+    _results(check, report=False)
+    _settings(check)
     return parser
 
 
@@ -93,10 +98,11 @@ def _texts(parser: argparse.ArgumentParser, several: bool) -> None:
     _encoding(group)
 
 
-def _results(parser: argparse.ArgumentParser) -> None:
+def _results(parser: argparse.ArgumentParser, report: bool = True) -> None:
     _flag(parser, "--json", action="store_true", help="print JSON")
     _flag(parser, "--alone", action="store_true", help="ignore torchrun, when called from its job")
-    _flag(parser, "--report", metavar="FILE", help="write a self-contained HTML page")
+    if report:
+        _flag(parser, "--report", metavar="FILE", help="write a self-contained HTML page")
 
 
 def _settings(parser: argparse.ArgumentParser, model_required: bool = False) -> None:

@@ -20,7 +20,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         warnings.showwarning = _show_warning
         try:
             # Imported only now, so that --help and usage errors never wait for torch.
-            import_module(f"torchbertscore.cli.{args.command}").run(args)
+            status: int | None = import_module(f"torchbertscore.cli.{args.command}").run(args)
             sys.stdout.flush()
         except BrokenPipeError:  # the reader, such as `head`, has seen enough
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
@@ -30,7 +30,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         except (ValueError, TypeError, OSError, ImportError, RuntimeError, MemoryError) as error:
             print(f"torchbertscore: error: {error}", file=sys.stderr)
             return 1
-    return 0
+    return status or 0
 
 
 def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:

@@ -71,7 +71,7 @@ def score_systems(args: Namespace, scorer: "Scorer", texts: Texts) -> dict[str, 
     from torchbertscore.inputs import check_examples
 
     scores = {}
-    with _ranks(args) as ranks:
+    with launched_ranks(args) as ranks:
         for name, predictions in texts.systems.items():
             examples = check_examples(
                 predictions, texts.references, texts.ids, texts.groups, sources=texts.sources
@@ -81,7 +81,7 @@ def score_systems(args: Namespace, scorer: "Scorer", texts: Texts) -> dict[str, 
 
 
 @contextmanager
-def _ranks(args: Namespace) -> Iterator["Ranks"]:
+def launched_ranks(args: Namespace) -> Iterator["Ranks"]:
     import torch
     import torch.distributed as dist
 

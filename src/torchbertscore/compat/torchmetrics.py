@@ -104,6 +104,8 @@ class BERTScore(TextMetric):
             job = self._job  # it has the cache
         else:
             job.check()
+        if job.model is None:  # a user's own model stays where it is
+            warn_of_idle_gpu(job.device, self.device, self._once)
         result = job.run(self._gathered(self.batches, ranks), ranks, self.device)
         self._job = job
         return result

@@ -18,7 +18,9 @@ from torch import Tensor
 
 from torchbertscore.encoder.families import Family
 from torchbertscore.encoder.kernels import cpu_has
+from torchbertscore.encoder.precision.dtypes import HALF_DTYPES
 from torchbertscore.encoder.precision.trial import multiplies_rightly
+from torchbertscore.notices import Once
 
 CPU = torch.device("cpu")
 
@@ -92,9 +94,14 @@ def _check_dtype(dtype: str, device: torch.device) -> None:
         )
 
 
-def leaves_gpu_idle(device: torch.device) -> bool:
-    """Whether this is the CPU, in a process that works on a GPU."""
-    return device == CPU and torch.cuda.is_initialized()
+def warn_of_idle_gpu(setting: object, owner: torch.device, once: Once) -> None:
+    """For a metric outside a trainer, which may have stayed on the CPU only by oversight."""
+    if setting is None and choose_device(None, owner)[0] == CPU and torch.cuda.is_initialized():
+        once.warn(
+            "idle GPU",
+            "the encoder runs on the CPU, although this process uses CUDA, because the metric was "
+            "not moved there. Call metric.to(device), or pass device='cpu' if you mean it",
+        )
 
 
 def name_of(device: torch.device) -> str:
@@ -114,7 +121,7 @@ class Plan:
     forward: Forward = "transformers"
     native: bool = False  # whether the dtype runs on a kernel of its own
     reasons: Mapping[str, str] = field(default_factory=dict, compare=False)  # by choice
-    faults: tuple[str, ...] = field(default=(), compare=False)  # for which it has stepped down
+    faults: tuple[str, ...] = ()  # for which it has stepped down
 
     @property
     def is_accelerated(self) -> bool:
@@ -272,7 +279,7 @@ def _attention(plan: Plan, family: Family, config: Any) -> tuple[Attention, str]
     head_width = config.hidden_size // config.num_attention_heads
     if head_width % 8 or head_width > 256:
         return "padded", f"the variable-length kernels take no heads of width {head_width}"
-    if plan.native and plan.dtype in ("float16-plain", "bfloat16"):
+    if plan.dtype in HALF_DTYPES:
         if torch.cuda.get_device_capability(plan.device)[0] < 8:
             return "padded", "flash attention needs an Ampere card or later"
         if not _has_public_varlen():

@@ -105,12 +105,14 @@ class Encoder:
     def resident(self, offload: bool) -> Iterator[None]:
         # Threads take turns, so that none offloads the weights while another is using them.
         with self._lock:
+            must_upload = self.plan.is_accelerated and not self._on_device
             try:
-                if self.plan.is_accelerated and not self._on_device:
+                if must_upload:
                     self._upload()
+                    must_upload = False
                 yield
             finally:
-                if offload or not self._on_device:  # else a failed upload would leave a part there
+                if offload or must_upload:  # a failed upload must leave no part there
                     self.offload()
 
     def _upload(self) -> None:
@@ -120,17 +122,18 @@ class Encoder:
             for tensor in tensors:  # one at a time, so that the host never holds all of them twice
                 tensor.data = pinned(tensor.data, self.device)
             self._host = [(tensor, tensor.data) for tensor in tensors]
+        self._on_device = True
         for tensor, host in self._host:
             tensor.data = send(host, self.device)
-        self._on_device = True
 
     def offload(self) -> None:
         """Free the device's copy of the weights. The host keeps its own all the time."""
         with self._lock:
-            for tensor, host in self._host:
-                tensor.data = host
-            self._on_device = False
-            release_memory(self.device)
+            if self._on_device:
+                for tensor, host in self._host:
+                    tensor.data = host
+                self._on_device = False
+                release_memory(self.device)
 
 
 def _row_each(rows: Tensor) -> list[Span]:

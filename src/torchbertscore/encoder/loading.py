@@ -15,6 +15,10 @@ from torchbertscore.encoder.source import Source
 _UNUSED = ("pooler", "decoder", "position_ids")
 
 
+class CannotCutError(ValueError):
+    """The model can only run with all its layers."""
+
+
 def load_model(source: Source, num_layers: int) -> Any:
     """transformers' own encoder, in float32 on the CPU, with its first `num_layers` layers.
 
@@ -108,7 +112,7 @@ def _cut(model: Any, source: Source, depth: int, num_layers: int) -> None:
     if source.family.layers == "parts":
         model.n_layers = num_layers
     elif len(stacks) != 1 and num_layers < depth:
-        raise ValueError(
+        raise CannotCutError(
             f"cannot tell the layers of a {source.config.model_type} model apart, so it can only "
             f"run whole: pass num_layers={depth}"
         )

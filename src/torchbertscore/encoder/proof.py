@@ -17,8 +17,9 @@ LAYERS = 2  # every layer calls the same kernels with the same shapes
 _LONGEST = 4096  # tokens. Beyond it, the CPU's part would take minutes
 _MATCHED = 64  # tokens that are multiplied with each other, as in matching
 
-# How far a token's unit-length embedding may lie from the CPU's.
-_TOLERANCES = {"float32": 5e-4, "float16": 5e-4, "float16-plain": 0.02, "bfloat16": 0.15}
+# How far a token's unit-length embedding may lie from the CPU's. With the rounding simulated, seven
+# trained models lay within 2e-6, 5e-6, 5e-3 and 3e-2. A real card's float16 sums are coarser.
+_TOLERANCES = {"float32": 1e-4, "float16": 3e-4, "float16-plain": 0.02, "bfloat16": 0.12}
 
 
 def probe_texts(sentences: Sequence[Ids], vocabulary: Vocabulary, limit: int) -> list[Ids]:

@@ -11,8 +11,8 @@ from torchbertscore.encoder import proof
 from torchbertscore.encoder.building import Recipe, build, calibration_texts
 from torchbertscore.encoder.device import Plan, release_memory
 from torchbertscore.encoder.encoder import Encoder
-from torchbertscore.encoder.families import FAMILIES
 from torchbertscore.encoder.isolation import undisturbed_loading
+from torchbertscore.encoder.loading import CannotCutError
 from torchbertscore.encoder.precision.dtypes import BOUNDS
 from torchbertscore.notices import warn
 from torchbertscore.text.tokenizer import Ids
@@ -34,12 +34,15 @@ def shared_encoder(recipe: Recipe) -> Encoder:
 
 def _proven_plan(recipe: Recipe) -> Plan:
     """The first plan, from the recipe's down, under which the first layers are right."""
-    plan, sample = recipe.plan, recipe
+    plan = recipe.plan
     if not plan.is_accelerated:
         return plan
-    if recipe.source.config.model_type in FAMILIES:  # another model may only be able to run whole
-        sample = replace(recipe, num_layers=min(recipe.num_layers, proof.LAYERS))
-    texts, expected = _on_the_cpu(replace(sample, plan=Plan()))
+    sample = replace(recipe, num_layers=min(max(1, recipe.num_layers), proof.LAYERS), plan=Plan())
+    try:
+        texts, expected = _on_the_cpu(sample)
+    except CannotCutError:
+        sample = replace(recipe, plan=Plan())
+        texts, expected = _on_the_cpu(sample)
     while plan.is_accelerated and (
         fault := proof.fault_of(plan, lambda p: build(replace(sample, plan=p)), texts, expected)
     ):

@@ -16,6 +16,7 @@ from torchmetrics.metric import jit_distributed_available
 from torchmetrics.utilities.exceptions import TorchMetricsUserError
 
 from torchbertscore.distributed import Ranks
+from torchbertscore.encoder.device import gpu_count
 from torchbertscore.inputs import Examples
 from torchbertscore.io.formats import pickled, unpickled
 from torchbertscore.metric.gathering import ResultCache, gather_batches, gather_examples
@@ -208,7 +209,7 @@ class TextMetric(PlainMetric):
     def _take_up(self, kept: dict[str, Any], saved: Any, attributes: dict[str, Any]) -> None:
         Metric.__init__(self)
         vars(self).update(kept)
-        if self.device.type == "cuda" and not torch.cuda.is_available():
+        if self.device.type == "cuda" and not gpu_count():
             self._device = torch.device("cpu")  # as `map_location` does for tensors
         self._start()
         self._restore(saved, attributes)

@@ -10,6 +10,7 @@ from torch import Tensor
 from torchmetrics import Metric
 
 from torchbertscore.definition import Definition
+from torchbertscore.encoder.device import warn_of_idle_gpu
 from torchbertscore.inputs import Labels, References, Texts, check_decoder, check_examples
 from torchbertscore.io.files import PathLike
 from torchbertscore.io.formats import public
@@ -161,9 +162,9 @@ class BERTScore(TextMetric, _Loggable):  # type: ignore[misc]
     @property
     def scorer(self) -> Scorer:
         """The `Scorer` behind the metric, for `align` and `explain`. It uses this rank alone."""
-        device = self.trainer_loop.device or self.device
-        is_usable = device.type in ("cuda", "mps")
-        self._scorer.default_device = device if is_usable else torch.device("cpu")
+        if self.trainer_loop.device is None:
+            warn_of_idle_gpu(self.settings.device, self.device, self._once)
+        self._scorer.default_device = self.trainer_loop.device or self.device
         return self._scorer
 
     @property

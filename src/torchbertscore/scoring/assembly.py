@@ -88,7 +88,7 @@ def build_pipeline(
         # The lower dtypes' bounds are for F1, and say nothing of a classifier.
         dtype = "float32" if settings.encoder_dtype == "float32" else "auto"
         reader = embedder(Checker.tokenizer_for(nli), recipe(nli, nli.depth, "labels", dtype), 0)
-        checker = Checker(str(settings.entailment), nli, reader)
+        checker = Checker(str(settings.entailment), nli, replace(reader, name="the NLI model"))
     idf = definition.idf
     table = None if idf is None else Frequencies(idf.documents, idf.frequencies)
     weighting = None if settings.idf is True else weighting_for(tokenizer, table)

@@ -60,6 +60,7 @@ class Embedder:
     cache: ReferenceCache
     batch_tokens: int
     offload: bool
+    name: str = "the encoder"  # for messages
     _once: Once = field(default_factory=Once)
     # The embedders that stand in for this one, and how many callers keep the weights uploaded.
     _stand_ins: dict[Plan, "Embedder"] = field(default_factory=dict, init=False)
@@ -79,6 +80,12 @@ class Embedder:
         if isinstance(encoder := vars(self).get("encoder"), Encoder):
             return encoder.plan
         return self.model.plan if isinstance(self.model, Recipe) else Plan(self.model.device)
+
+    @property
+    def faults(self) -> list[str]:
+        """Every reason so far for which work has not run as it was planned."""
+        was_full = self.plan.is_accelerated and not all(p.is_accelerated for p in self._stand_ins)
+        return [*self.plan.faults, *[f"the weights did not fit on {self.plan.device}"] * was_full]
 
     def load(self) -> None:
         """Load the encoder and prove it on its device, without leaving anything there."""
@@ -103,7 +110,10 @@ class Embedder:
         if not isinstance(self.model, Recipe) or plan == self.plan:
             return self
         if plan not in self._stand_ins:
-            model, cache = replace(self.model, plan=plan), ReferenceCache(0, False)
+            model, cache = (
+                replace(self.model, plan=replace(plan, faults=())),
+                ReferenceCache(0, False),
+            )
             self._stand_ins[plan] = replace(self, model=model, cache=cache)
         return self._stand_ins[plan]
 
@@ -194,10 +204,11 @@ class Embedder:
             self.warn_of_faults()
             return result
         if isinstance(encoder := vars(self).get("encoder"), Encoder):
-            encoder.offload()  # outside the handler, whose traceback holds the failed tensors
+            encoder.offload()
+        release_memory(self.plan.device)  # outside the handler, whose traceback holds tensors
         self._once.warn(
             "full",
-            f"the encoder does not fit into the free memory of {self.plan.device}, so it runs on "
+            f"{self.name} does not fit into the free memory of {self.plan.device}, so it runs on "
             "the CPU until it does. The scores are right, but take far longer. Free some memory, "
             "take a smaller model, or name another GPU as device",
         )
@@ -207,7 +218,7 @@ class Embedder:
         if faults := self.plan.faults:
             self._once.warn(
                 "; ".join(faults),
-                f"the encoder failed its check at load: {'; then '.join(faults)}. It has stepped "
+                f"{self.name} failed its check at load: {'; then '.join(faults)}. It has stepped "
                 f"down to {self.plan.summary}, which is right but slower. `torchbertscore check` "
                 "gives the details for a bug report",
             )

@@ -1,0 +1,92 @@
+"""The speed, error and memory of each dtype that the device has a kernel for."""
+
+import gc
+import time
+import warnings
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from torchbertscore.cli.check.checks import PREDICTIONS, REFERENCES, plain
+from torchbertscore.cli.reading import Texts
+from torchbertscore.distributed import Ranks
+from torchbertscore.encoder.device import CPU, has_kernel, peak_memory
+from torchbertscore.encoder.precision.dtypes import BOUNDS
+from torchbertscore.inputs import Examples
+from torchbertscore.notices import BERTScoreWarning
+from torchbertscore.scorer import Scorer
+
+# A sample ends at this many characters, so that a large file takes no longer than a small one.
+_CHARACTERS_ON_A_CPU, _CHARACTERS_ON_A_GPU = 4_000, 200_000
+
+
+@dataclass(frozen=True)
+class Measurement:
+    dtype: str
+    pairs: int
+    pairs_per_second: float
+    largest_error: float  # of a raw F1, against float32 on the same device
+    bound: float
+    peak_bytes: int | None
+    faults: list[str]
+
+    @property
+    def keeps_bound(self) -> bool:
+        return not self.faults and self.largest_error <= self.bound
+
+
+def measure_dtypes(scorer: Scorer, texts: Texts | None) -> list[Measurement]:
+    """`scorer` only lends its settings. Loaded weights of its own would count in a CPU's peak."""
+    device = scorer.device
+    examples = _sample(texts, _CHARACTERS_ON_A_CPU if device == CPU else _CHARACTERS_ON_A_GPU)
+    pairs = sum(map(len, examples.references))
+    found: list[Measurement] = []
+    for dtype in ("float32", *(name for name in BOUNDS if has_kernel(name, device))):
+        gc.collect()
+        with peak_memory(device) as peak, warnings.catch_warnings():
+            warnings.simplefilter("ignore", BERTScoreWarning)  # the table says the same
+            f1, seconds, faults = _timed(plain(scorer, encoder_dtype=dtype), examples)
+            if not found:
+                exact = f1
+            figures = pairs / seconds, float(np.abs(f1 - exact).max()), BOUNDS.get(dtype, 0.0)
+            found.append(Measurement(dtype, pairs, *figures, peak(), faults))
+    return found
+
+
+def advice(measurements: list[Measurement]) -> dict[str, str]:
+    """The fastest dtype that is as good as exact, and the fastest that keeps its own bound."""
+    usable = [m for m in measurements if m.keeps_bound] or measurements[:1]
+    usable.sort(key=lambda m: -m.pairs_per_second)
+    exact = next((m for m in usable if m.bound <= BOUNDS["float16"]), measurements[0])
+    return {"exact": exact.dtype, "fastest": usable[0].dtype}
+
+
+def _timed(scorer: Scorer, examples: Examples) -> tuple[NDArray[np.float64], float, list[str]]:
+    embedder = scorer.active_pipeline.embedder
+    with scorer.keep_weights():
+        scorer.score(PREDICTIONS[0], REFERENCES[0])  # loads and uploads the weights
+        seconds = float("inf")
+        for _ in range(2):  # the first run also prepares the kernels for its shapes
+            start = time.perf_counter()
+            f1 = scorer.score_layers(examples, Ranks()).values[:, -1, 2]
+            seconds = min(seconds, time.perf_counter() - start)
+    return f1, seconds, embedder.faults
+
+
+def _sample(texts: Texts | None, characters: int) -> Examples:
+    """Seeded random examples of the user's, or else our own, numbered so that none repeats."""
+    if texts is None:
+        own = list(zip(PREDICTIONS, REFERENCES, strict=True)) * 200
+        rows = [(f"{k}. {pred}", [f"{k}. {ref}"]) for k, (pred, ref) in enumerate(own)]
+    else:
+        rows = list(zip(next(iter(texts.systems.values())), texts.references, strict=True))
+    predictions, references = [], []
+    for row in np.random.default_rng(0).permutation(len(rows)):
+        prediction, its_references = rows[row]
+        predictions.append(prediction)
+        references.append(tuple(its_references))
+        characters -= len(prediction) + sum(map(len, its_references))
+        if characters <= 0:
+            break
+    return Examples(predictions, references)

@@ -1,0 +1,70 @@
+import json
+from pathlib import Path
+
+import pytest
+import torch
+
+from tests.support import DISTILBERT, SMALL, run, torchrun
+from torchbertscore.catalog import models
+from torchbertscore.cli.check import checks
+from torchbertscore.cli.main import main
+from torchbertscore.scoring import stream
+
+
+@pytest.fixture
+def check(capsys):
+    def call(*arguments):
+        status = main(["check", "--json", *map(str, arguments)])
+        call.out = capsys.readouterr().out
+        report = json.loads(call.out)
+        assert status == (0 if report["ok"] else 1)
+        return report, {found["name"]: found for found in report["ranks"][0]["checks"]}
+
+    return call
+
+
+def test_it_prints_each_choice_with_its_reason_and_what_to_choose(capsys):
+    assert main(["check", "-m", SMALL, "--idf", "--device", "cpu"]) == 0
+    out = " ".join(capsys.readouterr().out.split())
+    assert f"torch {torch.__version__}" in out and "device cpu the setting names it" in out
+    assert "ok known answers 0.0e+00 from float32 on the CPU" in out
+    assert "Choose encoder_dtype='float32'" in out and out.endswith("All checks passed.")
+
+
+def test_the_json_has_the_figures_and_none_of_the_users_text(check, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("c.txt").write_text("<|zebra|> " + "zebra " * 600 + "\nzebra two\n")
+    Path("r.txt").write_text("zebra one\nzebra three\n")
+    report, found = check("-m", SMALL, "-c", "c.txt", "-r", "r.txt", "--long_text", "error")
+    assert report["ok"] and "zebra" not in check.out
+    assert report["dtypes"][0]["pairs"] == 2 and report["dtypes"][0]["pairs_per_second"] > 0
+    assert found["cached equals cold"]["figures"]["error"] < 1e-6
+
+
+@pytest.mark.parametrize("shift", [0, 1e-4])
+def test_a_default_encoder_must_give_the_stored_scores(check, monkeypatch, shift):
+    """The CPU agrees with itself even so, which is why the answers are stored."""
+    with_f1 = stream.with_f1
+    monkeypatch.setattr(stream, "with_f1", lambda matched: with_f1(matched) + shift)
+    report, found = check("-m", DISTILBERT, "-c", "a river", "-r", "a bridge")
+    assert "bert-score's scores" in found["known answers"]["detail"]
+    assert report["ok"] == found["known answers"]["ok"] == (shift == 0)
+
+
+def test_the_stored_scores_are_at_the_catalogs_layers():
+    for key in checks._KNOWN["scores"]:
+        entry = models.find(key.partition(",")[0])
+        assert key == f"{entry.name}, layer {entry.layer}"
+
+
+def test_a_model_that_does_not_load_is_a_failed_check(check, tmp_path):
+    report, found = check("-m", tmp_path)
+    assert not report["ok"] and "has no config.json" in found["runs as planned"]["detail"]
+
+
+def test_two_ranks_give_the_one_process_number():
+    report = json.loads(
+        run(*torchrun(2), "-m", "torchbertscore", "--", "check", "-m", SMALL, "--json")
+    )
+    found = [{c["name"]: c["ok"] for c in rank["checks"]} for rank in report["ranks"]]
+    assert report["ok"] and [results["2 ranks"] for results in found] == [True, True]
