@@ -3,9 +3,10 @@ PYTHON ?= python3
 BIN := .venv/bin
 ORACLE := .venv-oracle/bin
 OLDEST := .venv-oldest/bin
+NEWEST := .venv-newest/bin
 
 .PHONY: demo test lint test-install test-browser test-stacks test-oracle test-oldest test-shared \
-	benchmark docs
+	test-simulated test-newest benchmark docs
 
 demo: .venv/.demo
 	$(BIN)/python examples/finetune.py
@@ -39,9 +40,26 @@ test-oldest: .venv-oldest/.ready
 		tests/test_scorer.py tests/test_calibrate.py tests/results tests/scoring tests/metric \
 		tests/lightning/test_tracker.py tests/lightning/test_callback.py
 
+# The `cuda` tests on a simulated device: all of them as an H100, and some as a T4 and on two GPUs.
+SIMULATED := OMP_NUM_THREADS=1 CUDA_VISIBLE_DEVICES=
+SIMULATE := -m pytest -p tests.simulator -m "cuda and not shared"
+SOME_CUDA_TESTS := tests/cuda/test_scores.py tests/cuda/test_costs.py tests/cuda/test_faults.py \
+	-k "auto_at or flash or kernels or sdpa or stepped_around or (tf32_on and modernbert)"
+
+test-simulated: .venv/.dev
+	$(SIMULATED) $(BIN)/python $(SIMULATE) -n 2 tests/cuda --ignore tests/cuda/test_two_gpus.py
+	$(SIMULATED) SIM_CC=7.5 $(BIN)/python $(SIMULATE) -n 2 $(SOME_CUDA_TESTS)
+	$(SIMULATED) SIM_GPUS=2 $(BIN)/python $(SIMULATE) -n 2 tests/cuda/test_two_gpus.py \
+		tests/cuda/test_ranks.py -k "not nccl"
+
+# Some of them on the newest torch, which may choose other kernels.
+test-newest: .venv-newest/.ready
+	$(SIMULATED) $(NEWEST)/python $(SIMULATE) -n 2 $(SOME_CUDA_TESTS)
+
 # These need the golden cases and data sets in ../shared.
 test-shared: .venv/.dev .venv-oracle/.ready
 	$(BIN)/pytest -m "shared and not oracle" -rP
+	$(SIMULATED) $(BIN)/python -m pytest -p tests.simulator -m "cuda and shared" -rP tests/cuda
 	$(ORACLE)/pytest -m shared tests/shared/test_golden.py tests/oracle
 
 benchmark: .venv/.dev .venv/.benchmark
@@ -70,4 +88,9 @@ docs: .venv/.dev
 	$(PYTHON) -m venv .venv-oldest
 	$(OLDEST)/pip install -q --no-compile -c constraints-oldest.txt -e ".[lightning,plot,pandas]" \
 		nltk pytest pytest-xdist
+	touch $@
+
+.venv-newest/.ready: requirements-newest.txt pyproject.toml
+	$(PYTHON) -m venv .venv-newest
+	$(NEWEST)/pip install -q --no-compile -r requirements-newest.txt -e .
 	touch $@

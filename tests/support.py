@@ -16,6 +16,7 @@ ROOT = Path(__file__).resolve().parents[1]
 SHARED = ROOT.parent / "shared"
 SMALL = "google/bert_uncased_L-2_H-128_A-2"  # real weights, 17 MB, in the catalog
 DISTILBERT = "distilbert-base-uncased"
+IS_SIMULATED = "SIMULATED_CUDA" in os.environ
 MEASURES = ("precision", "recall", "f1")
 
 WORDS = (  # noqa: SIM905
@@ -75,6 +76,11 @@ def start(*arguments, cwd=None, env=None, python=sys.executable, cuda=False):
         text=True,
         start_new_session=True,
     )
+
+
+def with_cuda(*arguments):
+    """Python's arguments for a program that gets the same GPU as these tests, real or simulated."""
+    return [*(["-m", "tests.simulator"] if IS_SIMULATED else []), *arguments]
 
 
 def stop(process):
