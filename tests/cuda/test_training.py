@@ -19,9 +19,11 @@ from tests.support import (
     curve,
     read_wandb,
     run,
+    sentences,
     with_cuda,
 )
 from torchbertscore import BERTScore, Scorer, Scores
+from torchbertscore.compat import torchmetrics
 from torchbertscore.encoder.encoder import Encoder
 from torchbertscore.lightning import BERTScoreCallback
 
@@ -110,11 +112,12 @@ def test_a_metric_that_nobody_moves_scores_on_the_trainers_device(metric, upload
 
 @pytest.mark.filterwarnings("always::torchbertscore.BERTScoreWarning")
 @pytest.mark.parametrize(("device", "warnings"), [(None, 1), ("cpu", 0)])
-def test_outside_a_trainer_an_idle_gpu_gets_one_warning(bert, device, warnings, recwarn):
+@pytest.mark.parametrize("kind", [BERTScore, torchmetrics.BERTScore])
+def test_outside_a_trainer_an_idle_gpu_gets_one_warning(bert, kind, device, warnings, recwarn):
     torch.zeros(1, device="cuda")
-    metric = BERTScore(bert, num_layers=2, device=device)
+    metric = kind(str(bert), num_layers=2, device=device)
     for seed in range(2):
-        metric(*corpus(3, seed))
+        metric(sentences(3, seed), sentences(3, 9))
         metric.compute()
     assert ["runs on the CPU, although" in str(w.message) for w in recwarn].count(True) == warnings
 
@@ -125,7 +128,7 @@ def test_an_error_in_a_validation_gives_the_memory_back(metric):
     with pytest.raises(ZeroDivisionError):
         L.Trainer(**QUIET | CUDA).validate(module, loader(9))
     gc.collect()
-    (pipeline,) = metric.scorer._pipelines.values()
+    (pipeline,) = metric._scorer._pipelines.values()
     assert not any(weight.is_cuda for weight in pipeline.embedder.encoder.model.buffers())
 
 

@@ -11,6 +11,7 @@ from torchbertscore.compat.errors import checked
 from torchbertscore.compat.own_model import given_rows
 from torchbertscore.compat.torchmetrics_job import ARGUMENTS, DEFAULT_MODEL, Job
 from torchbertscore.distributed import Ranks
+from torchbertscore.encoder.device import warn_of_idle_gpu
 from torchbertscore.metric.base import TextMetric
 from torchbertscore.metric.state import Batch
 from torchbertscore.scorer import keep_loaded, uncompiled
