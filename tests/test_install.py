@@ -1,5 +1,6 @@
 """The package as users get it: from a wheel and from a git URL, away from the checkout."""
 
+import json
 import shutil
 import subprocess
 import sysconfig
@@ -8,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.support import ROOT, run
+from tests.support import ROOT, SMALL, run, start, torchrun
 
 CONFIG = "defaults:\n  - metric: bertscore_fast\n  - _self_\n"
 APP = """
@@ -68,3 +69,23 @@ def test_an_installed_copy_scores_by_its_shipped_config(kind, tmp_path):
     assert float(f1) == pytest.approx(0.5732481, abs=1e-5)
     command = shutil.which("torchbertscore", path=python.parent)
     assert "calibrate" in subprocess.check_output([command, "--help"], text=True)
+    if kind == "wheel":
+        assert_check_passes_and_can_fail(command, python, app)
+
+
+def assert_check_passes_and_can_fail(command, python, folder):
+    def verdict(*program, **options):
+        sample = ["-m", SMALL, "-c", "A river.", "-r", "A bridge."]
+        process = start(*program, "check", "--json", *sample, python=python, cwd=folder, **options)
+        out, err = process.communicate(timeout=900)
+        assert out, err[-3000:]
+        ranks = json.loads(out)["ranks"]
+        return process.returncode, [rank["encoder"]["device"]["value"] for rank in ranks]
+
+    # The checkout's root brings the simulator, and not the package, which lies under src.
+    simulated = ["-m", "tests.simulator"]
+    faulty = [*simulated, ROOT / "tests/cuda/faults.py", "long_attention"]
+    assert verdict(command, env={"PYTHONPATH": ""}) == (0, ["cpu"])
+    assert verdict(*torchrun(2), "-m", "torchbertscore", "--") == (0, ["cpu", "cpu"])
+    assert verdict(*simulated, "-m", "torchbertscore") == (0, ["cuda:0"])
+    assert verdict(*faulty) == (1, ["cuda:0"])
