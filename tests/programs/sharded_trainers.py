@@ -11,7 +11,9 @@ import peft
 import torch
 import torch.distributed as dist
 import transformers as hf
+import trl
 from accelerate import DistributedType, PartialState
+from datasets import Dataset
 from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.fsdp import FullyShardedDataParallel, fully_shard
 from torch.distributed.fsdp.wrap import ModuleWrapPolicy
@@ -105,10 +107,31 @@ def checkpoints_give_the_logged_value(name, kind, makers, **options):
             assert all(map(torch.equal, model.parameters(), twin.parameters()))
 
 
+def sft_with_lora_starts_at_the_one_process_value(kind, **options):
+    with patch.object(PartialState, "_prepare_backend", lambda *_: ("gloo", kind)):
+        rows = Dataset.from_list(trainers.ROWS)
+        options |= {"bf16": False, "report_to": "none", "optim": "adamw_torch"}
+        options |= {"max_steps": 1, "eval_on_start": True, "eval_strategy": "steps"}
+        args = trl.SFTConfig(str(FOLDER / "sft"), save_strategy="no", **options)
+        words = trainers.tokenizer()
+        trainer = trl.SFTTrainer(lora(), args, None, rows, rows, processing_class=words)
+        metric = attach(trainer, BERTScore(SMALL), max_new_tokens=6)
+        if "deepspeed" in options:  # it prepares another engine for an evaluation alone
+            trainer.evaluate()
+        else:
+            trainer.train()
+    hf.integrations.deepspeed.unset_hf_deepspeed_config()
+    expected = SCORER.score(one_at_a_time(lora()), LABELS)
+    assert is_sharded(trainer.model) and len(metric.scores()) == len(LABELS)
+    assert_close(trainer.state.log_history[0]["eval_bertscore_f1"], expected.mean())
+
+
 generate_steps_together_and_leaves_the_weights_sharded()
+sft_with_lora_starts_at_the_one_process_value(DistributedType.MULTI_GPU, fsdp=True)
 # Accelerate itself cannot shard T5's tied embeddings with FSDP 2.
 checkpoints_give_the_logged_value("fsdp", DistributedType.MULTI_GPU, [llama], fsdp=True)
 os.environ.pop("ACCELERATE_USE_FSDP")
+sft_with_lora_starts_at_the_one_process_value(DistributedType.MULTI_CPU, deepspeed=ZERO3)
 checkpoints_give_the_logged_value("zero", DistributedType.MULTI_CPU, [llama, t5], deepspeed=ZERO3)
 print(f"rank {RANK} of {dist.get_world_size()} agrees\n", end="")
 dist.destroy_process_group()
