@@ -130,6 +130,7 @@ def layer(
     cache_dir: PathLike | None = None,
     local_files_only: bool = False,
     entailment: bool | PathLike = False,
+    support: bool | PathLike = False,
 ) -> LayerCorrelations:
     """Find the layer whose F1 best agrees with human scores, from one pass over all layers.
 
@@ -187,6 +188,7 @@ def baseline(
     cache_dir: PathLike | None = None,
     local_files_only: bool = False,
     entailment: bool | PathLike = False,
+    support: bool | PathLike = False,
 ) -> Baseline:
     """Compute every layer's baseline, from seeded random pairs of a corpus's distinct texts.
 
@@ -238,6 +240,7 @@ def idf(
     cache_dir: PathLike | None = None,
     local_files_only: bool = False,
     entailment: bool | PathLike = False,
+    support: bool | PathLike = False,
 ) -> IdfTable:
     """Count in how many texts of a corpus each token occurs. It loads no weights.
 
@@ -279,7 +282,7 @@ def rows_by_group(
 
 def _every_layer(settings: Settings) -> Scorer:
     """Scores what the model gives when cut after each layer: a final norm applies to all."""
-    return Scorer.from_parts(*resolve(replace(settings, entailment=False), "normed"))
+    return Scorer.from_parts(*resolve(replace(settings, entailment=False, support=False), "normed"))
 
 
 def _check_human(human: Any, count: int) -> NDArray[np.float64]:

@@ -55,6 +55,11 @@ class Definition:
         return 1 if self.output == "last" else (self.settings.num_layers or 0) + 1
 
     @property
+    def is_known(self) -> bool:
+        """Whether `name` stands for the model of that name, and not for a folder's."""
+        return bool(self.settings.known_as) or not is_folder(str(self.settings.model))
+
+    @property
     def unrelated_f1(self) -> float | None:
         """The raw F1 of unrelated sentences, by the baseline in use or else the catalog's."""
         if self.baseline is not None:

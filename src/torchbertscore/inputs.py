@@ -60,6 +60,17 @@ class Examples:
                 )
         return self.select([first[label] for label in sorted(first, key=label_order)])
 
+    def required_sources(self) -> list[str]:
+        """The sources, which the setting `support` cannot do without."""
+        sources = [source or "" for source in self.sources or [""] * len(self)]
+        for index in (k for k, source in enumerate(sources) if not source.strip()):
+            problem = f"sources[{index}] is empty" if self.sources else "no sources were given"
+            raise ValueError(
+                f"{problem}, and the setting support scores each prediction against its source; "
+                "pass sources=, or in a command --source_column"
+            )
+        return sources
+
     def repeated_ids_warning(self, rows: Iterable[int] | None = None) -> str | None:
         """What to say if an id has several predictions among `rows`, since only one is scored."""
         if self.ids is None:

@@ -131,6 +131,7 @@ class BERTScoreReward:
         cache_dir: PathLike | None = None,
         local_files_only: bool = False,
         entailment: bool | PathLike = False,
+        support: bool | PathLike = False,
     ) -> None:
         settings = settings_among(locals())
         if settings.idf is True:

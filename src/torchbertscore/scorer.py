@@ -32,9 +32,10 @@ from torchbertscore.results.signature import differences
 from torchbertscore.scoring.assembly import build_pipeline, resolve
 from torchbertscore.scoring.entailment import FORMULA_VERSION
 from torchbertscore.scoring.explain import explain_pairs
-from torchbertscore.scoring.finishing import scores_of
+from torchbertscore.scoring.finishing import language_warning, scores_of
 from torchbertscore.scoring.pairwise import score_all
 from torchbertscore.scoring.pipeline import LayerScores, Pipeline
+from torchbertscore.scoring.support import FORMULA_VERSION as SUPPORT_VERSION
 from torchbertscore.settings import (
     EncoderDtype,
     Idf,
@@ -95,6 +96,7 @@ class Scorer:
         cache_dir: PathLike | None = None,
         local_files_only: bool = False,
         entailment: bool | PathLike = False,
+        support: bool | PathLike = False,
     ) -> None:
         self._set_up(*resolve(settings_among(locals())))
 
@@ -144,6 +146,8 @@ class Scorer:
         if checker := self.active_pipeline.checker:
             formula = f"{FORMULA_VERSION},{self.score_definition.unrelated_f1 or 0:.8g}"
             check = {"nli": checker.identity, "formula": formula}
+        if found := self.active_pipeline.support:
+            check["support"] = f"{found.nli.identity},{SUPPORT_VERSION}"
         return self.score_definition.signature(source, dtype, check)
 
     @uncompiled
@@ -164,7 +168,8 @@ class Scorer:
             ids: An int or a string for each example. A repeated id counts once, and the results
                 come in id order.
             groups: A label for each example, or one string for all, for `Scores.by_group`.
-            sources: Each example's input or prompt. It is shown and saved, and never scored.
+            sources: Each example's input or prompt. It is shown and saved, and scored only
+                for `support`.
         """
         examples = check_examples(preds, target, ids, groups, sources=sources)
         return self.score_examples(examples, Ranks())
@@ -221,7 +226,8 @@ class Scorer:
     ) -> LayerScores:
         """Internal. Precision, recall and F1 alone, at each scored layer."""
         pipeline = self.active_pipeline
-        pipeline = replace(pipeline, weighting=weighting or pipeline.weighting, checker=None)
+        weighting = weighting or pipeline.weighting
+        pipeline = replace(pipeline, weighting=weighting, checker=None, support=None)
         raw = pipeline.score_across(examples, ranks)
         return raw._replace(values=rescale(raw.values, self.score_definition.baseline))
 
@@ -229,7 +235,7 @@ class Scorer:
         """Internal. Score checked examples together with other ranks. An id counts once."""
         notes = {"ids": message} if (message := examples.repeated_ids_warning()) else {}
         examples = examples.by_id()
-        notes |= examples.leftover_warnings()
+        notes |= examples.leftover_warnings() | language_warning(examples, self.score_definition)
         with collected_warnings() as warned:
             found = self.active_pipeline.score_across(examples, ranks)
             for topic, message in notes.items():
@@ -329,6 +335,7 @@ def bert_score(
     target: References,
     model: Model = None,
     *,
+    sources: Texts | None = None,
     lang: str | None = None,
     num_layers: int | None = None,
     known_as: str | None = None,
@@ -350,12 +357,13 @@ def bert_score(
     cache_dir: PathLike | None = None,
     local_files_only: bool = False,
     entailment: bool | PathLike = False,
+    support: bool | PathLike = False,
 ) -> Scores:
-    """Score once, as `Scorer(model, ...).score(preds, target)` does.
+    """Score once, as `Scorer(model, ...).score(preds, target, sources=sources)` does.
 
     The last encoder stays loaded for the next call. `Settings` describes the keywords.
     """
-    settings, examples = settings_among(locals()), check_examples(preds, target)
+    settings, examples = settings_among(locals()), check_examples(preds, target, sources=sources)
     scorer = Scorer(settings)
     scores = scorer.score_examples(examples, Ranks())
     keep_loaded(scorer)

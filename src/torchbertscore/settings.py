@@ -19,12 +19,13 @@ from torchbertscore.text.idf import IdfTable
 P = ParamSpec("P")
 T = TypeVar("T")
 
-Measure = Literal["precision", "recall", "f1", "checked_f1"]
+Measure = Literal["precision", "recall", "f1", "checked_f1", "support"]
 LongText = Literal["truncate", "window", "error"]
 EncoderDtype = Literal["auto", "float32", "float16", "float16-plain", "bfloat16", "int8", "fastest"]
 
 ALL_MEASURES: tuple[Measure, ...] = get_args(Measure)
 MEASURES = ALL_MEASURES[:3]  # those that every score has
+NEEDS = {"checked_f1": "entailment", "support": "support"}  # the others, with their settings
 LONG_TEXT: tuple[LongText, ...] = get_args(LongText)
 ENCODER_DTYPES: tuple[EncoderDtype, ...] = get_args(EncoderDtype)
 
@@ -88,6 +89,8 @@ class Settings(Record):
         entailment: Also check each prediction against its best reference with an NLI model, for
             the measure `checked_f1`. `True` takes the default model, which reads English. Or name
             a model or a folder.
+        support: Also score how far each prediction's source supports it, for the measure
+            `support`. It takes an NLI model as `entailment` does, and needs `sources`.
     """
 
     model: str | None = None
@@ -112,6 +115,7 @@ class Settings(Record):
     cache_dir: str | None = None
     local_files_only: bool = False
     entailment: bool | str = False
+    support: bool | str = False
 
     def __post_init__(self) -> None:
         for setting in fields(self):
@@ -178,9 +182,10 @@ def check_choice(name: str, value: object, choices: Sequence[T]) -> T:
 
 
 def check_measure(measure: object, settings: Settings) -> Measure:
-    if measure == "checked_f1" and not settings.entailment:
-        raise ValueError("measure='checked_f1' needs the setting entailment=True")
-    return check_choice("measure", measure, ALL_MEASURES)
+    checked = check_choice("measure", measure, ALL_MEASURES)
+    if checked in NEEDS and not getattr(settings, NEEDS[checked]):
+        raise ValueError(f"measure={checked!r} needs the setting {NEEDS[checked]}=True")
+    return checked
 
 
 def check_confidence(value: float) -> float:
@@ -219,7 +224,7 @@ def _check(name: str, value: Any) -> Any:
             return value
         case "idf":
             return _name(name, value, "True, False, an IdfTable or its path")
-        case "entailment":
+        case "entailment" | "support":
             return value if isinstance(value, bool) else _name(name, value, "a bool or a model")
         case "token":
             return value if isinstance(value, bool) else _name(name, value, "a string")

@@ -13,9 +13,9 @@ from torchmetrics.text import ROUGEScore
 from tests.loops import QUIET, Module, Steps, expected, fit, loader, logged
 from tests.support import MEASURES, SMALL, assert_close, curve, read_wandb
 from torchbertscore import BERTScore, BERTScoreWarning, compare
-from torchbertscore.analysis.degeneration import length_ratio
 from torchbertscore.analysis.systems import load_saved
 from torchbertscore.lightning import BERTScoreCallback
+from torchbertscore.results.scores import length_ratio
 
 pytestmark = pytest.mark.filterwarnings("error::torchbertscore.BERTScoreWarning")
 

@@ -4,9 +4,16 @@ from dataclasses import dataclass
 from typing import Any
 
 from torchbertscore.analysis.comparison import in_fixed_order, paired_test
-from torchbertscore.analysis.degeneration import length_ratio, repeating_share
 from torchbertscore.io.formats import digest
-from torchbertscore.results.scores import Scores, group_means, means_of, measures_of, values_of
+from torchbertscore.results.scores import (
+    Scores,
+    group_means,
+    length_ratio,
+    means_of,
+    measures_of,
+    sign_shares,
+    values_of,
+)
 from torchbertscore.results.signature import definition, differences
 from torchbertscore.scorer import Scorer
 
@@ -47,10 +54,10 @@ class Summary:
         """By name, without the prefix and the suffix. `best` is an earlier run's `record`."""
         scores = self.scores
         found, measures = means_of(scores), measures_of(scores)
-        for name in measures[2:]:  # F1, and checked F1
+        for name in measures[2:]:  # all but precision and recall
             found[f"{name}_low"], found[f"{name}_high"] = scores.interval(name, confidence)
         found["empty"], found["truncated"] = scores.empty, scores.truncated
-        found["length_ratio"], found["repeating"] = length_ratio(scores), repeating_share(scores)
+        found |= {"length_ratio": length_ratio(scores)} | sign_shares(scores)
         for measure in measures:
             found |= {f"{measure}/{k}": mean for k, mean in group_means(scores, measure).items()}
         if best is not None:

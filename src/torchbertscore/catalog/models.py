@@ -46,9 +46,20 @@ def model_for(lang: str) -> str:
 
 
 def nli_models() -> dict[str, str]:
-    """The language of each NLI model that we know. The first is the default."""
+    """The language of each NLI model that we know."""
     found: dict[str, str] = _data("models")["nli"]
     return found
+
+
+def default_nli(setting: str) -> str:
+    return str(_data("models")["nli_defaults"][setting])
+
+
+def only_language_of(name: str) -> str | None:
+    """The one language that a model of the catalog was trained on. None if there were many."""
+    exceptions = _data("models")["not_english"].items()
+    found = (lang for part, lang in exceptions if part in name)
+    return next(found, "en") if find(name) else None
 
 
 def language_of(name: str) -> str | None:

@@ -3,7 +3,7 @@
 import argparse
 from typing import Any
 
-from torchbertscore.settings import ALL_MEASURES, ENCODER_DTYPES, LONG_TEXT
+from torchbertscore.settings import ALL_MEASURES, ENCODER_DTYPES, LONG_TEXT, NEEDS
 from torchbertscore.version import __version__
 
 _TABLE = "a JSONL, CSV, TSV, Parquet or .xlsx file, maybe as .gz, or - for stdin"
@@ -94,7 +94,7 @@ def _texts(parser: argparse.ArgumentParser, several: bool) -> None:
     _flag(group, "--ref_column", **many, help="default: reference or references")
     _flag(group, "--id_column", help="a column that names each example")
     _flag(group, "--group_column", help="a column to break the scores down by")
-    _flag(group, "--source_column", help="a column of inputs or prompts, shown but not scored")
+    _flag(group, "--source_column", help="a column of inputs or prompts, which --support needs")
     _encoding(group)
 
 
@@ -119,14 +119,9 @@ def _settings(parser: argparse.ArgumentParser, model_required: bool = False) -> 
         _flag(group, "--idf_table", help="weigh tokens by a table from `calibrate idf`")
         _flag(group, "--rescale_with_baseline", action="store_true", help="unrelated text scores 0")
         _flag(group, "--baseline_path", help="a baseline file, in place of the catalog's")
-        _flag(
-            group,
-            "--entailment",
-            nargs="?",
-            const=True,
-            metavar="MODEL",
-            help="add checked_f1, by the default NLI model or the one named",
-        )
+        for measure, setting in NEEDS.items():
+            text = f"add the measure {measure}, by the default NLI model or the one named"
+            _flag(group, f"--{setting}", nargs="?", const=True, metavar="MODEL", help=text)
         _flag(group, "--cache_bytes", type=int, help="the reference cache's budget")
         for ignored in (("-b", "--batch_size"), ("--nthreads",)):
             _flag(group, *ignored, type=int, help="bert-score's flag; has no effect")

@@ -43,7 +43,7 @@ def gather_examples(ranks: Ranks, batches: Sequence[Tensor]) -> tuple[Examples, 
 
 def check_signatures(signatures: Sequence[str]) -> None:
     for rank, signature in enumerate(signatures):
-        if unlike := differences(signature, signatures[0], "checked_f1"):
+        if unlike := differences(signature, signatures[0], None):
             raise ValueError(f"rank {rank} and rank 0 have different settings: {'; '.join(unlike)}")
 
 

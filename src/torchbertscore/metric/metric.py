@@ -63,7 +63,7 @@ class BERTScore(TextMetric, _Loggable):  # type: ignore[misc]
 
     `update` stores text, and `compute` runs the encoder. The encoder is no submodule: it stays
     out of checkpoints, `parameters()`, pickles and the trainer's precision. `Settings` describes
-    the arguments from `model` to `entailment`, and those from `compute_on_cpu` on are
+    the arguments from `model` to `support`, and those from `compute_on_cpu` on are
     `torchmetrics.Metric`'s.
 
     >>> metric = BERTScore("distilbert-base-uncased")
@@ -118,6 +118,7 @@ class BERTScore(TextMetric, _Loggable):  # type: ignore[misc]
         cache_dir: PathLike | None = None,
         local_files_only: bool = False,
         entailment: bool | PathLike = False,
+        support: bool | PathLike = False,
         prefix: str = _PREFIX,
         measure: Measure | None = None,
         decode_with: Any = None,
@@ -148,6 +149,7 @@ class BERTScore(TextMetric, _Loggable):  # type: ignore[misc]
     def _set_up(self, scorer: Scorer, prefix: str, measure: Measure | None) -> None:
         self._scorer, self.only_measure = scorer, measure  # the second is internal
         self._names = (*MEASURES, *(CHECK_MEANS if scorer.settings.entailment else ()))
+        self._names += ("support",) * bool(scorer.settings.support)
         self._views = torch.nn.ModuleDict({name: MeasureView(self, name) for name in self._names})
         self._last_scores: Scores | None = None
         self.key_prefix = prefix  # internal; a nested collection overwrites `.prefix`
@@ -193,6 +195,11 @@ class BERTScore(TextMetric, _Loggable):  # type: ignore[misc]
         """The same, with the setting `entailment`."""
         return self._view(check_measure("checked_f1", self.settings))
 
+    @property
+    def support(self) -> Metric:
+        """The same, with the setting `support`."""
+        return self._view(check_measure("support", self.settings))
+
     def items(self) -> ItemsView[str, Metric]:
         """The keys and their views, which makes `self.log_dict(metric)` work."""
         measures = [self.only_measure] if self.only_measure else self._names
@@ -216,9 +223,12 @@ class BERTScore(TextMetric, _Loggable):  # type: ignore[misc]
             ids: An int or a string for each example. Of a repeated id, the first by rank and
                 order counts, and the results come in id order.
             groups: A label for each example, or one string for the whole batch.
-            sources: Each example's input or prompt. It is shown and saved, and never scored.
+            sources: Each example's input or prompt. It is shown and saved, and the setting
+                `support` needs it.
         """
         examples = check_examples(preds, target, ids, groups, self._decode_with, sources)
+        if self.settings.support:
+            examples.required_sources()
         if self.trainer_loop.device is None and untracked_trainer():
             self._once.warn("untracked", _UNTRACKED)
         if self.trainer_loop.is_partial and is_evaluation(self.trainer_loop.place.loader):
@@ -253,7 +263,7 @@ class BERTScore(TextMetric, _Loggable):  # type: ignore[misc]
         """The means as 0-d float32 tensors: a dict of three, or the one that `measure` names.
 
         With `entailment`, the dict also has `checked_f1`, and `contradicted`: the share of examples
-        that contradict their reference.
+        that contradict their reference. With `support`, it has that too.
 
         Every rank must call it. With no examples on any rank it warns and gives NaN.
         """

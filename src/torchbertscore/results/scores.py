@@ -2,7 +2,8 @@
 
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, TypedDict
+from weakref import WeakKeyDictionary
 
 import numpy as np
 import torch
@@ -12,8 +13,9 @@ from torch import Tensor
 from torchbertscore.inputs import Label, label_order
 from torchbertscore.io import files
 from torchbertscore.io.formats import Record, check_stamp, public, stamp
+from torchbertscore.results.signs import SIGNS
 from torchbertscore.results.statistics import mean_interval
-from torchbertscore.settings import ALL_MEASURES, Measure, check_choice, check_count
+from torchbertscore.settings import ALL_MEASURES, NEEDS, Measure, check_choice, check_count
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -26,6 +28,7 @@ _TENSORS = {
     "checked_f1": torch.float32,
     "entailment": torch.float32,
     "contradiction": torch.float32,
+    "support": torch.float32,
     "best_reference": torch.int64,
     "is_empty": torch.bool,
     "is_truncated": torch.bool,
@@ -38,12 +41,24 @@ _LISTS = {
     "source": "sources",
     "prediction": "predictions",
     "references": "references",
+    "claims": "claims",
 }
 _OPTIONAL = (
     *("id", "group", "source", "is_unknown"),
-    *("checked_f1", "entailment", "contradiction", "is_pair_cut"),
+    *("checked_f1", "entailment", "contradiction", "is_pair_cut", "support", "claims"),
 )
 CHECK_MEANS = ("checked_f1", "contradicted")  # what the setting `entailment` adds to `means_of`
+
+# The signs of failure that have been worked out so far. They are in no pickle or file.
+_signs: WeakKeyDictionary["Scores", dict[str, Tensor]] = WeakKeyDictionary()
+
+
+class Claim(TypedDict):
+    """A sentence of a prediction."""
+
+    text: str
+    evidence: list[str]  # sentences of the source, in its order
+    support: float
 
 
 def host_tensor(values: Any, dtype: torch.dtype = torch.float32) -> Tensor:
@@ -89,6 +104,10 @@ class Scores(Record):
             as the mean of both directions.
         contradiction: The smaller of both directions' probabilities of a contradiction.
         is_pair_cut: For each example, whether the NLI model read only the start of the two texts.
+        support: With the setting `support`: from 0 to 1, how far the source supports the
+            prediction. Without the setting, this and `claims` are `None`.
+        claims: For each example, a dict for each sentence of its prediction: its `text`, its
+            `evidence` in the source, and its `support`, whose mean is the example's.
     """
 
     precision: Tensor
@@ -111,6 +130,8 @@ class Scores(Record):
     entailment: Tensor | None = field(default=None, kw_only=True)
     contradiction: Tensor | None = field(default=None, kw_only=True)
     is_pair_cut: Tensor | None = field(default=None, kw_only=True)
+    support: Tensor | None = field(default=None, kw_only=True)
+    claims: list[list[Claim]] | None = field(default=None, kw_only=True)
 
     def __len__(self) -> int:
         return len(self.predictions)
@@ -129,6 +150,28 @@ class Scores(Record):
     def is_contradicted(self) -> Tensor | None:
         """For each example, whether its `contradiction` is over one half."""
         return None if self.contradiction is None else self.contradiction > 0.5
+
+    @property
+    def is_repeating(self) -> Tensor:
+        """For each example, whether its prediction loops, where its references do not."""
+        return self._sign("is_repeating")
+
+    @property
+    def is_copy(self) -> Tensor:
+        """For each example, whether its prediction is mostly its source, where no reference is."""
+        return self._sign("is_copy")
+
+    @property
+    def is_off_target(self) -> Tensor:
+        """For each example, whether its prediction is clearly not in its references' language."""
+        return self._sign("is_off_target")
+
+    def _sign(self, name: str) -> Tensor:
+        known = _signs.setdefault(self, {})
+        if name not in known:
+            texts = self.predictions, self.references, self.sources or [None] * len(self)
+            known[name] = host_tensor(list(map(SIGNS[name].test, *texts)), torch.bool)
+        return known[name]
 
     def mean(self, measure: Measure = "f1") -> float:
         """The mean of one measure. NaN if there are no examples."""
@@ -154,6 +197,7 @@ class Scores(Record):
         # NumPy indexes a short array several times as fast as torch does.
         arrays = {name: tensor.numpy() for name, tensor in _tensors_of(self).items()}
         lists = {name: getattr(self, name) for name in _LISTS.values() if getattr(self, name)}
+        signs = {name: mask.numpy() for name, mask in _signs.get(self, {}).items()}
         parts = []
         values: dict[str, Any]
         with torch.inference_mode(False):
@@ -162,6 +206,8 @@ class Scores(Record):
                 index = np.array(rows, np.intp)
                 values |= {name: torch.from_numpy(array[index]) for name, array in arrays.items()}
                 parts.append(type(self)(**values))
+                if signs:
+                    _signs[parts[-1]] = {k: torch.from_numpy(v[index]) for k, v in signs.items()}
         return parts
 
     def worst(self, k: int, measure: Measure = "f1") -> "Scores":
@@ -261,9 +307,22 @@ def means_of(scores: Scores) -> dict[str, float]:
     return means
 
 
+def sign_shares(scores: Scores) -> dict[str, float]:
+    """The share of examples with each sign of failure, by its key in logs."""
+    return {s.key: int(getattr(scores, k).sum()) / max(1, len(scores)) for k, s in SIGNS.items()}
+
+
+def length_ratio(scores: Scores) -> float:
+    """The predictions' characters over the references', of which each example gives its mean."""
+    expected = sum(sum(map(len, texts)) / len(texts) for texts in scores.references)
+    return sum(map(len, scores.predictions)) / max(expected, 1)
+
+
 def values_of(scores: Scores, measure: str) -> NDArray[np.float64]:
-    if measure == "checked_f1" and scores.checked_f1 is None:
-        raise ValueError("these scores have no checked_f1; it needs the setting entailment=True")
+    if isinstance(measure, str) and measure in NEEDS and getattr(scores, measure) is None:
+        raise ValueError(
+            f"these scores have no {measure}; it needs the setting {NEEDS[measure]}=True"
+        )
     values: Tensor = getattr(scores, check_choice("measure", measure, measures_of(scores)))
     return values.numpy().astype(np.float64)
 

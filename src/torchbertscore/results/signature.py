@@ -6,8 +6,8 @@ from collections.abc import Mapping
 _INCIDENTAL = frozenset({"revision", "dtype", "transformers", "torchbertscore"})
 # 0.1.0 did not write these, so they count only between two signatures that both have them.
 _ADDED = frozenset({"checksum", "config", "tokenization"})
-# These define `checked_f1`, and change no other measure.
-_OF_THE_CHECK = frozenset({"nli", "formula"})
+# Each of these defines one measure, and changes no other.
+_OF_ONE_MEASURE = {"nli": "checked_f1", "formula": "checked_f1", "support": "support"}
 
 
 def make_signature(fields: Mapping[str, object]) -> str:
@@ -18,8 +18,8 @@ def make_signature(fields: Mapping[str, object]) -> str:
     )
 
 
-def _fields(signature: str, measure: str = "f1") -> dict[str, str]:
-    left_out = _INCIDENTAL if measure == "checked_f1" else _INCIDENTAL | _OF_THE_CHECK
+def _fields(signature: str, measure: str | None = "f1") -> dict[str, str]:
+    left_out = _INCIDENTAL | {k for k, own in _OF_ONE_MEASURE.items() if measure not in (own, None)}
     fields = (field.partition(":") for field in signature.split("|"))
     return {name: value for name, _, value in fields if name not in left_out}
 
@@ -29,8 +29,8 @@ def definition(signature: str) -> dict[str, str]:
     return {name: value for name, value in _fields(signature).items() if name not in _ADDED}
 
 
-def differences(first: str, second: str, measure: str = "f1") -> list[str]:
-    """What stands against comparing this measure between scores with the two signatures."""
+def differences(first: str, second: str, measure: str | None = "f1") -> list[str]:
+    """What stands against comparing this measure (None: any) between two signatures."""
     a, b = _fields(first, measure), _fields(second, measure)
     return [
         f"{name} is {a.get(name, 'unset')} against {b.get(name, 'unset')}"

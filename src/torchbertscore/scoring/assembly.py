@@ -1,6 +1,7 @@
 """From settings to a definition, and from a definition to the pipeline on a device."""
 
 from dataclasses import replace
+from typing import Any
 
 import torch
 
@@ -14,8 +15,9 @@ from torchbertscore.matching.weights import Frequencies, weighting_for
 from torchbertscore.notices import warn
 from torchbertscore.scoring.cache import ReferenceCache
 from torchbertscore.scoring.embedder import Embedder
-from torchbertscore.scoring.entailment import Checker, open_nli
+from torchbertscore.scoring.nli import LABELS, NliModel, nli_tokenizer, open_nli
 from torchbertscore.scoring.pipeline import Pipeline
+from torchbertscore.scoring.support import Support
 from torchbertscore.settings import Settings, default_model
 from torchbertscore.text.tokenizer import Tokenizer, Tokenizes
 
@@ -25,29 +27,32 @@ def resolve(settings: Settings, output: Output = "last") -> tuple[Definition, So
     if settings.model is None:
         lang = settings.lang or "en"
         settings = replace(settings, model=default_model(lang), lang=lang)
-    if settings.entailment is True:
-        settings = replace(settings, entailment=next(iter(models.nli_models())))
+    defaults: dict[str, Any] = {
+        k: models.default_nli(k) for k in LABELS if vars(settings)[k] is True
+    }
+    settings = replace(settings, **defaults)
     if settings.device is not None:
         check_device(settings.device, settings.encoder_dtype)
     source = open_source(settings)
     definition = Definition.resolve(settings, source, output)
     _tokenizer(definition.settings, source)
-    if settings.entailment:
-        _check_entailment(definition)
+    _check_nli_models(definition)
     return definition, source
 
 
-def _check_entailment(definition: Definition) -> None:
+def _check_nli_models(definition: Definition) -> None:
     settings = definition.settings
-    open_nli(settings)
     lang = settings.lang or models.language_of(definition.name)
-    reads = models.nli_models().get(str(settings.entailment))
-    if lang and reads and lang.partition("-")[0] != reads:
-        warn(
-            f"{settings.entailment} reads only {reads!r}, and the language is {lang!r}; set "
-            "entailment to an NLI model for that language"
-        )
-    if definition.unrelated_f1 is None:
+    for setting in LABELS:
+        if name := getattr(settings, setting):
+            open_nli(settings, setting)
+            reads = models.nli_models().get(name)
+            if lang and reads and lang.partition("-")[0] != reads:
+                warn(
+                    f"{name} reads only {reads!r}, and the language is {lang!r}; set {setting} to "
+                    "an NLI model for that language"
+                )
+    if settings.entailment and definition.unrelated_f1 is None:
         warn(
             f"{definition.name} has no baseline, so checked_f1 uses its raw F1, whose narrow range "
             "gives the NLI model more weight; make one with `torchbertscore calibrate baseline`"
@@ -82,18 +87,25 @@ def build_pipeline(
         layers = settings.num_layers or 0
         model = model or recipe(source, layers, definition.output, settings.encoder_dtype)
     assert tokenizer is not None and model is not None
-    checker = None
-    if settings.entailment:
-        nli = open_nli(settings)
+    main = embedder(tokenizer, model, settings.cache_bytes)
+
+    def nli_model(setting: str) -> NliModel:
+        nli = open_nli(settings, setting)
         # The lower dtypes' bounds are for F1, and say nothing of a classifier.
         dtype = "float32" if settings.encoder_dtype == "float32" else "auto"
-        reader = embedder(Checker.tokenizer_for(nli), recipe(nli, nli.depth, "labels", dtype), 0)
-        checker = Checker(str(settings.entailment), nli, replace(reader, name="the NLI model"))
+        reader = embedder(nli_tokenizer(nli), recipe(nli, nli.depth, "labels", dtype), 0)
+        reader.name = f"the NLI model for {setting}"
+        return NliModel(getattr(settings, setting), nli, LABELS[setting], reader, main.cache)
+
+    checker, support = nli_model("entailment") if settings.entailment else None, None
+    if settings.support:
+        assert isinstance(tokenizer, Tokenizer)
+        cutting, windowing = (replace(tokenizer, long_text=way) for way in ("truncate", "window"))
+        support = Support(main, nli_model("support"), cutting, windowing)
     idf = definition.idf
     table = None if idf is None else Frequencies(idf.documents, idf.frequencies)
     weighting = None if settings.idf is True else weighting_for(tokenizer, table)
-    main = embedder(tokenizer, model, settings.cache_bytes)
-    return Pipeline(main, definition.layers, weighting, settings.progress, checker)
+    return Pipeline(main, definition.layers, weighting, settings.progress, checker, support)
 
 
 def _tokenizer(settings: Settings, source: Source) -> Tokenizer:

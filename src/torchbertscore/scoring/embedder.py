@@ -132,15 +132,18 @@ class Embedder:
         real = {text: tokens for text, tokens in texts.items() if not flags[text] & _EMPTY}
         if not real:
             return Embedded(None, {}, {}, flags)
-        cached = self.cache.spans
-        found = {text: cached.get(text) or known.get(text) for text in real}
-        made = iter(self._encode([real[text] for text, span in found.items() if span is None]))
-        spans = {text: span or next(made) for text, span in found.items()}
+        spans = self.spans_of(real, known)
         weights, weightless = normalized_weights(list(real.values()), weighting)
         for text in compress(real, weightless.tolist()):
             flags[text] |= Flag.WEIGHTLESS.value
         bank = Bank.of(list(spans.values()), weights, self.encoder.device)
         return Embedded(bank, {text: number for number, text in enumerate(real)}, spans, flags)
+
+    def spans_of(self, texts: Mapping[str, Tokens], known: Mapping[str, Span]) -> dict[str, Span]:
+        cached = self.cache.spans
+        found = {text: cached.get(text) or known.get(text) for text in texts}
+        made = iter(self._encode([texts[text] for text, span in found.items() if span is None]))
+        return {text: span or next(made) for text, span in found.items()}
 
     def _encode(self, texts: Sequence[Tokens]) -> list[Span]:
         limit, inputs = self.tokenizer.max_length, [text.ids for text in texts]

@@ -1,5 +1,6 @@
 """From the pipeline's raw arrays to the `Scores` that users get."""
 
+import re
 from dataclasses import replace
 from itertools import chain
 
@@ -7,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from torchbertscore.catalog import models
 from torchbertscore.catalog.baselines import rescale
 from torchbertscore.definition import Definition
 from torchbertscore.inputs import Examples
@@ -15,6 +17,10 @@ from torchbertscore.scoring.embedder import Embedder, Flag
 from torchbertscore.scoring.entailment import checked_f1
 from torchbertscore.scoring.explain import scored_lengths
 from torchbertscore.scoring.pipeline import LayerScores
+from torchbertscore.text.language import language_instead_of
+
+_SAMPLE = 16  # references, at most
+_ENGLISH = re.compile(r"\b(?:the|and|with|that|this)\b", re.IGNORECASE)
 
 
 def scores_of(
@@ -42,6 +48,9 @@ def scores_of(
         scored_lengths=scored_lengths(embedder, chain(cut.predictions, *cut.references)) or None,
         frequencies=raw.frequencies and (raw.frequencies.documents, raw.frequencies.counts),
     )
+    if raw.claims is not None:
+        means = [sum(c["support"] for c in claims) / max(1, len(claims)) for claims in raw.claims]
+        scores = replace(scores, support=host_tensor(means), claims=raw.claims)
     if not definition.settings.entailment:
         return scores
     entailment, contradiction = raw.checks.T
@@ -53,3 +62,17 @@ def scores_of(
         contradiction=host_tensor(contradiction),
         is_pair_cut=has(Flag.PAIR_CUT),
     )
+
+
+def language_warning(examples: Examples, definition: Definition) -> dict[str, str]:
+    """What to say, by topic, if a sample of references is in a language that the model lacks."""
+    knows = models.only_language_of(definition.name) if definition.is_known else None
+    sample = [texts[0] for texts in examples.references[:: len(examples) // _SAMPLE + 1]]
+    # Plainly English text need not wait for the model that tells languages.
+    is_english = knows == "en" and 2 * sum(bool(_ENGLISH.search(t)) for t in sample) >= len(sample)
+    if knows is None or is_english or not (found := language_instead_of(knows, sample)):
+        return {}
+    return {
+        "language": f"the references seem to be in {found!r}, and {definition.name} knows only "
+        f"{knows!r}, so its scores are high and mean little; pass lang={found!r} and no model"
+    }

@@ -15,9 +15,12 @@ from torchbertscore.distributed import Ranks, share
 from torchbertscore.inputs import Examples
 from torchbertscore.matching.weights import Frequencies, Weighting, count_documents, weighting_for
 from torchbertscore.notices import Once, collected_warnings, progress_bar
+from torchbertscore.results.scores import Claim
 from torchbertscore.scoring.embedder import Embedder, Flag
-from torchbertscore.scoring.entailment import Checker
+from torchbertscore.scoring.entailment import check_pairs
+from torchbertscore.scoring.nli import NliModel
 from torchbertscore.scoring.stream import Pair, score_pairs
+from torchbertscore.scoring.support import Support
 
 _TEXTS_PER_BLOCK = 1024
 
@@ -29,6 +32,7 @@ class LayerScores(NamedTuple):
     checks: NDArray[np.float64]  # [examples, 2]: entailment and contradiction, or 0 if unchecked
     frequencies: Frequencies | None = None  # if they were counted from the references
     dtype: str = ""  # of the ranks' encoders, joined by + where they differ
+    claims: list[list[Claim]] | None = None  # with the setting `support`
 
 
 class _Part(NamedTuple):
@@ -36,6 +40,7 @@ class _Part(NamedTuple):
 
     rows: list[int]
     scores: LayerScores
+    claims: list[list[Claim]]
     dtype: str
     warnings: list[str]
 
@@ -46,12 +51,14 @@ class Pipeline:
     layers: int
     weighting: Weighting | None  # None: idf, counted from the references
     progress: bool | None
-    checker: Checker | None = None
+    checker: NliModel | None = None
+    support: Support | None = None
     once: Once = field(default_factory=Once)
 
     @property
     def embedders(self) -> list[Embedder]:
-        return [self.embedder, *([self.checker.embedder] if self.checker else [])]
+        models = self.checker, self.support and self.support.nli
+        return [self.embedder, *(model.embedder for model in models if model)]
 
     def score_across(self, examples: Examples, ranks: Ranks) -> LayerScores:
         """Every rank passes the same examples, scores its share, and gets all the raw scores."""
@@ -67,11 +74,13 @@ class Pipeline:
         def work() -> _Part:
             self.refuse_long_texts(chain.from_iterable(_named(examples, row) for row in rows))
             progress = ranks.rank == 0 and self.progress
+            sourced = self._with_sources(examples, rows)
             with collected_warnings() as warned:
                 scores = self._best_of_references(mine, weighting, weights_key, progress)
                 self._check_best_references(mine, scores, progress)
+                claims = self.support.claims_of(sourced, progress) if self.support else []
                 self.embedder.warn_of_faults()  # also where every pair came from the cache
-            return _Part(rows, scores, self.embedder.plan.dtype, warned)
+            return _Part(rows, scores, claims, self.embedder.plan.dtype, warned)
 
         parts = ranks.split(work)
         for rank, part in enumerate(parts):  # users watch rank 0, and any rank may step down
@@ -84,7 +93,18 @@ class Pipeline:
         )
         self.warn_of(flags)
         dtypes = {part.dtype for part in parts if part.rows or not examples}
-        return LayerScores(values, best, flags, checks, frequencies, "+".join(sorted(dtypes)))
+        found = LayerScores(values, best, flags, checks, frequencies, "+".join(sorted(dtypes)))
+        claims = list(chain.from_iterable(part.claims for part in parts))
+        return found._replace(claims=[claims[k] for k in order]) if self.support else found
+
+    def _with_sources(self, examples: Examples, rows: list[int]) -> list[Pair]:
+        """These rows' predictions and sources, if support is asked for and each source fits."""
+        if self.support is None:
+            return []
+        sources = examples.required_sources()
+        for source, row in {sources[row]: row for row in reversed(rows)}.items():
+            self.support.refuse_long(source, row)
+        return [(examples.predictions[row], sources[row]) for row in rows]
 
     def count(self, texts: Sequence[str], ranks: Ranks) -> Frequencies:
         """Document frequencies over all ranks' `texts`, repeats included."""
@@ -170,16 +190,12 @@ class Pipeline:
         rows = np.flatnonzero(scores.values[:, -1, 2])
         if self.checker is None or not len(rows):
             return
-        numbers: dict[Pair, int] = {}
-        pairs = (
+        pairs = [
             (examples.predictions[row], examples.references[row][scores.best_reference[row]])
             for row in rows
-        )
-        places = [numbers.setdefault(pair, len(numbers)) for pair in pairs]
-        with progress_bar(len(numbers), progress) as advance:
-            checks, flags = self.checker.check(list(numbers), advance)
-        scores.checks[rows] = checks[places]
-        scores.flags[rows] |= flags[places]
+        ]
+        scores.checks[rows], flags = check_pairs(self.checker, pairs, progress)
+        scores.flags[rows] |= flags
 
     def _recall_or_score(
         self,

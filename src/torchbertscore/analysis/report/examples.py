@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from torchbertscore.analysis.degeneration import repeats_itself
 from torchbertscore.results.alignment import shaded_sides
 from torchbertscore.results.scores import Scores, values_of
 from torchbertscore.scorer import Scorer
@@ -45,7 +44,7 @@ def examples_of(
         scores = whole.select(rows)
         best = zip(scores.references, scores.best_reference.tolist(), strict=True)
         masks = {FLAGS[name]: mask for name, mask in flags_of(scores).items()}
-        masks["repeats itself"] = np.array(repeats_itself(scores))
+        masks["repeats itself"] = scores.is_repeating.numpy()
         alignments = scorer.explain(whole.select(coloured)) if scorer and len(coloured) else []
         positions = np.searchsorted(rows, coloured).tolist()
         return {

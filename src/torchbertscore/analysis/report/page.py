@@ -11,11 +11,10 @@ import numpy as np
 
 from torchbertscore.analysis import tables
 from torchbertscore.analysis.comparison import in_order_of
-from torchbertscore.analysis.degeneration import length_ratio, repeating_share
 from torchbertscore.analysis.ranking import Ranking, System, rank_systems
 from torchbertscore.analysis.report.examples import FLAGS, examples_of, flags_of
 from torchbertscore.io.files import PathLike, write_whole
-from torchbertscore.results.scores import Scores, group_means, values_of
+from torchbertscore.results.scores import Scores, group_means, length_ratio, sign_shares, values_of
 from torchbertscore.scorer import Scorer
 
 _MOST_GROUPS = 50  # in the summary
@@ -77,7 +76,7 @@ def _ranking_cells(ranking: Ranking, systems: Mapping[str, Scores]) -> tables.Ce
 
 
 def _degeneration(scores: Scores) -> list[str]:
-    return [f"{length_ratio(scores):.2f}", f"{repeating_share(scores):.1%}"]
+    return [f"{length_ratio(scores):.2f}", f"{sign_shares(scores)['repeating']:.1%}"]
 
 
 def _summary(scores: Scores, ranking: Ranking) -> tables.Cells:

@@ -29,7 +29,7 @@ from torchbertscore.results.hashcode import get_hash
 from torchbertscore.results.scores import host_tensor
 from torchbertscore.scorer import Scorer, uncompiled
 from torchbertscore.scoring.assembly import resolve
-from torchbertscore.settings import SETTING_NAMES, Settings
+from torchbertscore.settings import NEEDS, SETTING_NAMES, Settings
 from torchbertscore.text.idf import IdfTable
 
 __all__ = ["BERTScorer"]
@@ -68,8 +68,8 @@ class BERTScorer:
     ) -> None:
         for name in settings.keys() - set(SETTING_NAMES[1:]):
             raise TypeError(f"{name!r} is neither an argument of bert-score's nor one of Settings")
-        if settings.get("entailment"):
-            raise TypeError("bert-score's results have no place for entailment; use our Scorer")
+        for name in filter(settings.get, NEEDS.values()):
+            raise TypeError(f"bert-score's results have no place for {name}; use our Scorer")
         if lang is None and model_type is None:
             raise ValueAndAssertionError("pass lang or model_type")
         if rescale_with_baseline and lang is None and baseline_path is None:

@@ -23,5 +23,6 @@ token: null # prefer the HF_TOKEN variable: Hydra saves the config beside the ru
 cache_dir: null
 local_files_only: false
 entailment: false
+support: false
 prefix: val/bertscore_
 measure: null

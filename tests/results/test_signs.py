@@ -1,6 +1,6 @@
 import pytest
 
-from torchbertscore.analysis.degeneration import length_ratio, repeating_share, repeats_itself
+from torchbertscore.results.scores import length_ratio, sign_shares
 
 ANSWER = "The bridge is closed until Monday. "
 
@@ -19,7 +19,7 @@ def test_loops_are_found_in_any_script_unless_the_reference_has_them_too(scorer)
     ]
     preds, refs, loops = map(list, zip(*cases, strict=True))
     scores = scorer.score(preds, refs)
-    assert repeats_itself(scores) == loops and repeating_share(scores) == 5 / 8
+    assert scores.is_repeating.tolist() == loops and sign_shares(scores)["repeating"] == 5 / 8
 
 
 def test_the_length_ratio_counts_each_example_by_the_mean_of_its_references(scorer):

@@ -1,0 +1,73 @@
+"""Signs of failure that BERTScore barely punishes: a loop, a copy, and a wrong language."""
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from torchbertscore.text.language import is_in_another_language
+from torchbertscore.text.phrases import phrases_of, share_in, words_of
+
+_EXCESS = 0.3  # of repeated word triples. A sentence of five words, said twice, has 0.375
+_LONGEST_OPENING = 12  # words, as in "Sure! Here is the translation:"
+_MOSTLY = 0.7
+
+
+def is_repeating(prediction: str, references: Sequence[str], source: str | None) -> bool:
+    """Whether it repeats itself clearly more than any of its references does."""
+    share = _repeated_share(prediction)
+    return share >= _EXCESS and share >= _EXCESS + max(map(_repeated_share, references))
+
+
+def _repeated_share(text: str) -> float:
+    """The share of the text's word triples that occurred earlier in it."""
+    triples = phrases_of(words_of(text), 3)
+    return 1 - len(set(triples)) / len(triples) if triples else 0.0
+
+
+def is_copy(prediction: str, references: Sequence[str], source: str | None) -> bool:
+    """Whether it is mostly the source, and much of the source, where no reference is.
+
+    A summary that quotes a few sentences of an article is therefore no copy.
+    """
+    if not source:
+        return False
+    # A chat's last turn, or the text after an instruction, may be all that is copied.
+    inputs = {source, source.rpartition("\nuser: ")[2], source.partition(":")[2]}
+    return any(
+        _likeness(prediction, words) >= _MOSTLY
+        and all(_likeness(reference, words) < _MOSTLY - _EXCESS for reference in references)
+        for words in (words_of(text, marks=False) for text in inputs)
+    )
+
+
+def _likeness(text: str, source: list[str]) -> float:
+    """The share of the text's word pairs that are the source's, if they make up half of that."""
+    theirs, ours = set(phrases_of(source, 2)), phrases_of(words_of(text, marks=False), 2)
+    opening = next((k for k, pair in enumerate(ours[:_LONGEST_OPENING]) if pair in theirs), 0)
+    if len(theirs) < 2:  # "Thank you" is a fine answer to "Thank you"
+        return 0.0
+    covered = len(theirs.intersection(ours)) / len(theirs)
+    return min(share_in(ours[opening:], theirs), covered * _MOSTLY / 0.5)
+
+
+def is_off_target(prediction: str, references: Sequence[str], source: str | None) -> bool:
+    return is_in_another_language(prediction, references)
+
+
+class Sign(NamedTuple):
+    test: Callable[[str, Sequence[str], str | None], bool]
+    key: str  # under which its share is logged
+    label: str  # in the report
+    clause: str  # as in "3 of 4 predictions ..."
+
+
+# By the attribute of `Scores` that marks it.
+SIGNS = {
+    "is_repeating": Sign(is_repeating, "repeating", "repeats itself", "repeat themselves"),
+    "is_copy": Sign(is_copy, "copies", "copies the source", "are copies of their source"),
+    "is_off_target": Sign(
+        is_off_target,
+        "off_target",
+        "wrong language",
+        "are in another language than their references",
+    ),
+}

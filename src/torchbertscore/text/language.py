@@ -1,0 +1,54 @@
+"""Which language a text is in, where that is clear."""
+
+import re
+from collections.abc import Sequence
+
+from torchbertscore.text.phrases import UNSPACED
+
+_MARGIN = 10  # in py3langid's log-likelihood
+_FEWEST_LETTERS = 20  # a character of an unspaced script counts as three
+_MOST_CHARACTERS = 600  # that are read
+
+_FENCED_CODE = re.compile(r"```.*?(?:```|\Z)", re.DOTALL)
+_CODE = re.compile(r"[{}]|\w[(\[]\w*[)\],]|[=!<>+-]=|\w ?= ?\w|\w\(\w+\.|::|=>|->")
+_NOT_PROSE = re.compile(r"[A-Za-z][\d_/\\@.=<>]+\w|\d[A-Za-z]")  # addresses, codes and identifiers
+_UNSPACED = re.compile(f"[{UNSPACED}]")
+
+
+def likelihoods(text: str) -> dict[str, float]:
+    """Each language's log-likelihood, best first. Empty for short text, names, numbers or code."""
+    text = _FENCED_CODE.sub(" ", text[: 10 * _MOST_CHARACTERS]).strip()[:_MOST_CHARACTERS]
+    words = text.split()
+    if 10 * len(_CODE.findall(text)) > len(words):
+        return {}
+    words = [word for word in words if _UNSPACED.search(word) or not _NOT_PROSE.search(word)]
+    # Names say little of a language, so there must be enough words without a capital.
+    plain = "".join(word for word in words if not word[0].isupper() or _UNSPACED.search(word))
+    if sum(map(str.isalpha, plain)) + 2 * len(_UNSPACED.findall(plain)) < _FEWEST_LETTERS:
+        return {}
+
+    import py3langid  # its model takes most of a second to load
+
+    return dict(py3langid.rank(" ".join(words).encode(errors="replace").decode()))
+
+
+def is_in_another_language(text: str, others: Sequence[str]) -> bool:
+    """Whether the text's language is clearly not that of any of the others that has one."""
+    ours = likelihoods(text)
+    is_clear = False
+    for theirs in filter(None, map(likelihoods, others)) if ours else ():
+        own, other = next(iter(ours)), next(iter(theirs))
+        if ours[own] - ours[other] <= _MARGIN:
+            return False
+        is_clear = is_clear or theirs[other] - theirs[own] > _MARGIN
+    return is_clear
+
+
+def language_instead_of(expected: str, texts: Sequence[str]) -> str | None:
+    """The language of most of these texts, if that is clearly not the expected one."""
+    found = [
+        language
+        for ranked in filter(None, map(likelihoods, texts))
+        if ranked[language := next(iter(ranked))] - ranked[expected] > _MARGIN
+    ]
+    return max(sorted(found), key=found.count) if 2 * len(found) > len(texts) else None
