@@ -6,7 +6,8 @@ from collections.abc import Sequence
 from torchbertscore.text.phrases import UNSPACED
 
 _MARGIN = 10  # in py3langid's log-likelihood
-_FEWEST_LETTERS = 20  # a character of an unspaced script counts as three
+_FEWEST_LETTERS = 12  # a character of an unspaced script counts as three
+_FEWEST_PLAIN_LETTERS = 7  # in words without a capital. A name has fewer, even with "van der"
 _MOST_CHARACTERS = 600  # that are read
 
 _FENCED_CODE = re.compile(r"```.*?(?:```|\Z)", re.DOTALL)
@@ -22,14 +23,18 @@ def likelihoods(text: str) -> dict[str, float]:
     if 10 * len(_CODE.findall(text)) > len(words):
         return {}
     words = [word for word in words if _UNSPACED.search(word) or not _NOT_PROSE.search(word)]
-    # Names say little of a language, so there must be enough words without a capital.
-    plain = "".join(word for word in words if not word[0].isupper() or _UNSPACED.search(word))
-    if sum(map(str.isalpha, plain)) + 2 * len(_UNSPACED.findall(plain)) < _FEWEST_LETTERS:
+    plain = [word for word in words if not word[0].isupper() or _UNSPACED.search(word)]
+    if _letters(words) < _FEWEST_LETTERS or _letters(plain) < _FEWEST_PLAIN_LETTERS:
         return {}
 
     import py3langid  # its model takes most of a second to load
 
     return dict(py3langid.rank(" ".join(words).encode(errors="replace").decode()))
+
+
+def _letters(words: Sequence[str]) -> int:
+    text = "".join(words)
+    return sum(map(str.isalpha, text)) + 2 * len(_UNSPACED.findall(text))
 
 
 def is_in_another_language(text: str, others: Sequence[str]) -> bool:
