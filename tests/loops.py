@@ -80,3 +80,24 @@ class Steps:
 
 class Module(Steps, L.LightningModule):
     pass
+
+
+class Summarizer(Module):
+    """Its summaries are true to their sources in the second epoch alone."""
+
+    TOWNS = ("Leeds", "Porto", "Graz", "Lyon", "Turin")
+
+    @classmethod
+    def texts(cls, rows, epoch):
+        towns = [cls.TOWNS[int(row)] for row in rows]
+        said = "Officials in {} shut the crossing." if epoch == 1 else "The bridge in {} is open."
+        source = "It rained all week. The council of {} closed the old bridge. Ferries still run."
+        return {
+            "preds": list(map(said.format, towns)),
+            "target": [f"The bridge in {town} is closed." for town in towns],
+            "sources": list(map(source.format, towns)),
+        }
+
+    def validation_step(self, batch, batch_idx):
+        self.bertscore.update(**self.texts(batch["x"], self.current_epoch))
+        self.log_dict(self.bertscore)

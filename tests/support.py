@@ -16,6 +16,7 @@ ROOT = Path(__file__).resolve().parents[1]
 SHARED = ROOT.parent / "shared"
 SMALL = "google/bert_uncased_L-2_H-128_A-2"  # real weights, 17 MB, in the catalog
 DISTILBERT = "distilbert-base-uncased"
+SMALL_NLI = "cross-encoder/nli-deberta-v3-xsmall"  # 280 MB
 IS_SIMULATED = "SIMULATED_CUDA" in os.environ
 MEASURES = ("precision", "recall", "f1")
 

@@ -4,19 +4,28 @@ import threading
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from torchbertscore.catalog import models
 from torchbertscore.catalog.baselines import rescale
 from torchbertscore.definition import Definition
 from torchbertscore.distributed import Ranks
-from torchbertscore.inputs import Examples, Texts, check_references, check_rows, check_text
+from torchbertscore.inputs import (
+    Examples,
+    Texts,
+    check_references,
+    check_rows,
+    check_sources,
+    check_text,
+)
 from torchbertscore.io.files import MAX_CHARACTERS, PathLike
 from torchbertscore.io.formats import pickled, public, unpickled
 from torchbertscore.notices import Once
 from torchbertscore.results.scores import values_of
+from torchbertscore.results.signs import SIGNS
 from torchbertscore.scorer import Device, Scorer, uncompiled
 from torchbertscore.settings import (
+    NEEDS,
     EncoderDtype,
     Idf,
     LongText,
@@ -29,7 +38,7 @@ from torchbertscore.settings import (
 )
 from torchbertscore.text.chat import answer_text, answers_alone, is_chat, last_answer, reasoning_of
 
-Sample = tuple[str, tuple[str, ...]]  # a completion and its references
+Sample = tuple[str, tuple[str, ...], str | None]  # a completion, its references and its source
 
 _LONGEST_PAUSE = 0.05  # seconds
 
@@ -80,6 +89,15 @@ class _Batcher:
         return call.values
 
 
+class _Options(NamedTuple):
+    column: str = "reference"
+    measure: Measure = "f1"
+    score_reasoning: bool = False
+    name: str | None = None
+    source_column: str = "prompts"
+    floor_failures: bool = False
+
+
 @public
 class BERTScoreReward:
     """A reward function for TRL's `GRPOTrainer` and the like: each completion's BERTScore.
@@ -99,6 +117,10 @@ class BERTScoreReward:
         score_reasoning: Also score a leading reasoning block, such as `<think>...</think>`.
         name: The name that a trainer logs it under. Two rewards of one name share a curve.
             Default: `bertscore_` and the measure, then any other column than `reference`.
+        source_column: The column that holds each row's source, for `support` and to find copies.
+            TRL passes the prompts as `prompts`.
+        floor_failures: Give the lowest reward to a completion that loops, copies its source, or
+            is in another language than its references.
     """
 
     @takes_settings
@@ -110,6 +132,8 @@ class BERTScoreReward:
         measure: Measure = "f1",
         score_reasoning: bool = False,
         name: str | None = None,
+        source_column: str = "prompts",
+        floor_failures: bool = False,
         lang: str | None = None,
         num_layers: int | None = None,
         known_as: str | None = None,
@@ -144,27 +168,23 @@ class BERTScoreReward:
                 "long_text='error' would let one long completion end the run; use 'truncate' or "
                 "'window'"
             )
-        if not isinstance(column, str):
-            raise TypeError(f"column is {column!r:.60}; expected the name of a data set column")
-        if not isinstance(score_reasoning, bool):
-            raise TypeError(f"score_reasoning is {score_reasoning!r}; expected True or False")
+        for key, value in {"column": column, "source_column": source_column}.items():
+            if not isinstance(value, str):
+                raise TypeError(f"{key} is {value!r:.60}; expected the name of a data set column")
+        switches = {"score_reasoning": score_reasoning, "floor_failures": floor_failures}
+        for key, switch in switches.items():
+            if not isinstance(switch, bool):
+                raise TypeError(f"{key} is {switch!r}; expected True or False")
         if not (name is None or (isinstance(name, str) and name)):
             raise TypeError(f"name is {name!r:.60}; expected the name to log the reward under")
         measure = check_measure(measure, settings)
-        self._set_up(Scorer(settings), column, measure, score_reasoning, name)
+        options = _Options(column, measure, score_reasoning, name, source_column, floor_failures)
+        self._set_up(Scorer(settings), options)
 
-    def _set_up(
-        self,
-        scorer: Scorer,
-        column: str,
-        measure: Measure,
-        score_reasoning: bool,
-        name: str | None = None,
-    ) -> None:
-        self._scorer, self._name = scorer, name
-        self._column, self._measure, self._score_reasoning = column, measure, score_reasoning
-        suffix = "" if column == "reference" else f"_{column}"
-        self.__name__ = name or f"bertscore_{measure}{suffix}"  # where trainers look for it
+    def _set_up(self, scorer: Scorer, options: _Options) -> None:
+        self._scorer, self._options = scorer, options
+        suffix = "" if options.column == "reference" else f"_{options.column}"
+        self.__name__ = options.name or f"bertscore_{options.measure}{suffix}"  # trainers read it
         self._batcher, self._once = _Batcher(), Once()
 
     @property
@@ -177,11 +197,11 @@ class BERTScoreReward:
         """The lowest reward, which an empty completion gets.
 
         It lies as far below the score of unrelated sentences as a perfect score lies above: -1 when
-        rescaled. It is never below a raw score of 0, and is 0 for a model with no baseline
-        and for `checked_f1`.
+        rescaled. It is never below a raw score of 0, and is 0 for a model with no baseline,
+        for `checked_f1` and for `support`.
         """
         definition = self._scorer.score_definition
-        if self._measure == "checked_f1":
+        if self._options.measure in NEEDS:
             return 0.0
         if (baseline := definition.baseline) is not None:
             return max(-1.0, float(rescale(0 * baseline, baseline).max()))
@@ -194,26 +214,41 @@ class BERTScoreReward:
     def __call__(self, /, completions: Texts, **columns: Any) -> list[float | None]:
         """A reward for each completion, or `None` where its row has no reference.
 
+        The measure `support` needs no reference, and gives `None` where a row has no source.
+
         Args:
             completions: Strings or chats.
-            **columns: The data set's columns, with an entry for each completion. Only the one
-                that `column` names is read.
+            **columns: The data set's columns, with an entry for each completion. Only those
+                that `column` and `source_column` name are read.
         """
-        if self._column not in columns:
-            raise ValueError(
-                f"the references should be in the column {self._column!r}, but the reward was "
-                f"given {list(columns) or 'no column'}; name the right one with column="
-            )
-        given = check_rows(completions, "completions")
-        rows = check_rows(columns[self._column], self._column)
-        if len(rows) != len(given):
-            raise ValueError(f"{self._column} has {len(rows)} rows for {len(given)} completions")
+        given, options = check_rows(completions, "completions"), self._options
+
+        def read(argument: str, holds: str, is_needed: bool) -> list[Any]:
+            name = getattr(options, argument)
+            if is_needed and name not in columns:
+                raise ValueError(
+                    f"the {holds} should be in the column {name!r}, but the reward was given "
+                    f"{list(columns) or 'no column'}; name the right one with {argument}="
+                )
+            rows = check_rows(columns[name], name) if name in columns else [None] * len(given)
+            if len(rows) != len(given):
+                raise ValueError(f"{name} has {len(rows)} rows for {len(given)} completions")
+            return list(rows)
+
+        rows = read("column", "references", options.measure != "support")
+        sources: list[str | None] = [None] * len(given)
+        if self.settings.support or options.floor_failures:
+            sources = check_sources(read("source_column", "sources", True))
         samples = {}
-        for k, (completion, row) in enumerate(zip(given, rows, strict=True)):
-            if row is not None and not (isinstance(row, list) and not row):
-                references = check_references(row, f"{self._column}[{k}]")
+        for k, (completion, row, source) in enumerate(zip(given, rows, sources, strict=True)):
+            has_reference = row is not None and not (isinstance(row, list) and not row)
+            lacks_source = self.settings.support and not (source or "").strip()
+            if (has_reference or options.measure == "support") and not lacks_source:
+                references = check_references(
+                    row if has_reference else "", f"{options.column}[{k}]"
+                )
                 text = self._completion_text(completion, f"completions[{k}]")
-                samples[k] = text, references
+                samples[k] = text, references, source
         values = self._batcher.run(list(samples.values()), self._score) if samples else []
         rewards = dict(zip(samples, values, strict=True))
         return [rewards.get(k) for k in range(len(given))]
@@ -231,7 +266,7 @@ class BERTScoreReward:
                 return ""
             reasoning = reasoning_of(completion[position])
             completion = answer_text(completion, where)
-            if reasoning and self._score_reasoning:
+            if reasoning and self._options.score_reasoning:
                 completion = f"{reasoning}\n{completion}"
         if isinstance(completion, str):
             return completion
@@ -248,34 +283,34 @@ class BERTScoreReward:
                 text = text[: len(text) * 7 // 8]
             return text
 
-        if not self._score_reasoning:
-            samples = [answers_alone(*sample) for sample in samples]
+        pairs = [sample[:2] for sample in samples]
+        if not self._options.score_reasoning:
+            pairs = [answers_alone(*pair) for pair in pairs]
         examples = Examples(
-            [scored_part(completion) for completion, _ in samples],
-            [tuple(map(scored_part, references)) for _, references in samples],
+            [scored_part(completion) for completion, _ in pairs],
+            [tuple(map(scored_part, references)) for _, references in pairs],
+            sources=[source for *_, source in samples],
         )
-        values = values_of(scorer.score_examples(examples, Ranks()), self._measure)
-        return list(map(float, values.clip(min=self.floor)))
-
-    def _options(self) -> dict[str, Any]:
-        return {
-            "column": self._column,
-            "measure": self._measure,
-            "score_reasoning": self._score_reasoning,
-        } | ({"name": self._name} if self._name else {})
+        scores = scorer.score_examples(examples, Ranks())
+        values = values_of(scores, self._options.measure).clip(min=self.floor)
+        for sign in SIGNS if self._options.floor_failures else ():
+            values[getattr(scores, sign).numpy()] = self.floor
+        return list(map(float, values))
 
     def __getstate__(self) -> dict[str, Any]:
-        return pickled(self._options() | {"definition": self._scorer.score_definition.to_plain()})
+        definition = self._scorer.score_definition.to_plain()
+        return pickled(self._options._asdict() | {"definition": definition})
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         values = unpickled(state) or {}
-        self._set_up(Scorer.from_parts(Definition.from_plain(values.pop("definition"))), **values)
+        scorer = Scorer.from_parts(Definition.from_plain(values.pop("definition")))
+        self._set_up(scorer, _Options(**values))
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "BERTScoreReward":
         return self  # it has nothing to keep apart, and a copy by pickle would lose the token
 
     def __repr__(self) -> str:
-        defaults = {"column": "reference", "measure": "f1", "score_reasoning": False}
-        changed = (f"{k}={v!r}" for k, v in self._options().items() if v != defaults.get(k))
+        options = zip(_Options._fields, self._options, _Options(), strict=True)
+        changed = (f"{name}={value!r}" for name, value, default in options if value != default)
         arguments = [*self._scorer.repr_arguments(Settings(progress=False)), *changed]
         return f"{type(self).__name__}({', '.join(arguments)})"

@@ -66,7 +66,7 @@ def test_the_nli_model_is_proven_too(tmp_path, monkeypatch):
     save_tiny("mpnet", encoder := tmp_path / "mpnet")  # which does not use the faulty kernel
     nli = save_tiny_nli("roberta", tmp_path / "nli")
     faults.long_attention(monkeypatch)
-    with pytest.warns(BERTScoreWarning, match="the NLI model failed its check"):
+    with pytest.warns(BERTScoreWarning, match="the NLI model for entailment failed its check"):
         scores = on("cuda", encoder, entailment=nli).score(*TEXTS)
     exact = on("cpu", encoder, entailment=nli).score(*TEXTS)
     assert_close(scores.entailment, exact.entailment, 1e-5)

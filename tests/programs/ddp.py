@@ -5,10 +5,11 @@ import warnings
 
 import lightning as L
 import torch
+from lightning.pytorch.callbacks import ModelCheckpoint
 
-from tests.loops import QUIET, Module, expected, loader
+from tests.loops import QUIET, Module, Summarizer, expected, loader
 from tests.programs import random_runs, samplers
-from tests.support import SMALL, assert_close
+from tests.support import SMALL, SMALL_NLI, assert_close
 from torchbertscore import BERTScore, BERTScoreWarning, Scorer
 
 COUNTS = (13, 1)  # neither divides by 2 or 3, and the second has fewer examples than ranks
@@ -49,6 +50,18 @@ class Unscored(Module):
         pass
 
 
+def select_by_support(devices):
+    """F1 would choose the first epoch, whose summaries are close to the references, but false."""
+    best = ModelCheckpoint("best", "{epoch}", "bertscore_support", mode="max")
+    module = Summarizer(BERTScore(SMALL, support=SMALL_NLI), "dict")
+    options = QUIET | {"enable_checkpointing": True, "callbacks": [best], "max_epochs": 3}
+    L.Trainer(**options, strategy="ddp", devices=devices).fit(module, loader(4), loader(5))
+    one_process = Scorer(SMALL, support=SMALL_NLI)
+    alone = [one_process.score(**Summarizer.texts(range(5), epoch)) for epoch in (0, 1)]
+    assert "epoch=1" in best.best_model_path and alone[0].mean() > alone[1].mean()
+    assert_close(best.best_model_score, alone[1].mean("support"))
+
+
 def main(strategy, devices):
     warnings.simplefilter("error", BERTScoreWarning)
     warnings.filterwarnings("ignore", "texts in")
@@ -73,6 +86,8 @@ def main(strategy, devices):
 
     trainer().validate(scored, loaders(), verbose=False)
     trainer().test(scored, loaders(), verbose=False)
+    if devices == 2:
+        select_by_support(devices)
     samplers.check_all(trainer, devices)
     random_runs.check_all(trainer, devices)
 

@@ -1,5 +1,6 @@
 import json
 import warnings
+from itertools import permutations
 
 import numpy as np
 import pytest
@@ -8,6 +9,7 @@ from benchmarks.data import column, mean_pearson, read_rows
 from tests.support import DISTILBERT, SHARED, SMALL, run
 from torchbertscore import BERTScore, Scorer, calibrate, compare
 from torchbertscore.cli.main import main
+from torchbertscore.results.signs import is_copy, is_off_target, is_repeating
 
 pytestmark = pytest.mark.shared
 DATA = SHARED / "data"
@@ -95,3 +97,43 @@ def test_baselines_centre_unseen_unrelated_sentences(tmp_path):
         mean = scorer.score(unseen[:100], unseen[100:200]).mean()
         print(model, mean)
         assert abs(mean) < 0.03
+
+
+def real_texts():
+    """By data set: predictions, references and sources."""
+    found = {
+        name: [(r["prediction"], [r["reference"]], None) for r in read_rows(DATA / f"{name}.jsonl")]
+        for name in ("wmt16-da", "wmt17-da", "wmt21-ted-mqm", "multilingual", "documents")
+    }
+    articles = {row["id"]: row["source"] for row in read_rows(DATA / "summeval-articles.jsonl")}
+    summaries = read_rows(DATA / "summeval.jsonl")
+    found["summeval"] = [(r["prediction"], r["references"], articles[r["id"]]) for r in summaries]
+    return found
+
+
+@pytest.mark.parametrize("sign", [is_repeating, is_copy, is_off_target])
+def test_each_sign_marks_under_one_in_a_hundred_real_texts(sign):
+    shares = {name: np.mean([sign(*row) for row in rows]) for name, rows in real_texts().items()}
+    print(sign.__name__, shares)
+    assert max(shares.values()) < 0.01
+
+
+def test_each_sign_marks_texts_that_were_looped_copied_or_swapped():
+    languages = {"en": read_rows(DATA / "wmt17-da.jsonl", 300)}
+    for row in read_rows(DATA / "multilingual.jsonl"):
+        languages.setdefault(row["lang"], []).append(row)
+    pairs = [
+        (ours["prediction"], [theirs["reference"]])
+        for first, second in permutations(languages.values(), 2)
+        for ours, theirs in zip(first, second, strict=True)
+    ]
+    texts = real_texts()
+    real = texts["multilingual"] + texts["wmt17-da"] + texts["summeval"]
+    copied = [*pairs, *((source, refs) for _, refs, source in texts["summeval"][::16])]
+    shares = {
+        "looped": np.mean([is_repeating(" ".join([p] * 4), refs, None) for p, refs, _ in real]),
+        "copied": np.mean([is_copy(f"Sure! {text}", refs, text) for text, refs in copied]),
+        "swapped": np.mean([is_off_target(text, refs, None) for text, refs in pairs]),
+    }
+    print(shares)
+    assert min(shares.values()) > 0.95

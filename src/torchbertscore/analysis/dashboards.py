@@ -15,7 +15,7 @@ from torchbertscore.results.scores import measures_of, values_of
 
 Rename = Callable[[str], str]
 
-_TEXTS = ("source", "prediction", "reference", "best_prediction")
+_TEXTS = ("source", "prediction", "reference", "best_prediction", "least_supported", "evidence")
 
 
 def define_maxima(run: Any, review: Review, step_metric: str, rename: Rename = str) -> None:

@@ -51,6 +51,9 @@ def tables_of(
         found = scores.select(contradicted)
         most_overrated = found.f1.argsort(descending=True)[:worst]
         tables["contradicted_examples"] = table(found.select(most_overrated))
+    if scores.claims:
+        least = {k: min(c["support"] for c in own) for k, own in enumerate(scores.claims) if own}
+        tables["unsupported"] = table(scores.select(sorted(least, key=least.__getitem__)[:worst]))
     return {summary.key(name): table for name, table in tables.items() if table.rows}
 
 
@@ -58,7 +61,7 @@ def rows_of(part: Scores, when: Moment, best: Scores | None = None) -> list[Row]
     """`best` has the same examples, as they were in the best epoch."""
     rows: list[Row] = []
     for row, reference in enumerate(part.best_reference.tolist()):
-        cells = {
+        cells: Row = {
             "id": part.ids and part.ids[row],
             "group": part.groups and part.groups[row],
             **({"source": part.sources[row]} if part.sources else {}),
@@ -69,6 +72,11 @@ def rows_of(part: Scores, when: Moment, best: Scores | None = None) -> list[Row]
         figures = {str(name): float(getattr(part, name)[row]) for name in measures_of(part)}
         if part.contradiction is not None:
             figures["contradiction"] = float(part.contradiction[row])
+        if part.claims:
+            claim = min(part.claims[row], key=lambda claim: claim["support"], default=None)
+            cells["least_supported"] = claim and claim["text"]
+            cells["evidence"] = claim and " [...] ".join(claim["evidence"])
+            figures["least_support"] = claim["support"] if claim else 0.0
         if best:
             figures["f1_vs_best"] = figures["f1"] - float(best.f1[row])
         texts = {name: "" if cell is None else str(cell) for name, cell in cells.items()}

@@ -34,7 +34,7 @@ class ComputeMetrics:
         metric: The `BERTScore` to score them with. It is moved to the trainer's device.
         references: For each example of the evaluation set, a reference or a list of references.
             Default: the decoded labels, which lose whatever text the tokenizer does not know.
-        sources: Each example's input or prompt. It is shown and saved, and never scored.
+        sources: Each example's input or prompt. It is shown and saved, and `support` needs it.
         decode_with: A tokenizer, or a function from a list of ids to text. Default: the trainer's
             `processing_class`.
     """
@@ -71,6 +71,8 @@ class ComputeMetrics:
             ]
         if sources is not None:
             self._given["sources"] = check_sources(sources)
+        elif metric.settings.support:
+            raise ValueError("the metric has the setting support, which needs sources=")
         args = trainer.args
         strategy = getattr(args, "train_sampling_strategy", None)
         if self._given and (strategy == "group_by_length" or getattr(args, "group_by_length", 0)):

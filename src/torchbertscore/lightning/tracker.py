@@ -98,6 +98,7 @@ class Tracker:
     def on_validation_end(self, trainer: Any, module: Any) -> None:
         self._weights.close()
         self._enter(TRAINING)
+        self._loop.is_sanity_check = False
         self._loaders, self._loop.per_loader, self._loop.has_gathered = 0, False, False
 
     on_test_start = on_validation_start
@@ -150,7 +151,7 @@ class Tracker:
         loaders, run = internals.evaluation_loaders(trainer), next(_runs)
         for index, group in enumerate(loaders):
             self._places[index] = sampling.place_in(group, index, run)
-        self._loaders = len(loaders)
+        self._loaders, self._loop.is_sanity_check = len(loaders), trainer.sanity_checking
         for metric in self._metrics:  # a checkpoint's examples are not of this run
             metric.forget_batches(lambda tag: tag.restored and is_evaluation(tag.loader))
         if trainer.world_size > 1 and any(metric.sync_on_compute for metric in self._metrics):

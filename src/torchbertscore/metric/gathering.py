@@ -17,6 +17,7 @@ from torchbertscore.metric.merging import Warnings, merge
 from torchbertscore.metric.state import Batch, BatchIndex, as_bytes
 from torchbertscore.results.scores import Scores
 from torchbertscore.results.signature import differences
+from torchbertscore.results.signs import failure_warnings
 from torchbertscore.scorer import Scorer
 
 
@@ -53,6 +54,7 @@ class Result:
     own_batches: str  # the digest of this rank's
     scores: Scores
     warnings: Warnings
+    failures: Warnings  # that most predictions are empty, copied or off target
 
 
 class ResultCache:
@@ -93,7 +95,7 @@ class ResultCache:
             examples, warnings = gather_examples(ranks, batches)
             scores = scorer.score_examples(examples, ranks)
             scores = replace(scores, warnings=(*warnings.values(), *scores.warnings))
-            result = Result(key, own, scores, warnings)
+            result = Result(key, own, scores, warnings, failure_warnings(examples))
         self._results[loader] = result
         if len(present := set().union(*loaders)) == 1 and loader in (None, *present):
             self._results |= dict.fromkeys([None, *present], result)  # one dataloader gave all

@@ -58,6 +58,7 @@ class Loop:
     device: torch.device | None = None
     # Whether the last validation was resumed, so that Lightning ran only some of its batches.
     is_partial: bool = False
+    is_sanity_check: bool = False
     # Whether `metric.f1` stands for the current dataloader, and not for all examples.
     per_loader: bool = False
     # Whether that dataloader's last step is over.

@@ -293,6 +293,8 @@ class BERTScore(TextMetric, _Loggable):  # type: ignore[misc]
             self.scorer, ranks, index, loader, self.compute_with_cache
         )
         self._warn(result.warnings)
+        if not self.trainer_loop.is_sanity_check:  # an untrained model is expected to fail
+            self._warn(result.failures)
         if result.scores:
             self._last_scores = result.scores
         elif not may_be_empty:

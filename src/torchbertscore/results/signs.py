@@ -3,12 +3,15 @@
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
+from torchbertscore.inputs import Examples
 from torchbertscore.text.language import is_in_another_language
 from torchbertscore.text.phrases import phrases_of, share_in, words_of
 
 _EXCESS = 0.3  # of repeated word triples. A sentence of five words, said twice, has 0.375
 _LONGEST_OPENING = 12  # words, as in "Sure! Here is the translation:"
 _MOSTLY = 0.7
+_SAMPLE = 16  # examples, at most, for a warning
+_FEW_SHARED_WORDS = 0.3
 
 
 def is_repeating(prediction: str, references: Sequence[str], source: str | None) -> bool:
@@ -71,3 +74,29 @@ SIGNS = {
         "are in another language than their references",
     ),
 }
+
+
+def failure_warnings(examples: Examples) -> dict[str, str]:
+    """What to say, by topic, if most of a small sample is empty, copied or off target."""
+    sample = examples.select(range(0, len(examples), len(examples) // _SAMPLE + 1))
+    sources = sample.sources or [None] * len(sample)
+    rows = list(zip(sample.predictions, sample.references, sources, strict=True))
+    # The model that tells languages is slow to load, and shared words show that there is no need.
+    unlike = [row for row in rows if _shared_words(row[0], row[1]) < _FEW_SHARED_WORDS]
+    unlike = unlike if 2 * len(unlike) > len(rows) else []
+    counts = {
+        "are empty": sum(not text.strip() for text in sample.predictions),
+        SIGNS["is_copy"].clause: sum(is_copy(*row) for row in rows),
+        SIGNS["is_off_target"].clause: sum(is_off_target(*row) for row in unlike),
+    }
+    return {
+        clause: f"most predictions {clause} ({count} of the {len(rows)} that were looked at), so "
+        "their BERTScore says little; read a few with metric.scores().worst(5)"
+        for clause, count in counts.items()
+        if 2 * count > len(rows)
+    }
+
+
+def _shared_words(prediction: str, references: Sequence[str]) -> float:
+    theirs = set(phrases_of(words_of(" ".join(references), marks=False), 1))
+    return share_in(phrases_of(words_of(prediction, marks=False), 1), theirs)

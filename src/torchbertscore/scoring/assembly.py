@@ -28,7 +28,7 @@ def resolve(settings: Settings, output: Output = "last") -> tuple[Definition, So
         lang = settings.lang or "en"
         settings = replace(settings, model=default_model(lang), lang=lang)
     defaults: dict[str, Any] = {
-        k: models.default_nli(k) for k in LABELS if vars(settings)[k] is True
+        k: models.default_nli(k) for k in LABELS if getattr(settings, k) is True
     }
     settings = replace(settings, **defaults)
     if settings.device is not None:

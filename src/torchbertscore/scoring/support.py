@@ -24,7 +24,7 @@ from torchbertscore.text.tokenizer import Tokenizer, Tokens
 FORMULA_VERSION = 1  # a change to any constant here, or to the splitting, needs a new one
 
 _EVIDENCE = 4  # sentences, at most
-_OVERLAP_WEIGHT = 0.5
+OVERLAP_WEIGHT = 0.5
 _LEAST_GAIN = 1e-4  # of a mean cosine. Batching moves one by less, and must not decide a choice
 _PACKS_PER_STEP = 8
 
@@ -59,7 +59,7 @@ class Support:
                 words = words_of(claim, marks=False)
                 overlap = share_in(phrases_of(words, 2) or phrases_of(words, 1), known)
                 entailment = entailed.get((source, claim), 0.0)
-                supports[source, claim] = entailment + _OVERLAP_WEIGHT * (overlap - entailment)
+                supports[source, claim] = entailment + OVERLAP_WEIGHT * (overlap - entailment)
         return [
             [
                 Claim(text=text, evidence=evidence.get((s, text), []), support=supports[s, text])
