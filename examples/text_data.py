@@ -42,7 +42,7 @@ def _examples(rows: list[Row], source: str) -> list[Example]:
         text, targets, *label = row.cells
         example = {
             "source": source_in(text, row.where, source),
-            "references": references_in([targets], row.where),
+            "references": references_in([targets], row),
         }
         examples.append(example | ({"group": str(label_in(label[0]))} if label else {}))
     return examples

@@ -5,6 +5,7 @@ import pytest
 import torch
 
 from tests.support import DISTILBERT, SMALL, run, torchrun
+from tests.tiny import save_tiny_nli
 from torchbertscore.catalog import models
 from torchbertscore.cli.check import checks
 from torchbertscore.cli.main import main
@@ -14,6 +15,7 @@ from torchbertscore.scoring import stream
 @pytest.fixture
 def check(capsys):
     def call(*arguments):
+        capsys.readouterr()  # saving a model may print
         status = main(["check", "--json", *map(str, arguments)])
         call.out = capsys.readouterr().out
         report = json.loads(call.out)
@@ -49,6 +51,13 @@ def test_a_default_encoder_must_give_the_stored_scores(check, monkeypatch, shift
     report, found = check("-m", DISTILBERT, "-c", "a river", "-r", "a bridge")
     assert "bert-score's scores" in found["known answers"]["detail"]
     assert report["ok"] == found["known answers"]["ok"] == (shift == 0)
+
+
+def test_a_support_model_is_checked_and_needs_no_sources(check, tmp_path):
+    nli = save_tiny_nli("roberta", tmp_path)
+    report, found = check("-m", SMALL, "--support", nli, "-c", "a river", "-r", "a bridge")
+    assert report["ok"] and found["support model"]["ok"] and found["NLI model"]["ok"] is None
+    assert "support" in report["ranks"][0] and "nli" not in report["ranks"][0]
 
 
 def test_the_stored_scores_are_at_the_catalogs_layers():

@@ -3,16 +3,18 @@ import gzip
 import io
 import json
 import re
+from dataclasses import replace
 from pathlib import Path
 
 import pandas as pd
 import pytest
 
 from tests.support import SMALL, assert_close, run, sentences, stacked, torchrun
+from tests.tiny import save_tiny_nli
 from torchbertscore import IdfTable, Scorer, Scores, Settings
-from torchbertscore.cli.arguments import build_parser
+from torchbertscore.analysis.spreadsheet import write_spreadsheet
+from torchbertscore.cli.arguments import build_parser, settings_from
 from torchbertscore.cli.main import main
-from torchbertscore.cli.scoring import settings_from
 
 PREDS = [*sentences(3, 0), "", "a\tgreen\u2028train", ""]
 REFS, OTHERS = sentences(6, 1), sentences(6, 2)
@@ -252,6 +254,110 @@ def test_csv_output_keeps_text_as_text(cli):
     with open("out.csv", encoding="utf-8-sig", newline="") as file:
         found = [row["prediction"] for row in csv.DictReader(file)]
     assert found == [f"'{text}" for text in texts[:8]] + texts[8:]
+
+
+@pytest.mark.parametrize("start", ["1.", "", "May", "true", "1. May "])
+def test_csv_output_of_a_text_with_a_million_line_ends(scorer, start):
+    """In quadratic time, each of these would take over an hour."""
+    text = start + "\n" * 999_000 + "x"
+    write_spreadsheet("out.csv", replace(scorer.score("a", "b"), predictions=[text]), ",")
+    assert f'\n"{text}",' in Path("out.csv").read_text("utf-8")
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("score --data t.jsonl -o x.csv --report x.csv", "x.csv: it is named for two outputs"),
+        ("score --data t.jsonl -o x.csv --report run/../X.csv", "named for two outputs"),
+        ("score --data t.jsonl -o t.jsonl", "t.jsonl: it is also an input"),
+        ("score --data t.jsonl -o link.jsonl", "link.jsonl: it is also an input"),
+        ("compare run --report run/run.json", "run.json: it is also an input"),
+        ("calibrate idf --corpus c.txt -o c.txt", "also an input"),
+        ("calibrate layer --data t.jsonl --plot t.jsonl", "also an input"),
+        ("score -c c.txt -r r.txt --support", "name the sources with --source_column"),
+        ("compare -c c.txt o.txt -r r.txt --support", "name the sources with --source_column"),
+        ("score --data t.jsonl --source_column q --support", "t.jsonl, line 1: q is empty"),
+        ("compare -c c.txt o.txt -r r.txt --measure support", "--measure support needs --support"),
+        ("compare --support run t.jsonl link.jsonl", "--support took run for its model"),
+        ("compare run --regressions 0", "--regressions is 0"),
+        ("compare run --regressions 1 --format csv", "printed as text or --json"),
+    ],
+)
+def test_mistakes_are_refused_before_a_model_is_looked_for(capsys, line, message):
+    write_rows({"prediction": "a", "reference": "b", "q": " "})
+    Path("link.jsonl").symlink_to("t.jsonl")
+    Path("run").mkdir()
+    Path("run/run.json").touch()
+    assert main([*line.split(), "-m", "./absent"]) == 1
+    assert message in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("name", "step"), [("t.jsonl", "json.loads"), ("t.parquet", "pyarrow.parquet.ParquetFile.read")]
+)
+def test_running_out_of_memory_while_reading_is_named(cli, monkeypatch, name, step):
+    write_rows({"prediction": "a", "reference": "b"})
+    pd.read_json("t.jsonl", lines=True).to_parquet("t.parquet")
+    with monkeypatch.context() as patch:
+        patch.setattr(step, lambda *_, **__: bytearray(2**62))
+        assert "error: out of memory. Input files" in cli(f"score --data {name}", status=1)
+
+
+def test_a_json_string_that_spells_a_list_is_one_text(cli):
+    write_rows(dict.fromkeys(["prediction", "reference"], '["Paris", "Berlin", "Rome"]'))
+    assert cli("score --data t.jsonl").endswith("F1: 1.000000\n")
+    assert "line 1: a reference is a string that spells a list" in cli.err
+
+
+def test_each_sign_of_failure_gets_a_line_that_names_its_system(cli):
+    row = {
+        "source": "Der Stadtrat hat die alte Brücke am Montag wegen des Hochwassers geschlossen.",
+        "reference": "The council closed the old bridge on Monday because of the flood.",
+        "sound": "On Monday the flood made the council shut the old bridge.",
+        "looping": "The council closed the bridge. " * 6,
+        "silent": "",
+    }
+    write_rows(*[row | {"copying": f"Sure! {row['source']}"}] * 2)
+    line = "--data t.jsonl --source_column source --json --pred_column"
+    systems = json.loads(cli(f"compare {line} sound looping copying silent"))["systems"]
+    assert [text.removeprefix("torchbertscore: warning: ") for text in cli.err.splitlines()] == [
+        "looping: 2 of 2 predictions repeat themselves",
+        "copying: 2 of 2 predictions are copies of their source",
+        "copying: 2 of 2 predictions are in another language than their references",
+        "silent: 2 of 2 examples have an empty prediction or reference",
+    ]
+    signs = {system["name"]: system["signs"] for system in systems}
+    assert signs["copying"] == {"repeating": 0, "copies": 1, "off_target": 1}
+    assert json.loads(cli(f"score {line} looping"))["signs"] == signs["looping"]
+    assert "looping: 2 of 2 predictions repeat themselves" in cli.err
+    write_rows(*[row] * 100, row | {"sound": row["looping"]})
+    assert json.loads(cli(f"score {line} sound"))["signs"]["repeating"] == 1 / 101
+    assert cli.err == ""
+
+
+def test_a_warning_of_the_scorer_names_each_system_that_it_concerns(cli):
+    write_rows({"reference": "a", "x": "a " * 9, "y": "a", "z": "b " * 9})
+    cli("compare --data t.jsonl --pred_column x y z --max_length 6")
+    assert cli.err.count("were cut") == cli.err.count("warning: x, z: texts in 1 of 1") == 1
+
+
+@pytest.mark.filterwarnings("ignore:.*begin with their prompt")
+def test_support_is_ranked_saved_and_written_to_csv(cli, tmp_path):
+    nli, sources = save_tiny_nli("roberta", tmp_path / "nli"), sentences(6, 3)
+    scorer = Scorer(SMALL, support=nli)
+    x, y = (scorer.score(preds, REFS, sources=sources) for preds in (PREDS, sources))
+    write_rows(*({"x": p, "y": s, "ref": r} for p, s, r in zip(PREDS, sources, REFS, strict=True)))
+    line = f"--data t.jsonl --source_column y --support {nli} --pred_column"
+    best, other = json.loads(cli(f"compare {line} x y --measure support --json"))["systems"]
+    assert_close([best["mean"], other["mean"]], [y.mean("support"), x.mean("support")])
+    for name in "xy":
+        assert " support: 0." in cli(f"score {line} {name} -o {name}.jsonl")
+    out = cli("compare x.jsonl y.jsonl --measure support --regressions 1")
+    assert "interval of support" in out and "From y.jsonl to x.jsonl, support fell" in out
+    cli(f"score {line} x -o x.csv")
+    with open("x.csv", encoding="utf-8-sig", newline="") as file:
+        claims = [json.loads(row["claims"]) for row in csv.DictReader(file)]
+    assert claims == Scores.load("x.jsonl").claims and set(map(len, claims)) >= {0, 1}
 
 
 def test_compare_from_text_equals_compare_from_saved_scores(cli):

@@ -4,6 +4,7 @@ import csv
 import dataclasses
 import io
 import json
+import shlex
 import shutil
 import subprocess
 from pathlib import Path
@@ -93,6 +94,42 @@ def test_one_run_gives_its_curve_and_a_coloured_report(cli, save_run):
     assert "are not coloured" in Path("page.html").read_text("utf-8")
 
 
+@pytest.mark.parametrize(
+    ("flags", "before", "after"),
+    [
+        ("", 1, 3),
+        ("--between 0 2", 0, 2),
+        ("--between 'step 30' 'epoch 0, step 10'", 2, 0),
+    ],
+)
+def test_regressions_are_the_largest_losses(cli, save_run, made, flags, before, after):
+    means = 0.78, 0.8, 0.77, 0.79
+    save_run("run", *means)
+    was, now = (made(means[k], int(1000 * means[k])) for k in (before, after))
+    gaps = now.f1 - was.f1
+    rows = gaps.argsort()[:3].tolist()
+    found = json.loads(cli("run --regressions 3 --json", *shlex.split(flags)))["regressions"]
+    assert [example["number"] - 1 for example in found["examples"]] == rows
+    assert found["before"].startswith(f"epoch {before},") and found["worse"] == (gaps < 0).sum()
+    out = cli("run --regressions 3", *shlex.split(flags))
+    row = rows[0]
+    assert f"example {row + 1}: {was.f1[row]:.4f} to {now.f1[row]:.4f} ({gaps[row]:+.4f})" in out
+    assert out.count("  before  ") == 3 and f"reference  {now.references[row][0]}\n" in out
+
+
+def test_regressions_pair_examples_by_id_and_print_no_control_character(cli, scorer):
+    refs = ["a river", "the bridge", "nine apples"]
+    scorer.score(refs, refs, ids=["x", "y", "z"]).select([2, 0, 1]).save("a")
+    scorer.score([refs[0], "\x1b[2J\ngreen", refs[2]], refs, ids=["x", "y", "z"]).save("b")
+    out = cli("a b --regressions 5").partition("From a to b, F1 fell on 1 of 3 examples.\n\nid y")
+    assert out[2].endswith("  before     the bridge\n  after       [2J green\n")
+
+
+def test_a_run_that_ends_at_its_best_has_no_regressions(cli, save_run):
+    save_run("run", 0.6, 0.7)
+    assert "No regressions: both sides are epoch 1, step 20" in cli("run --regressions 3")
+
+
 def test_runs_that_share_a_name_are_seeds(cli, save_run):
     steady, lucky = [0.70, 0.71, 0.72], [0.60, 0.95]
     for mean in steady:
@@ -141,6 +178,8 @@ def test_the_latex_table_compiles(cli, three):
         ("empty", "empty holds no run"),
         ("a b --names one", "needs one for each of: a, b"),
         ("run run/run-1", "given twice"),
+        ("a b --between a c", "'c' does not name one system or epoch; give --between two of: 'a'"),
+        ("a b --measure support", "no support"),
         ("newer", "upgrade torchbertscore"),
         ("damaged", "run.json is damaged"),
     ],

@@ -49,6 +49,24 @@ def test_the_arguments_are_bert_scores_and_loads_are_evaluates(metric):
     )
 
 
+def test_it_can_take_the_place_of_evaluates_own_load(monkeypatch, tmp_path):
+    """A metric's folder stands in for "rouge", whose script is on the hub."""
+    (tmp_path / "rows").mkdir()
+    (tmp_path / "rows" / "rows.py").write_text(
+        "import datasets\nimport evaluate\n"
+        "class Rows(evaluate.Metric):\n"
+        "    def _info(self):\n"
+        "        features = datasets.Features({'predictions': datasets.Value('string')})\n"
+        "        return evaluate.MetricInfo('', '', features)\n"
+        "    def _compute(self, predictions):\n"
+        "        return {'rows': len(predictions)}\n"
+    )
+    monkeypatch.setattr(evaluate, "load", load)
+    other = evaluate.load(str(tmp_path / "rows"), cache_dir=str(tmp_path))
+    assert other.compute(predictions=PREDS) == {"rows": 6}
+    assert type(evaluate.load("bertscore")).__module__ == "torchbertscore.compat.evaluate"
+
+
 def test_add_and_add_batch_mix_strings_and_lists(metric, scorer):
     metric.add(prediction=PREDS[0], reference=REFS[0][0])
     metric.add(prediction=PREDS[1], reference=REFS[1])

@@ -30,10 +30,12 @@ def check(bert, tmp_path, capsys):
 
 
 def test_a_sound_gpu_passes_every_check(check, tmp_path):
-    report, results = check("--entailment", save_tiny_nli("deberta-v2", tmp_path / "nli"))
-    assert report["ok"] and set(results.values()) == {True} and len(results) == 7
+    nli = save_tiny_nli("deberta-v2", tmp_path / "nli")
+    report, results = check("--entailment", nli, "--support", nli)
+    assert report["ok"] and set(results.values()) == {True} and len(results) == 8
     (rank,) = report["ranks"]
     assert rank["encoder"]["device"]["value"] == rank["nli"]["device"]["value"] == "cuda:0"
+    assert rank["support"]["device"]["value"] == "cuda:0"
     rows = {row["dtype"]: row for row in report["dtypes"]}
     assert list(rows) == ["float32", "float16", "float16-plain", *["bfloat16"] * IS_AMPERE]
     assert rows["float16"]["largest_error"] < rows["float16-plain"]["largest_error"]

@@ -4,6 +4,8 @@ import zipfile
 
 import openpyxl
 import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 from torchbertscore import BERTScoreWarning
@@ -73,6 +75,44 @@ def test_a_file_that_unpacks_past_the_limit_is_refused(tmp_path, monkeypatch, su
     assert path.stat().st_size < 20_000
     with pytest.raises(ValueError, match=f"{suffix} unpacks to more than the limit of 100,000"):
         read(path)
+
+
+@pytest.mark.parametrize(
+    "offsets", [None, [0, 9000], range(0, 9001, 3)], ids=["texts", "one list", "lists"]
+)
+def test_a_small_parquet_file_of_9_gb_is_refused_before_it_is_unpacked(tmp_path, offsets):
+    column = pa.DictionaryArray.from_arrays([0] * 9000, ["a" * 1_000_000])
+    column = column if offsets is None else pa.ListArray.from_arrays(list(offsets), column)
+    pq.write_table(pa.table({"text": column}), tmp_path / "t.parquet", store_schema=False)
+    assert (tmp_path / "t.parquet").stat().st_size < 100_000
+    pool = pa.default_memory_pool()
+    peak = pool.max_memory()
+    with pytest.raises(ValueError, match="unpacks to more than the limit of 1,073,741,824 bytes"):
+        read(tmp_path / "t.parquet", ["text"])
+    assert pool.max_memory() < peak + 2**27
+
+
+@pytest.mark.parametrize("kind", [pa.string(), pa.large_string()], ids=str)
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"row_group_size": 7},
+        {"dictionary_pagesize_limit": 1, "write_batch_size": 4},  # the dictionary overflows
+        {"use_dictionary": False},
+        {"use_dictionary": False, "column_encoding": "DELTA_BYTE_ARRAY"},
+    ],
+    ids=str,
+)
+def test_parquet_text_counts_in_full_in_every_encoding(tmp_path, monkeypatch, kind, options):
+    rows = [[f"{'a' * 999}{n % 5}", [{"text": "b" * 1000}, {"text": None}]] for n in range(40)]
+    schema = {"prediction": kind, "reference": pa.list_(pa.struct({"text": kind}))}
+    table = pa.table(list(zip(*rows, strict=True)), schema=pa.schema(schema))
+    pq.write_table(table, tmp_path / "t.parquet", **options)
+    monkeypatch.setattr(files, "MAX_UNPACKED_BYTES", 90_000)
+    assert read(tmp_path / "t.parquet") == rows
+    monkeypatch.setattr(files, "MAX_UNPACKED_BYTES", 80_000)
+    with pytest.raises(ValueError, match="unpacks to more"):
+        read(tmp_path / "t.parquet")
 
 
 @pytest.mark.parametrize("suffix", ["parquet", "xlsx", "gz"])

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from torchbertscore.analysis.comparison import in_order_of, paired_p_value
-from torchbertscore.results.scores import Scores, measures_of, values_of
+from torchbertscore.results.scores import Scores, measures_of, sign_shares, values_of
 from torchbertscore.results.signature import differences
 from torchbertscore.results.statistics import holm, mean_interval, welch_p_value
 from torchbertscore.settings import Measure
@@ -39,6 +39,7 @@ class Standing:
     deviations: dict[Measure, float] | None  # over the seeds
     runs: int
     steps: list[int]
+    signs: dict[str, float]  # the share of predictions with each sign of failure
 
 
 @dataclass(frozen=True)
@@ -67,7 +68,7 @@ def rank_systems(
     shown = pairs if len(names) <= _MOST_FOR_ALL_PAIRS else against_best
     corrected = dict(zip(shown, holm([p_values[pair] for pair in shown]), strict=True))
     everything = [scores for system in systems for scores in system.runs]
-    measures = [  # checked_f1 only if all were checked in the same way
+    measures = [  # one that needs an NLI model, only if all used the same
         m
         for m in measures_of(everything[0])
         if not any(differences(everything[0].signature, s.signature, m) for s in everything)
@@ -76,6 +77,7 @@ def rank_systems(
     def standing(system: System) -> Standing:
         name, runs, steps = system
         means = {m: np.array([scores.mean(m) for scores in runs]) for m in measures}
+        shares = list(map(sign_shares, runs))
         return Standing(
             name,
             mean[name],
@@ -87,6 +89,7 @@ def rank_systems(
             {m: float(v.std(ddof=1)) for m, v in means.items()} if len(runs) > 1 else None,
             len(runs),
             list(steps),
+            {key: float(np.mean([own[key] for own in shares])) for key in shares[0]},
         )
 
     ordered = systems if is_curve else sorted(systems, key=lambda system: -mean[system.name])

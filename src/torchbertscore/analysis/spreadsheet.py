@@ -10,11 +10,12 @@ from torchbertscore.io.files import PathLike, write_whole
 from torchbertscore.results.scores import Scores, columns_of
 
 # What a spreadsheet would run as a formula, or turn into a number, a date or a truth value.
+# The repeats are possessive, so that a long text takes linear time.
 _NOT_TEXT = re.compile(
-    r"""[\t\r'] | \s*[=+\-@\uff1d\uff0b\uff0d\uff20] | \s*(true|false|\#n/a)\s*$
-    | [\s$\u20ac\u00a3(.]*\d[\d\s.,:/%()e+-]*([ap]m)?\s*$
-    | [\d\s,./-]*(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]{0,6}
-      [\s,./-]*\d[\d\s,./-]*$""",
+    r"""[\t\r'] | \s*+[=+\-@\uff1d\uff0b\uff0d\uff20] | \s*+(true|false|\#n/a)\s*+$
+    | [\s$\u20ac\u00a3(.]*+\d[\d\s.,:/%()e+-]*+([ap]m)?\s*+$
+    | [\d\s,./-]*+(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]{0,6}
+      [\s,./-]*+\d[\d\s,./-]*+$""",
     re.IGNORECASE | re.VERBOSE,
 )
 
@@ -33,7 +34,8 @@ def write_rows(file: IO[str], rows: Iterable[Iterable[Any]], **dialect: Any) -> 
 
 def _cell(value: Any) -> Any:
     if isinstance(value, list):
-        value = value[0] if len(value) == 1 else json.dumps(value, ensure_ascii=False)
+        is_single = len(value) == 1 and not isinstance(value[0], dict)  # claims are always JSON
+        value = value[0] if is_single else json.dumps(value, ensure_ascii=False)
     if isinstance(value, str):
         return f"'{value}" if _NOT_TEXT.match(value) else value
     return round(value, 7) if isinstance(value, float) else value

@@ -13,7 +13,10 @@ from torchbertscore.io.folders import Address
 from torchbertscore.notices import Once, warn
 from torchbertscore.results.scores import Scores
 from torchbertscore.results.signature import differences
+from torchbertscore.results.signs import SIGNS
 from torchbertscore.scorer import Scorer
+
+_RARE = 0.01  # each sign also marks up to this share of sound predictions
 
 
 @dataclass(frozen=True)
@@ -84,6 +87,25 @@ def each_run(systems: Iterable[System]) -> dict[str, Scores]:
         for name, runs, _ in systems
         for number, scores in enumerate(runs, 1)
     }
+
+
+def warnings_of(systems: Mapping[str, Scores]) -> dict[str, list[str]]:
+    """What scoring warned of, and each sign of failure that is not rare, with whom it concerns."""
+    found: dict[str, list[str]] = {}
+    for name, scores in systems.items():
+        messages, total = list(scores.warnings), len(scores)
+        if scores.empty:
+            messages.append(
+                f"{scores.empty} of {total} examples have an empty prediction or reference"
+            )
+        if scores.truncated and not scores.warnings:  # 0.1.0 saved no warnings
+            messages.append(f"texts in {scores.truncated} of {total} examples were cut short")
+        for attribute, sign in SIGNS.items():
+            if (count := int(getattr(scores, attribute).sum())) > _RARE * total:
+                messages.append(f"{count} of {total} predictions {sign.clause}")
+        for message in messages:
+            found.setdefault(message, []).append(name)
+    return found
 
 
 def _as_seeds(systems: Iterable[System]) -> list[System]:

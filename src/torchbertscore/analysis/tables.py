@@ -83,7 +83,7 @@ def _rivals(ranking: Ranking) -> list[str]:
 
 
 def as_text(ranking: Ranking) -> str:
-    table = [list(map(_one_line, row)) for row in cells_of(ranking)]
+    table = [list(map(one_line, row)) for row in cells_of(ranking)]
     for column in range(len(table[0])):
         if any(row[column].endswith("*") for row in table[1:]):  # the digits stay in line
             for row in table:
@@ -100,12 +100,12 @@ def as_text(ranking: Ranking) -> str:
 
 def as_markdown(ranking: Ranking) -> str:
     def escaped(text: str) -> str:
-        return re.sub(r"([\\`*_\[\]<>|&~$!#:@])", r"\\\1", _one_line(text))
+        return re.sub(r"([\\`*_\[\]<>|&~$!#:@])", r"\\\1", one_line(text))
 
     header, *rows = _for_print(ranking, escaped, "**{}**")
     rule = [":--", *["--:"] * (len(header) - 1)]
     lines = [f"| {' | '.join(row)} |" for row in (header, rule, *rows)]
-    code = f"    {_one_line(ranking.signature)}"
+    code = f"    {one_line(ranking.signature)}"
     return "\n".join([*lines, "", escaped(note_on(ranking)), "", code])
 
 
@@ -129,12 +129,12 @@ def as_latex(ranking: Ranking) -> str:
     """A table that needs no package."""
 
     def escaped(text: str) -> str:
-        text = re.sub("-(?=-)", "-{}", _one_line(text).translate(_LATEX))
+        text = re.sub("-(?=-)", "-{}", one_line(text).translate(_LATEX))
         return re.sub(r"(?<!\S)-(?=\d)", "$-$", text)
 
     header, *rows = _for_print(ranking, escaped, "\\textbf{{{}}}")
     lines = [
-        f"% {_one_line(ranking.signature)}",
+        f"% {one_line(ranking.signature)}",
         r"\begin{table}",
         r"\centering",
         rf"\begin{{tabular}}{{l{'r' * (len(header) - 1)}}}",
@@ -177,7 +177,7 @@ def as_csv(ranking: Ranking) -> str:
     return file.getvalue().rstrip("\n")
 
 
-def _one_line(text: str) -> str:
+def one_line(text: str) -> str:
     return "".join(c if c.isprintable() else " " for c in unicodedata.normalize("NFC", text))
 
 

@@ -1,12 +1,14 @@
 """The commands and their flags. Nothing here imports torch."""
 
 import argparse
+import os
 from typing import Any
 
-from torchbertscore.settings import ALL_MEASURES, ENCODER_DTYPES, LONG_TEXT, NEEDS
+from torchbertscore.settings import ALL_MEASURES, ENCODER_DTYPES, LONG_TEXT, NEEDS, SETTING_NAMES
 from torchbertscore.version import __version__
 
 _TABLE = "a JSONL, CSV, TSV, Parquet or .xlsx file, maybe as .gz, or - for stdin"
+_FORMATS = ("text", "markdown", "latex", "csv")
 
 
 def build_parser() -> argparse.ArgumentParser:
@@ -33,17 +35,14 @@ def build_parser() -> argparse.ArgumentParser:
         help="files from `score -o X.jsonl`, or folders from the callback's save_dir",
     )
     _flag(compare, "--names", nargs="+", help="one for each input; runs that share one are seeds")
-    _flag(
-        compare,
-        "--format",
-        choices=("text", "markdown", "latex", "csv"),
-        default="text",
-        help="default: text",
-    )
+    _flag(compare, "--format", choices=_FORMATS, default="text", help="default: text")
     _flag(compare, "--key", help="which metric or dataloader of a run, by the logged key of its F1")
     _texts(compare, several=True)
     _flag(compare, "--measure", choices=ALL_MEASURES, default="f1", help="default: f1")
     _flag(compare, "--confidence", type=float, default=0.95, help="default: 0.95")
+    _flag(compare, "--regressions", type=int, metavar="K", help="list the K largest losses")
+    between = "the losses from A to B, by name or epoch (default: from the best to the last)"
+    _flag(compare, "--between", nargs=2, metavar=("A", "B"), help=between)
     _results(compare)
     _settings(compare)
 
@@ -61,6 +60,32 @@ def build_parser() -> argparse.ArgumentParser:
     _results(check, report=False)
     _settings(check)
     return parser
+
+
+def settings_from(args: argparse.Namespace) -> dict[str, Any]:
+    settings = {name: value for name, value in vars(args).items() if name in SETTING_NAMES}
+    if getattr(args, "idf_table", None):
+        settings["idf"] = args.idf_table
+    if args.verbose and args.progress is None:
+        settings["progress"] = True
+    if args.command == "show" and args.rescale_with_baseline:
+        settings["lang"] = args.lang or "en"  # as bert-score-show does
+    return settings
+
+
+def listed(value: str | list[str] | None) -> list[str]:
+    """The values of a flag that takes several in one command, and one in another."""
+    return [value] if isinstance(value, str) else value or []
+
+
+def is_launched(args: argparse.Namespace) -> bool:
+    """Whether torchrun started several ranks of a command that can split its work."""
+    is_joining = "TORCHELASTIC_RUN_ID" in os.environ and not getattr(args, "alone", True)
+    return is_joining and int(os.environ.get("WORLD_SIZE", "1")) > 1
+
+
+def is_first_rank(args: argparse.Namespace) -> bool:
+    return not is_launched(args) or os.environ["RANK"] == "0"
 
 
 def _command(commands: Any, name: str, summary: str) -> argparse.ArgumentParser:
@@ -86,6 +111,7 @@ def _texts(parser: argparse.ArgumentParser, several: bool) -> None:
     if several:
         _flag(group, "-c", "--cand", **many, help="a file of predictions for each system")
         _flag(group, "--pred_column", **many, help="a column for each system")
+        _flag(group, "--system_column", help="names the system, in a table with a row for each")
     else:
         _flag(group, "-c", "--cand", help="a file of predictions, - for stdin, or one sentence")
         _flag(group, "--pred_column", help="default: prediction")

@@ -4,7 +4,7 @@ from argparse import Namespace
 from importlib.util import find_spec
 
 from torchbertscore.cli import reading
-from torchbertscore.cli.scoring import check_outputs, settings_from
+from torchbertscore.cli.arguments import settings_from
 from torchbertscore.io.tables import TABLE_SUFFIXES, MissingColumnError, number, read_table
 from torchbertscore.notices import warn
 from torchbertscore.results.figures import save_figure
@@ -15,7 +15,6 @@ def run(args: Namespace) -> None:
     if args.what == "layer":
         _layer(args)
         return
-    check_outputs(args, args.output)
     corpus = _corpus(args)
 
     from torchbertscore import calibrate
@@ -36,16 +35,13 @@ def _corpus(args: Namespace) -> list[str]:
     if not (args.column or file.suffix in TABLE_SUFFIXES):
         return [line for line in reading.read_lines(file, "--column") if line.strip()]
     column = [args.column] if args.column else ["text", *reading.REFERENCE]
-    return [
-        text for row in read_table(file, [column]) for text in references_in(row.cells, row.where)
-    ]
+    return [text for row in read_table(file, [column]) for text in references_in(row.cells, row)]
 
 
 def _layer(args: Namespace) -> None:
-    check_outputs(args, args.plot)
     file = reading.read_input(args.data, args.encoding)
-    refs = reading.reference_columns(args)
-    columns = [[args.pred_column] if args.pred_column else reading.PREDICTION, [args.human_column]]
+    refs = reading.columns_named(args.ref_column, reading.REFERENCE)
+    columns = [*reading.columns_named(args.pred_column, reading.PREDICTION), [args.human_column]]
     try:
         rows = read_table(file, [*columns, *refs, [args.group_column or "pair"]])
         groups = [label_in(row.cells[-1]) for row in rows]
@@ -55,7 +51,7 @@ def _layer(args: Namespace) -> None:
         rows, groups = read_table(file, [*columns, *refs]), None
     preds = [text_in(row.cells[0], row.where, "the prediction") for row in rows]
     human = [number(row.cells[1], row.where, args.human_column) for row in rows]
-    target = [references_in(row.cells[2 : 2 + len(refs)], row.where) for row in rows]
+    target = reading.references_of(rows, slice(1), slice(2, 2 + len(refs)))
 
     from torchbertscore import calibrate
 

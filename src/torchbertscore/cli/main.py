@@ -9,7 +9,10 @@ from importlib import import_module
 from typing import Any
 
 from torchbertscore.cli.arguments import build_parser
+from torchbertscore.cli.preflight import checked_texts
 from torchbertscore.notices import collected_warnings
+
+_OUT_OF_MEMORY = "out of memory. Input files are held in memory whole, so split large ones."
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -19,7 +22,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     with warnings.catch_warnings(), collected_warnings() as args.warnings:  # for the report
         warnings.showwarning = _show_warning
         try:
-            # Imported only now, so that --help and usage errors never wait for torch.
+            args.texts = checked_texts(args)
+            # Imported only now, so that --help and mistakes never wait for torch.
             status: int | None = import_module(f"torchbertscore.cli.{args.command}").run(args)
             sys.stdout.flush()
         except BrokenPipeError:  # the reader, such as `head`, has seen enough
@@ -28,7 +32,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         except KeyboardInterrupt:
             return 130
         except (ValueError, TypeError, OSError, ImportError, RuntimeError, MemoryError) as error:
-            print(f"torchbertscore: error: {error}", file=sys.stderr)
+            cause = f"{_OUT_OF_MEMORY} {error}" if isinstance(error, MemoryError) else str(error)
+            print(f"torchbertscore: error: {cause or repr(error)}", file=sys.stderr)
             return 1
     return status or 0
 

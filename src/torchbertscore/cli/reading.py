@@ -1,37 +1,38 @@
-"""From the input flags to texts. Nothing here imports torch, so a bad file fails at once."""
+"""From the input flags to each system's texts. Nothing here imports torch."""
 
 import os
 import re
 import sys
 from argparse import Namespace
 from collections.abc import Sequence
-from dataclasses import dataclass
+from itertools import product
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
+from torchbertscore.cli.arguments import listed
+from torchbertscore.io import tables
 from torchbertscore.io.files import File, read_file, split_lines
-from torchbertscore.io.tables import (
-    BINARY_SUFFIXES,
-    TABLE_SUFFIXES,
-    Column,
-    Row,
-    looks_like_json,
-    read_table,
-)
+from torchbertscore.io.tables import Column, Row, read_table
 from torchbertscore.notices import warn
-from torchbertscore.text.cells import label_in, references_in, source_in, text_in
+from torchbertscore.text.cells import label_in, list_in, references_in, source_in, text_in
 
 PREDICTION = ("prediction", "predictions", "candidate", "hypothesis", "pred", "cand", "hyp")
 REFERENCE = ("reference", "references", "target", "ref", "refs")
 
+_LONGEST_PATH = 4096
 
-@dataclass(frozen=True)
-class Texts:
-    systems: dict[str, list[str]]
+
+class Texts(NamedTuple):
+    """One system's examples."""
+
+    predictions: list[str]
     references: list[list[str]]
     ids: list[Any] | None = None
     groups: list[Any] | None = None
     sources: list[str] | None = None
+
+    def select(self, rows: Sequence[int]) -> "Texts":
+        return Texts._make(column and [column[row] for row in rows] for column in self)
 
 
 def read_input(name: str, encoding: str | None) -> File:
@@ -41,12 +42,18 @@ def read_input(name: str, encoding: str | None) -> File:
     return read_file(name, encoding, "--encoding")
 
 
-def read_texts(args: Namespace) -> Texts:
-    cands = [args.cand] if isinstance(args.cand, str) else args.cand
+def read_texts(args: Namespace, needs_sources: bool) -> dict[str, Texts]:
+    """Each system's examples, by its name."""
+    if needs_sources and not args.source_column:
+        raise ValueError(
+            "--support scores each prediction against its source; give a table with --data, and "
+            "name the sources with --source_column"
+        )
+    cands = listed(args.cand)
     if args.data is not None:
         if cands or args.ref:
             raise ValueError("give either --data, or -c and -r")
-        return _from_table(args)
+        return _from_table(args, needs_sources)
     if not cands or not args.ref:
         raise ValueError("give predictions and references with -c and -r, or a table with --data")
     if any(value for flag, value in vars(args).items() if flag.endswith("_column")):
@@ -54,7 +61,7 @@ def read_texts(args: Namespace) -> Texts:
     names = [*cands, *args.ref]
     if not any(name == "-" or os.path.exists(name) or _looks_like_path(name) for name in names):
         warn(f"no file is named {names[0]!r:.40}, so -c and -r are taken as sentences")
-        return Texts({cand: [cand] for cand in cands}, [args.ref])
+        return {cand: Texts([cand], [args.ref]) for cand in cands}
     if names.count("-") > 1:
         raise ValueError("only one input can be - (standard input)")
     lines = {
@@ -62,7 +69,7 @@ def read_texts(args: Namespace) -> Texts:
     }
     _match_lengths(lines)
     references = [list(texts) for texts in zip(*(lines[name] for name in args.ref), strict=True)]
-    return Texts({name: lines[name] for name in cands}, references)
+    return {name: Texts(lines[name], references) for name in cands}
 
 
 def _match_lengths(lines: dict[str, list[str]]) -> None:
@@ -87,12 +94,12 @@ def _match_lengths(lines: dict[str, list[str]]) -> None:
 
 def read_lines(file: File, table_flag: str) -> list[str]:
     """A text a line. `table_flag` is what to advise if the file is a table."""
-    if file.suffix in BINARY_SUFFIXES:
+    if file.suffix in tables.BINARY_SUFFIXES:
         raise ValueError(f"{file.name} is a table, and has no lines; read it with {table_flag}")
     text = file.text()
     if not text:
         raise ValueError(f"{file.name} is empty")
-    if file.suffix in TABLE_SUFFIXES or looks_like_json(text):
+    if file.suffix in tables.TABLE_SUFFIXES or tables.looks_like_json(text):
         warn(
             f"{file.name} looks like JSON or a table, but each whole line is taken as a text; "
             f"to read its columns, use {table_flag}"
@@ -108,6 +115,8 @@ def read_lines(file: File, table_flag: str) -> list[str]:
 
 def _looks_like_path(name: str) -> bool:
     """One word with a slash or an extension; or several, in a folder or with a data suffix."""
+    if len(name) > _LONGEST_PATH:
+        return False
     if not name.isascii() and not re.search(r"[/\\]|\.[A-Za-z]\w*$", name):
         return False
     if re.fullmatch(r"\S*([/\\]\S*|\.[A-Za-z][\w-]*|[A-Za-z]\.\d+)", name):
@@ -119,35 +128,101 @@ def _looks_like_path(name: str) -> bool:
     return bool(has_suffix) or in_folder
 
 
-def _from_table(args: Namespace) -> Texts:
+def _from_table(args: Namespace, needs_sources: bool) -> dict[str, Texts]:
     file = read_input(args.data, args.encoding)
-    asked = [args.pred_column] if isinstance(args.pred_column, str) else args.pred_column
-    preds: list[Column] = [[column] for column in asked] if asked else [PREDICTION]
-    refs = reference_columns(args)
-    others = [name for name in (args.id_column, args.group_column, args.source_column) if name]
-    rows = read_table(file, [*preds, *refs, *([name] for name in others)])
-    place_of = {name: place for place, name in enumerate(others, len(preds) + len(refs))}
-
-    systems: dict[str, list[str]] = {}
-    for place, column in enumerate(preds):
-        first = rows[0].cells[place]
-        # An object of texts holds one for each system.
-        for system in first if isinstance(first, dict) and first else [None]:
-            key = system or (column[0] if asked else Path(file.name.removesuffix(".gz")).stem)
-            systems[key] = [_system_text(row, place, system, column[0]) for row in rows]
-    references = [references_in(row.cells[len(preds) :][: len(refs)], row.where) for row in rows]
+    asked = listed(args.pred_column)
+    preds, refs = columns_named(asked, PREDICTION), columns_named(args.ref_column, REFERENCE)
+    roles = ("id", "group", "source", "system")
+    others = {role: name for role in roles if (name := vars(args).get(f"{role}_column"))}
+    rows = read_table(file, [*preds, *refs, *([name] for name in others.values())])
+    end = len(preds) + len(refs)
+    place_of = {role: place for place, role in enumerate(others, end)}
+    references = references_of(rows, slice(len(preds)), slice(len(preds), end))
     ids = groups = sources = None
-    if name := args.id_column:
-        ids = _ids(rows, place_of[name])
-    if name := args.group_column:
-        groups = [label_in(row.cells[place_of[name]]) for row in rows]
-    if name := args.source_column:  # never scored, so a row may lack it
-        sources = [source_in(row.cells[place_of[name]] or "", row.where, name) for row in rows]
-    return Texts(systems, references, ids, groups, sources)
+    if "id" in others:
+        ids = _ids(rows, place_of["id"])
+    if "group" in others:
+        groups = [label_in(row.cells[place_of["group"]]) for row in rows]
+    if "source" in others:
+        sources = [
+            _source(row, place_of["source"], others["source"], needs_sources) for row in rows
+        ]
+
+    systems: dict[str, Texts] = {}
+    for place, column in enumerate(preds):
+        title = column[0] if asked else Path(file.name.removesuffix(".gz")).stem
+        # A cell that is an object holds a prediction for each system.
+        objects = (row.cells[place] for row in rows if isinstance(row.cells[place], dict))
+        for system in dict.fromkeys(key for cell in objects for key in cell) or [None]:
+            name = f"{title}.{system}" if system in systems else system or title
+            predictions = [_system_text(row, place, system, column[0]) for row in rows]
+            systems[name] = Texts(predictions, references, ids, groups, sources)
+    if "system" not in others:
+        return systems
+    if len(systems) > 1:
+        raise ValueError(f"--system_column needs one prediction a row; found {', '.join(systems)}")
+    names = list(map(str, _labels(rows, place_of["system"], "system")))
+    (table,) = systems.values()
+    return _split_by_system(table, names, rows)
 
 
-def reference_columns(args: Namespace) -> list[Column]:
-    return [[column] for column in args.ref_column] if args.ref_column else [REFERENCE]
+def columns_named(names: str | list[str] | None, default: Column) -> list[Column]:
+    return [[name] for name in listed(names)] or [default]
+
+
+def references_of(rows: Sequence[Row], predictions: slice, references: slice) -> list[list[str]]:
+    """Each row's references. The slices are of its cells. A row with two readings is an error."""
+    for row in rows:
+        for prediction, reference in product(row.cells[predictions], row.cells[references]):
+            if isinstance(prediction, dict) and isinstance(reference, dict):
+                if shared := prediction.keys() & reference.keys():
+                    raise ValueError(
+                        f"{row.where}: the prediction and the reference both have the key "
+                        f"{min(shared)!r}, which may name a row or a system; write one object for "
+                        "each row, as pandas' to_json(orient='records') does"
+                    )
+            elif not row.has_lists and list_in(prediction) and list_in(reference):
+                raise ValueError(
+                    f"{row.where}: the prediction and the reference both spell a list, so the "
+                    "latter may be one reference or several; save the table as JSONL or Parquet"
+                )
+    spelled = (r for r in rows if r.has_lists and any(map(list_in, r.cells[references])))
+    if first := next(spelled, None):
+        warn(f"{first.where}: a reference is a string that spells a list, and counts as one text")
+    return [references_in(row.cells[references], row) for row in rows]
+
+
+def _split_by_system(table: Texts, names: list[str], rows: Sequence[Row]) -> dict[str, Texts]:
+    """From a row for each example and system. Without ids, examples are paired by their order."""
+    found: dict[str, dict[Any, int]] = {}  # for each system, the index of each example's row
+    for index, name in enumerate(names):
+        own = found.setdefault(name, {})
+        key = table.ids[index] if table.ids else len(own) + 1
+        if own.setdefault(key, index) != index:
+            raise ValueError(f"{rows[index].where}: {name} has a second row for id {key!r}")
+    fullest = max(found.values(), key=len)
+    advice = "" if table.ids else "; if the order differs, pair the rows with --id_column"
+    for name, own in found.items():
+        for key, index in fullest.items():
+            if key not in own:
+                raise ValueError(
+                    f"{rows[index].where}: {name} has no row for this example; a comparison needs "
+                    "every system's prediction for each"
+                )
+            ours, theirs = (sorted(map(str.strip, table.references[k])) for k in (own[key], index))
+            if ours != theirs:
+                raise ValueError(
+                    f"{rows[own[key]].where} and {rows[index].where} stand for the same example, "
+                    f"and have different references{advice}"
+                )
+    return {name: table.select([own[key] for key in fullest]) for name, own in found.items()}
+
+
+def _source(row: Row, place: int, column: str, is_needed: bool) -> str:
+    source = source_in(row.cells[place] or "", row.where, column)
+    if is_needed and not source.strip():
+        raise ValueError(f"{row.where}: {column} is empty, and --support needs every source")
+    return source
 
 
 def _system_text(row: Row, place: int, system: str | None, column: str) -> str:
@@ -157,10 +232,15 @@ def _system_text(row: Row, place: int, system: str | None, column: str) -> str:
     return text_in(cell, row.where, column)
 
 
+def _labels(rows: Sequence[Row], place: int, role: str) -> list[Any]:
+    labels = [label_in(row.cells[place]) for row in rows]
+    if None in labels:
+        raise ValueError(f"{rows[labels.index(None)].where}: the {role} is empty")
+    return labels
+
+
 def _ids(rows: Sequence[Row], place: int) -> list[Any]:
-    ids = [label_in(row.cells[place]) for row in rows]
-    if None in ids:
-        raise ValueError(f"{rows[ids.index(None)].where}: the id is empty")
+    ids = _labels(rows, place, "id")
     if all(re.fullmatch(r"0|-?[1-9]\d{0,17}", str(label)) for label in ids):
         return [int(str(label)) for label in ids]  # the same from CSV as from JSONL
     return ids

@@ -3,52 +3,35 @@
 import json
 from argparse import Namespace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from torchbertscore.cli.reading import read_texts
-from torchbertscore.cli.scoring import check_outputs, is_first_rank, score_systems, scorer_from
-from torchbertscore.notices import warn
-
-if TYPE_CHECKING:
-    from torchbertscore.results.scores import Scores
+from torchbertscore.analysis.report import write_report
+from torchbertscore.analysis.spreadsheet import write_spreadsheet
+from torchbertscore.cli.arguments import is_first_rank
+from torchbertscore.cli.scoring import print_warnings, score_systems, scorer_from
+from torchbertscore.results.hashcode import hashcode
+from torchbertscore.results.scores import Scores, means_of, measures_of, sign_shares
 
 
 def run(args: Namespace) -> None:
-    suffix = Path(args.output or "").suffix.lower()
-    if args.output and suffix not in (".jsonl", ".csv", ".tsv"):
-        raise ValueError(f"--output is {args.output}; expected a .jsonl, .csv or .tsv file")
-    check_outputs(args, args.output, args.report)
-    texts = read_texts(args)
-    if len(texts.systems) > 1:
-        raise ValueError(
-            f"the data holds several systems ({', '.join(texts.systems)}); name one as "
-            "--pred_column COLUMN.SYSTEM, or use `torchbertscore compare`"
-        )
-
-    from torchbertscore.analysis.report import write_report
-    from torchbertscore.analysis.spreadsheet import write_spreadsheet
-    from torchbertscore.results.hashcode import hashcode
-    from torchbertscore.results.scores import measures_of
-
     scorer = scorer_from(args, cache_bytes=None if args.report else 0)
-    systems = score_systems(args, scorer, texts)
+    systems = score_systems(args, scorer)
     (scores,) = systems.values()
     if not is_first_rank(args):
         return
-    if scores.empty:
-        warn(f"{scores.empty} of {len(scores)} examples have an empty prediction or reference")
+    print_warnings(systems)
+    suffix = Path(args.output or "").suffix.lower()
     if suffix == ".jsonl":
         scores.save(args.output)
     elif args.output:
         write_spreadsheet(args.output, scores, "\t" if suffix == ".tsv" else ",")
     if args.report:
         write_report(args.report, systems, scorer, warnings=args.warnings)
-    settings = scorer.settings
-    code = hashcode(settings.model, settings.num_layers, settings, fast_tokenizer=False)
+    code = hashcode(scorer.settings)
     measures = measures_of(scores)
     segments = zip(*(getattr(scores, measure).tolist() for measure in measures), strict=True)
     if args.json:
-        result = describe(scores) | {"signature": scores.signature, "hash": code}
+        result = _describe(scores) | {"signature": scores.signature, "hash": code}
         if args.seg_level:
             result["segments"] = [dict(zip(measures, row, strict=True)) for row in segments]
         print(json.dumps(result))
@@ -60,18 +43,14 @@ def run(args: Namespace) -> None:
         print("\t".join(f"{value:.6f}" for value in row))
 
 
-def _means(scores: "Scores") -> str:
-    from torchbertscore.results.scores import means_of
-
+def _means(scores: Scores) -> str:
     labels = {"precision": "P", "recall": "R", "f1": "F1"}
     return " ".join(f"{labels.get(k, k)}: {mean:.6f}" for k, mean in means_of(scores).items())
 
 
-def describe(scores: "Scores", with_groups: bool = True) -> dict[str, Any]:
-    from torchbertscore.results.scores import means_of
-
-    found: dict[str, Any] = means_of(scores)
+def _describe(scores: Scores, with_groups: bool = True) -> dict[str, Any]:
+    found: dict[str, Any] = {**means_of(scores), "signs": sign_shares(scores)}
     found |= {"examples": len(scores), "empty": scores.empty, "truncated": scores.truncated}
     if with_groups and scores.groups:
-        found["groups"] = {k: describe(part, False) for k, part in scores.by_group().items()}
+        found["groups"] = {k: _describe(part, False) for k, part in scores.by_group().items()}
     return found

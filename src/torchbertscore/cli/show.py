@@ -3,13 +3,12 @@
 from argparse import Namespace
 from pathlib import Path
 
-from torchbertscore.cli.scoring import check_outputs, scorer_from
+from torchbertscore.cli.scoring import scorer_from
 from torchbertscore.io.files import write_whole
 from torchbertscore.results.figures import save_figure
 
 
 def run(args: Namespace) -> None:
-    check_outputs(args, args.file)
     alignment = scorer_from(args).align(args.cand, args.ref)
     if Path(args.file).suffix.lower() == ".html":
         with write_whole(args.file) as file:

@@ -4,6 +4,7 @@ from typing import Any
 
 import datasets
 import evaluate
+from evaluate.loading import load as original_load  # users assign ours to `evaluate.load`
 
 from torchbertscore.compat.bert_score import BERTScorer
 from torchbertscore.compat.errors import checked
@@ -101,7 +102,7 @@ class BERTScore(evaluate.Metric):
 def load(path: str, config_name: str | None = None, *args: Any, **kwargs: Any) -> Any:
     """`evaluate.load`, with `"bertscore"` served from here. Other names go on to evaluate."""
     if path not in ("bertscore", "evaluate-metric/bertscore"):
-        return evaluate.load(path, config_name, *args, **kwargs)
+        return original_load(path, config_name, *args, **kwargs)
     names = ("module_type", "process_id", "num_process", "cache_dir", "experiment_id")
     options = dict(zip((*names, "keep_in_memory"), args, strict=False)) | kwargs
     for about_the_script in ("module_type", "download_config", "download_mode", "revision"):

@@ -9,7 +9,9 @@ from dataclasses import dataclass
 from importlib.util import find_spec
 from typing import Any
 
-from torchbertscore.io.files import File, check_unpacked_size
+from torchbertscore.io.files import MAX_UNPACKED_BYTES, File, check_unpacked_size
+
+_BYTES_PER_VALUE = 50  # what Python needs for a value beside its text, at the least
 
 
 @dataclass(frozen=True)
@@ -27,23 +29,50 @@ def parquet_rows(file: File, choose: Callable[[list[str]], list[str]]) -> list[d
     with _damaged(file, "Parquet"):
         table = pq.ParquetFile(io.BytesIO(file.data))
     names = choose(table.schema_arrow.names)
-    groups = map(table.metadata.row_group, range(table.num_row_groups))
-    chunks = (group.column(i) for group in groups for i in range(group.num_columns))
-    within = tuple(f"{name}." for name in names)
-    stated = (
-        c.total_uncompressed_size for c in chunks if f"{c.path_in_schema}.".startswith(within)
-    )
-    check_unpacked_size(sum(stated), file.name)
-    # The stated sizes count a repeated value once, so count again while unpacking.
-    reader = table.iter_batches(256, columns=names, use_threads=False)
-    batches: list[Any] = []
     size = 0
-    while True:
-        with _damaged(file, "Parquet"):
-            if (batch := next(reader, None)) is None:
-                return [row for kept in batches for row in kept.to_pylist()]
-        batches.append(batch)
-        check_unpacked_size(size := size + batch.nbytes, file.name)
+    for part in _unpacked_sizes(file, table.metadata, names):
+        check_unpacked_size(size := size + part, file.name)
+    with _damaged(file, "Parquet"):
+        return list(table.read(names, use_threads=False).to_pylist())
+
+
+def _unpacked_sizes(file: File, metadata: Any, names: list[str]) -> Iterator[int]:
+    """The bytes that these columns will take, in parts, found without holding them all."""
+    import pyarrow.parquet as pq
+
+    within = tuple(f"{name}." for name in names)
+    for number in range(metadata.num_row_groups):
+        group = metadata.row_group(number)
+        for chunk in map(group.column, range(group.num_columns)):
+            path, stated = chunk.path_in_schema, chunk.total_uncompressed_size
+            if not f"{path}.".startswith(within):
+                continue
+            yield stated + _BYTES_PER_VALUE * chunk.num_values
+            if chunk.physical_type != "BYTE_ARRAY":
+                continue
+            # The stated size counts a repeated text, or a shared prefix, only once. So read the
+            # texts as indices into their dictionary, or else a few rows at a time.
+            has_deltas = any("DELTA" in name for name in chunk.encodings)  # these have no indices
+            indexed = [path] if chunk.has_dictionary_page and not has_deltas else []
+            rows = group.num_rows if indexed else MAX_UNPACKED_BYTES // 8 // max(stated, 1)
+            with _damaged(file, "Parquet"):
+                table = pq.ParquetFile(
+                    io.BytesIO(file.data), metadata=metadata, read_dictionary=indexed
+                )
+                batches = table.iter_batches(max(rows, 1), [number], [path], use_threads=False)
+                yield -stated
+                yield from (_text_bytes(batch.column(0)) for batch in batches)
+
+
+def _text_bytes(array: Any) -> int:
+    import pyarrow as pa
+    import pyarrow.compute as pc
+
+    while array.type.num_fields:
+        array = array.field(0) if pa.types.is_struct(array.type) else array.values
+    if not pa.types.is_dictionary(array.type):
+        return int(array.nbytes)
+    return pc.sum(pc.binary_length(array.dictionary).take(array.indices)).as_py() or 0
 
 
 def sheets(file: File) -> dict[str, list[list[Any]]]:
@@ -99,5 +128,7 @@ def _require(package: str, extra: str, file: File) -> None:
 def _damaged(file: File, kind: str) -> Iterator[None]:
     try:
         yield
+    except MemoryError:
+        raise
     except Exception as error:  # zip, XML, Thrift and each codec raise types of their own
         raise ValueError(f"{file.name} is not a readable {kind} file: {error}") from None

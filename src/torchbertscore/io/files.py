@@ -19,6 +19,8 @@ PathLike = str | os.PathLike[str]
 MAX_CHARACTERS = 1_000_000  # in one text
 MAX_UNPACKED_BYTES = 2**30  # in one compressed file
 
+_LINE_END = r"(?<!\r)\r*\n"  # the lookbehind keeps a long run of CRs from taking quadratic time
+
 
 @dataclass(frozen=True)
 class File:
@@ -90,7 +92,7 @@ def check_unpacked_size(size: int, name: str) -> None:
 
 def split_lines(text: str) -> list[str]:
     """Lines end at LF or CRLF, or at CR in a text without LF. U+2028 and form feeds end none."""
-    lines = re.split(r"\r*\n" if "\n" in text else r"\r", text)
+    lines = re.split(_LINE_END if "\n" in text else r"\r", text)
     return lines[:-1] if lines[-1] == "" else lines
 
 
@@ -109,7 +111,7 @@ def parse_json(text: str, where: str) -> Any:
 def json_lines(text: str, name: str) -> Iterator[tuple[str, dict[str, Any]]]:
     """Each object of a JSONL file, after its place for use in messages."""
     # JSON escapes a CR inside a string, so here each one ends a line.
-    for number, line in enumerate(re.split(r"\r*\n|\r", text), 1):
+    for number, line in enumerate(re.split(rf"{_LINE_END}|\r", text), 1):
         if line.strip():
             where = f"{name}, line {number}"
             row = parse_json(line.lstrip("\ufeff"), where)

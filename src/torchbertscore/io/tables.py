@@ -32,6 +32,7 @@ class MissingColumnError(ValueError):
 class Row:
     where: str  # "file, line 3"
     cells: list[Any]  # one for each column asked for
+    has_lists: bool = False  # the format has a type for lists, as JSON does and CSV does not
 
 
 def read_table(file: File, columns: Sequence[Column]) -> list[Row]:
@@ -65,7 +66,7 @@ def number(cell: Any, where: str, column: str) -> float:
             f"{where}: {column} is {cell!r}, where the comma may mark decimals or thousands; "
             "use a decimal point and no thousands separator"
         )
-    if not re.fullmatch(r"[+-]?(\d+[.,]?\d*|[.,]\d+)([eE][+-]?\d{1,2})?", spelled):
+    if not re.fullmatch(r"[+-]?(\d++[.,]?\d*|[.,]\d+)([eE][+-]?\d{1,2})?", spelled):
         raise ValueError(f"{where}: {column} is {cell!r}; expected a number")
     return float(spelled.replace(",", "."))
 
@@ -77,7 +78,7 @@ def looks_like_json(text: str) -> bool:
 def _text_table(file: File, columns: Sequence[Column]) -> list[Row]:
     text = file.text()
     if file.suffix in _JSON or (file.suffix not in _DELIMITED and looks_like_json(text)):
-        return [_row(where, record, columns) for where, record in _json_objects(text, file.name)]
+        return _json_rows(text, file.name, columns)
     with _long_fields():
         return _delimited(text, file.name, columns)
 
@@ -104,18 +105,34 @@ def _missing(where: str, column: Column, header: Sequence[str]) -> MissingColumn
     return MissingColumnError(f"{where} has no column {wanted}; found {found}")
 
 
-def _json_objects(text: str, name: str) -> Iterator[tuple[str, dict[str, Any]]]:
-    if not text.lstrip().startswith("["):
-        yield from json_lines(text, name)
-        return
-    for index, row in enumerate(parse_json(text, name), 1):
-        if not isinstance(row, dict):
-            raise ValueError(f"{name}, item {index} is {row!r:.40}; expected a JSON object")
-        yield f"{name}, item {index}", row
+def _json_rows(text: str, name: str, columns: Sequence[Column]) -> list[Row]:
+    """From JSONL, or from one JSON value that holds the whole table."""
+    if re.match(r"\s*(\[|\{[ \t]*[\r\n])", text):  # an array, or an indented object
+        objects = [(name, parse_json(text, name))]
+    else:
+        objects = list(json_lines(text, name))
+    if len(objects) == 1 and (items := _items_of(objects[0][1], name, columns[0])) is not None:
+        objects = [(f"{name}, item {key!r}", item) for key, item in items.items()]
+    for where, item in objects:
+        if not isinstance(item, dict):
+            raise ValueError(f"{where} is {item!r:.40}; expected a JSON object")
+    return [_row(where, item, columns) for where, item in objects]
+
+
+def _items_of(value: Any, name: str, column: Column) -> dict[Any, Any] | None:
+    """The rows of a table as pandas writes it: by records, columns or index. None for one row."""
+    if isinstance(value, list):
+        return dict(enumerate(value, 1))
+    parts = list(value.values())
+    if not parts or not all(isinstance(p, dict) and p.keys() == parts[0].keys() for p in parts):
+        return None
+    if _find(list(value), [*column, column[0].partition(".")[0]], name) is None:
+        return dict(value)
+    return {key: {title: cells[key] for title, cells in value.items()} for key in parts[0]}
 
 
 def _row(where: str, record: Mapping[str, Any], columns: Sequence[Column]) -> Row:
-    return Row(where, [_field(where, record, column) for column in columns])
+    return Row(where, [_field(where, record, column) for column in columns], has_lists=True)
 
 
 def _field(where: str, record: Mapping[str, Any], column: Column) -> Any:

@@ -26,8 +26,8 @@ def get_hash(
     return "".join(parts)
 
 
-def hashcode(model: object, layer: int | None, settings: Settings, fast_tokenizer: bool) -> str:
+def hashcode(settings: Settings) -> str:
     """The hash code of our own settings."""
     rescaling = settings.rescale_with_baseline, bool(settings.baseline_path)
-    code = get_hash(model, layer, settings.idf, *rescaling, fast_tokenizer)
+    code = get_hash(settings.model, settings.num_layers, settings.idf, *rescaling, False)
     return code if settings.prefix_space is None else f"{code}_prefix_space={settings.prefix_space}"

@@ -10,6 +10,7 @@ from contextlib import suppress
 from typing import Any
 
 from torchbertscore.io.files import MAX_CHARACTERS
+from torchbertscore.io.tables import Row
 from torchbertscore.text.chat import answer_text, is_chat, prompt_text
 
 
@@ -37,31 +38,35 @@ def source_in(cell: Any, where: str, column: str) -> str:
     )
 
 
-def references_in(cells: Sequence[Any], where: str) -> list[str]:
-    """The references in a row's cells. Among several, a blank cell is no reference."""
+def references_in(cells: Sequence[Any], row: Row) -> list[str]:
+    """The references in these cells of a row. Among several, a blank cell is no reference."""
     found: list[Any] = []
     for cell in cells:
-        if isinstance(cell, str) and re.fullmatch(r"""(?s)\[(['"]).*['"]\]""", cell):
-            cell = _list_in(cell)
+        if not row.has_lists:
+            cell = list_in(cell) or cell
         if isinstance(cell, dict):
             cell = list(cell.values())
         found += cell if isinstance(cell, list) and not is_chat(cell) else [cell]
     if len(found) > 1:
         found = [c for c in found if c is not None and str(c).strip()] or found[:1]
     if not found:
-        raise ValueError(f"{where}: the list of references is empty")
-    return [text_in(cell, where, "a reference") for cell in found]
+        raise ValueError(f"{row.where}: the list of references is empty")
+    return [text_in(cell, row.where, "a reference") for cell in found]
 
 
-def _list_in(cell: str) -> Any:
-    """A list of references in one cell: JSON, a Python list, or a NumPy array without commas."""
+def list_in(cell: Any) -> list[Any] | None:
+    """The list that a string spells: as JSON, as Python, or as a NumPy array without commas."""
+    if not isinstance(cell, str) or not re.fullmatch(
+        r"""(?s)\[['"].*['"]\s*\]""", cell := cell.strip()
+    ):
+        return None
     with suppress(ValueError, RecursionError):
-        return json.loads(cell)
+        return list(json.loads(cell))
     quoted = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\""""
     if re.fullmatch(rf"\[(?:(?:{quoted})[,\s]*)+\]", cell):
         with suppress(ValueError, SyntaxError):
             return [ast.literal_eval(text) for text in re.findall(quoted, cell)]
-    return cell
+    return None
 
 
 def label_in(cell: Any) -> int | str | None:

@@ -5,6 +5,7 @@ import json
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 import torch
@@ -17,7 +18,7 @@ from torchbertscore.encoder.precision.dtypes import BOUNDS
 from torchbertscore.inputs import check_examples
 from torchbertscore.results.scores import Scores
 from torchbertscore.scorer import Scorer
-from torchbertscore.settings import MEASURES
+from torchbertscore.settings import MEASURES, NEEDS
 
 _KNOWN = json.loads(models.data_file("known_answers.json"))
 PREDICTIONS, REFERENCES = map(list, zip(*_KNOWN["pairs"], strict=True))
@@ -26,7 +27,7 @@ _PLAIN: dict[str, Any] = {
     "idf": False,
     "rescale_with_baseline": False,
     "baseline_path": None,
-    "entailment": False,
+    **dict.fromkeys(NEEDS.values(), False),
     "long_text": "truncate",
     "cache_bytes": 0,
     "offload": True,
@@ -59,7 +60,7 @@ def plain(scorer: Scorer, **changes: Any) -> Scorer:
 
 
 def runs_as_planned(name: str, scorer: Scorer) -> Finding:
-    scorer.score(PREDICTIONS[:1], REFERENCES[:1])
+    scorer.score(PREDICTIONS[:1], REFERENCES[:1], sources=REFERENCES[:1])
     embedders = scorer.active_pipeline.embedders
     faults = [fault for embedder in embedders for fault in embedder.faults]
     return Finding(name, not faults, "; then ".join(faults) or "no step down was needed")
@@ -76,12 +77,13 @@ def known_answers(name: str, scorer: Scorer) -> Finding:
     return _within(name, found, exact, _bound(scorer), "float32 on the CPU")
 
 
-def nli_model(name: str, scorer: Scorer) -> Finding:
-    if not (model := scorer.settings.entailment):
-        return Finding(name, None, "none was asked for")
+def nli_model(name: str, scorer: Scorer, setting: str, outputs: tuple[str, ...]) -> Finding:
+    if not (model := getattr(scorer.settings, setting)):
+        return Finding(name, None, f"--{setting} was not given")
+    # With no layers, the encoder's rounding cannot change which evidence the model reads.
     found, exact = (
-        _values(_score(plain(scorer, entailment=model, **on)), ("entailment", "contradiction"))
-        for on in ({}, _ON_THE_CPU | {"num_layers": 0})  # the encoder has no part in these
+        _values(_score(plain(scorer, **{setting: model, "num_layers": 0} | on)), outputs)
+        for on in ({}, _ON_THE_CPU)
     )
     return _within(name, found, exact, _NLI_BOUND, "float32 on the CPU")
 
@@ -117,7 +119,8 @@ def memory_comes_back(name: str, scorer: Scorer) -> Finding:
         return Finding(name, None, "the encoder runs on the CPU")
     gc.collect()
     before = memory_in_use(scorer.device) or 0  # with the workspaces that earlier checks left
-    _score(metric_like := plain(scorer, cache_bytes=2**28, entailment=scorer.settings.entailment))
+    nli_models = {setting: getattr(scorer.settings, setting) for setting in NEEDS.values()}
+    _score(metric_like := plain(scorer, cache_bytes=2**28, **nli_models))
     left = (memory_in_use(metric_like.device) or 0) - before
     return Finding(name, left <= 0, f"{left:,} bytes stay on the device", {"bytes_left": left})
 
@@ -129,9 +132,10 @@ def ranks_agree(name: str, scorer: Scorer, ranks: Ranks) -> Finding:
     return _within(name, _values(together), alone, _bound(scorer), "one process")
 
 
-CHECKS = {
+CHECKS: dict[str, Callable[[str, Scorer], Finding]] = {
     "known answers": known_answers,
-    "NLI model": nli_model,
+    "NLI model": partial(nli_model, setting="entailment", outputs=("entailment", "contradiction")),
+    "support model": partial(nli_model, setting="support", outputs=("support",)),
     "TF32 and autocast": trainers_precision,
     "cached equals cold": cached_equals_cold,
     "memory comes back": memory_comes_back,
@@ -139,7 +143,7 @@ CHECKS = {
 
 
 def _score(scorer: Scorer) -> Scores:
-    return scorer.score(PREDICTIONS, REFERENCES)
+    return scorer.score(PREDICTIONS, REFERENCES, sources=REFERENCES)
 
 
 def _values(scores: Scores, names: tuple[str, ...] = MEASURES) -> torch.Tensor:

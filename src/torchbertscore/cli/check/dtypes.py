@@ -80,7 +80,7 @@ def _sample(texts: Texts | None, characters: int) -> Examples:
         own = list(zip(PREDICTIONS, REFERENCES, strict=True)) * 200
         rows = [(f"{k}. {pred}", [f"{k}. {ref}"]) for k, (pred, ref) in enumerate(own)]
     else:
-        rows = list(zip(next(iter(texts.systems.values())), texts.references, strict=True))
+        rows = list(zip(texts.predictions, texts.references, strict=True))
     predictions, references = [], []
     for row in np.random.default_rng(0).permutation(len(rows)):
         prediction, its_references = rows[row]

@@ -5,6 +5,7 @@ import platform
 from argparse import Namespace
 from dataclasses import asdict
 from importlib.metadata import version
+from itertools import compress
 from textwrap import indent
 from typing import Any
 
@@ -13,7 +14,6 @@ import torch
 from torchbertscore.cli.check import checks
 from torchbertscore.cli.check.checks import Finding, attempt
 from torchbertscore.cli.check.dtypes import advice, measure_dtypes
-from torchbertscore.cli.reading import Texts
 from torchbertscore.cli.scoring import launched_ranks, scorer_from
 from torchbertscore.distributed import Ranks
 from torchbertscore.encoder.device import Plan, name_of
@@ -23,23 +23,24 @@ from torchbertscore.version import __version__
 Report = dict[str, Any]
 
 _VERSION = 1  # of the JSON
+_MODELS = {"encoder": "Encoder", "nli": "NLI model", "support": "Support model"}  # by JSON key
 _LIBRARIES = ("transformers", "tokenizers", "huggingface-hub", "torchmetrics")
 
 
-def check_and_print(args: Namespace, texts: Texts | None) -> bool:
+def run(args: Namespace) -> int:
     report: Report = {"versions": _versions(), "dtypes": [], "advice": None}
     with launched_ranks(args) as ranks:
         report["ranks"] = _check_ranks(args, ranks)
         first = report["ranks"][0]
         if ranks.rank == 0 and "signature" in first:
-            first["checks"].append(asdict(attempt("dtypes", _dtypes, args, texts, first, report)))
+            first["checks"].append(asdict(attempt("dtypes", _dtypes, args, first, report)))
         ok = all(check["ok"] is not False for rank in report["ranks"] for check in rank["checks"])
         if ranks.rank == 0:
             report = stamp("check", _VERSION) | {"ok": ok} | report
             as_json = json.dumps(report, indent=1, default=Plan.choices)
             print(as_json if args.json else _as_text(report), flush=True)
         # torchrun ends all ranks once one has failed, so none leaves before the report is out.
-        return ranks.gather(lambda: ok)[0]
+        return 0 if ranks.gather(lambda: ok)[0] else 1
 
 
 def _versions() -> dict[str, str]:
@@ -59,7 +60,8 @@ def _check_ranks(args: Namespace, ranks: Ranks) -> list[Report]:
         finding = checks.runs_as_planned(name, scorer)
         plans = [embedder.plan for embedder in scorer.active_pipeline.embedders]
         own.update(hardware=name_of(plans[0].device), signature=scorer.signature)
-        own.update(zip(("encoder", "nli"), plans, strict=False))
+        in_use = compress(_MODELS, (True, args.entailment, args.support))
+        own.update(zip(in_use, plans, strict=True))
         scorers.append(scorer)
         return finding
 
@@ -70,9 +72,8 @@ def _check_ranks(args: Namespace, ranks: Ranks) -> list[Report]:
     return ranks.gather(lambda: own | {"checks": list(map(asdict, findings))})
 
 
-def _dtypes(
-    name: str, args: Namespace, texts: Texts | None, own: Report, report: Report
-) -> Finding:
+def _dtypes(name: str, args: Namespace, own: Report, report: Report) -> Finding:
+    texts = next(iter(args.texts.values()), None)
     measurements = measure_dtypes(scorer_from(args), texts)
     report.update(dtypes=list(map(asdict, measurements)), advice=advice(measurements))
     problems = [f"{m.dtype}: {'; then '.join(m.faults)}" for m in measurements if m.faults]
@@ -89,7 +90,7 @@ def _as_text(report: Report) -> str:
     for number, rank in enumerate(report["ranks"]):
         lines += ["", f"Rank {number}: {rank.get('hardware', 'no encoder')}"]
         lines += [f"  {rank['signature']}"] if "signature" in rank else []
-        for model, title in (("encoder", "Encoder"), ("nli", "NLI model")):
+        for model, title in _MODELS.items():
             lines += [f"  {title}", indent(str(rank[model]), "    ")] if model in rank else []
         lines += [f"  {marks[c['ok']]:7} {c['name']:19} {c['detail']}" for c in rank["checks"]]
     if report["dtypes"]:
