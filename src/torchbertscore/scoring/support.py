@@ -4,7 +4,7 @@ Token matching picks a few sentences of the source as evidence, so that the NLI 
 all of it. Each sentence is embedded alone, so a source may be far longer than the encoder's limit.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -53,11 +53,7 @@ class Support:
         entailed = dict(zip(keys, self.nli.read(premises, progress)[0][:, 0].tolist(), strict=True))
         supports = {}
         for source, claims in wanted.items():
-            words = words_of(source, marks=False)
-            known = {*phrases_of(words, 1), *phrases_of(words, 2)}
-            for claim in claims:
-                words = words_of(claim, marks=False)
-                overlap = share_in(phrases_of(words, 2) or phrases_of(words, 1), known)
+            for claim, overlap in zip(claims, overlaps(claims, source), strict=True):
                 entailment = entailed.get((source, claim), 0.0)
                 supports[source, claim] = entailment + OVERLAP_WEIGHT * (overlap - entailment)
         return [
@@ -93,6 +89,14 @@ class Support:
             [sentences[source][int(place)] for place in sorted(places) if place >= 0]
             for (source, _), places in zip(keys, chosen, strict=True)
         ]
+
+
+def overlaps(claims: Iterable[str], source: str) -> list[float]:
+    """The share of each claim's word pairs that the source has. A lone word stands for itself."""
+    words = words_of(source, marks=False)
+    known = {*phrases_of(words, 1), *phrases_of(words, 2)}
+    each = (words_of(claim, marks=False) for claim in claims)
+    return [share_in(phrases_of(own, 2) or phrases_of(own, 1), known) for own in each]
 
 
 def _steps(keys: list[Pair], tokens: int) -> Iterator[list[Pair]]:
