@@ -3,6 +3,7 @@ import io
 import pickle
 import pickletools
 import random
+import shutil
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -12,6 +13,8 @@ import torch
 from tests.support import DISTILBERT, MEASURES, SMALL, assert_close, corpus, sentences
 from torchbertscore import BERTScoreReward, BERTScoreWarning, Scorer
 from torchbertscore.calibrate import idf
+from torchbertscore.scorer import engine_of
+from torchbertscore.scoring.engine import Engine
 
 TEXT = "the bridge is closed"
 
@@ -81,7 +84,7 @@ def test_sixteen_threads_get_their_own_rewards_and_their_own_errors(scorer):
 def test_a_failure_of_the_encoder_leaves_the_reward_usable(monkeypatch):
     reward = BERTScoreReward(SMALL)
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
-        patch.setattr(Scorer, "score_examples", lambda *_: 1 / 0)
+        patch.setattr(Engine, "score", lambda *_: 1 / 0)
         reward(["lost"], reference=[TEXT])
     assert not reward._batcher.waiting
     assert_close(reward([TEXT], reference=[TEXT]), [1.0])
@@ -211,6 +214,14 @@ def test_a_stream_of_new_references_keeps_to_the_caches_budget():
     sizes = []
     for step in range(12):
         reward(sentences(4, step), reference=sentences(4, 100 + step))
-        cache = reward._scorer.active_pipeline.embedder.cache
+        cache = reward._engine.pipeline.embedder.cache
         sizes.append(cache.used)
     assert 45_000 < sizes[-1] <= 50_000 and len(cache.spans) < 24 and not reward._batcher.waiting
+
+
+def test_only_known_as_gives_a_folder_the_floor_of_the_model_that_it_is_named_after(tmp_path):
+    folder = shutil.copytree(engine_of(Scorer(DISTILBERT)).files.folder, tmp_path / DISTILBERT)
+    assert BERTScoreReward(folder, num_layers=5).floor == 0
+    assert (
+        BERTScoreReward(folder, known_as=DISTILBERT).floor == BERTScoreReward(DISTILBERT).floor > 0
+    )

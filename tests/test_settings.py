@@ -151,6 +151,7 @@ def test_a_type_checker_accepts_the_readme_and_rejects_a_misspelt_setting(tmp_pa
         "Scorer(long_text='cut')\n"
         "bert_score(['a'], [['b']], idf=True).mean('F')\n"
         "BERTScore(lang='en', idf=True).update(['a'], ['b'], group='g')\n"
+        "bert_score(['a'], ['b'], idff=True)\n"
     )
     process = start(
         "-m",
@@ -163,4 +164,4 @@ def test_a_type_checker_accepts_the_readme_and_rejects_a_misspelt_setting(tmp_pa
     )
     found = json.loads(process.communicate(timeout=600)[0])["generalDiagnostics"]
     places = [(item["file"][-8:], item["range"]["start"]["line"]) for item in found]
-    assert places == [("wrong.py", line) for line in (1, 2, 3, 4)], found
+    assert places == [("wrong.py", line) for line in (1, 2, 3, 4, 5)], found

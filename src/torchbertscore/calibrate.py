@@ -2,13 +2,19 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Unpack
 
 import numpy as np
 from numpy.typing import NDArray
 
 from torchbertscore.catalog.baselines import write_baselines
 from torchbertscore.distributed import Ranks
+from torchbertscore.entry_points import (
+    Model,
+    SettingKeywords,
+    settings_from,
+    takes_settings,
+)
 from torchbertscore.inputs import (
     Examples,
     Label,
@@ -22,17 +28,10 @@ from torchbertscore.io.files import PathLike
 from torchbertscore.io.formats import Record
 from torchbertscore.notices import warn
 from torchbertscore.results.figures import pyplot
-from torchbertscore.scorer import Device, Scorer
 from torchbertscore.scoring.assembly import resolve
+from torchbertscore.scoring.engine import Engine
 from torchbertscore.settings import (
-    EncoderDtype,
-    Idf,
-    LongText,
-    Model,
-    Settings,
     check_count,
-    settings_among,
-    takes_settings,
 )
 from torchbertscore.text.idf import IdfTable
 
@@ -101,7 +100,7 @@ class Baseline(Record):
         write_baselines(path, self.values)
 
 
-@takes_settings
+@takes_settings(cache_bytes=0)
 def layer(
     model: Model,
     preds: Texts,
@@ -109,28 +108,7 @@ def layer(
     human: Iterable[float],
     *,
     groups: Labels | None = None,
-    lang: str | None = None,
-    num_layers: int | None = None,
-    known_as: str | None = None,
-    revision: str | None = None,
-    idf: Idf = False,
-    rescale_with_baseline: bool = False,
-    baseline_path: PathLike | None = None,
-    long_text: LongText = "truncate",
-    max_length: int | None = None,
-    device: Device | None = None,
-    encoder_dtype: EncoderDtype = "auto",
-    batch_tokens: int | None = None,
-    cache_bytes: int | None = 0,
-    offload: bool | None = False,
-    progress: bool | None = None,
-    trust_remote_code: bool = False,
-    prefix_space: bool | None = None,
-    token: str | bool | None = None,
-    cache_dir: PathLike | None = None,
-    local_files_only: bool = False,
-    entailment: bool | PathLike = False,
-    support: bool | PathLike = False,
+    **settings: Unpack[SettingKeywords],
 ) -> LayerCorrelations:
     """Find the layer whose F1 best agrees with human scores, from one pass over all layers.
 
@@ -144,12 +122,11 @@ def layer(
         groups: A label for each example, such as its language pair. The correlation is taken
             within each group and averaged, as WMT does.
     """
-    settings = settings_among(locals())
     examples = check_examples(preds, target, groups=groups)
     judged = _check_human(human, len(examples))
     parts = rows_by_group(judged, examples.groups, [f"index {i}" for i in range(len(judged))])
-    scorer = _every_layer(settings)
-    f1 = scorer.score_layers(examples, Ranks()).values[:, :, 2]
+    engine = _every_layer(model, settings)
+    f1 = engine.score_layers(examples, Ranks()).values[:, :, 2]
     within = []
     for name, rows in parts.items():
         with np.errstate(invalid="ignore"):
@@ -157,38 +134,17 @@ def layer(
         if np.isnan(within[-1]).all():
             raise ValueError(f"all examples in {name} have the same F1, so there is no correlation")
     correlations = np.mean(within, axis=0)
-    return LayerCorrelations(str(scorer.settings.model), tuple(correlations.tolist()))
+    return LayerCorrelations(str(engine.definition.settings.model), tuple(correlations.tolist()))
 
 
-@takes_settings
+@takes_settings(cache_bytes=0)
 def baseline(
     model: Model,
     corpus: Texts,
     *,
     pairs: int = 10_000,
     seed: int = 0,
-    lang: str | None = None,
-    num_layers: int | None = None,
-    known_as: str | None = None,
-    revision: str | None = None,
-    idf: Idf = False,
-    rescale_with_baseline: bool = False,
-    baseline_path: PathLike | None = None,
-    long_text: LongText = "truncate",
-    max_length: int | None = None,
-    device: Device | None = None,
-    encoder_dtype: EncoderDtype = "auto",
-    batch_tokens: int | None = None,
-    cache_bytes: int | None = 0,
-    offload: bool | None = False,
-    progress: bool | None = None,
-    trust_remote_code: bool = False,
-    prefix_space: bool | None = None,
-    token: str | bool | None = None,
-    cache_dir: PathLike | None = None,
-    local_files_only: bool = False,
-    entailment: bool | PathLike = False,
-    support: bool | PathLike = False,
+    **settings: Unpack[SettingKeywords],
 ) -> Baseline:
     """Compute every layer's baseline, from seeded random pairs of a corpus's distinct texts.
 
@@ -200,8 +156,7 @@ def baseline(
         pairs: The most pairs to draw.
         seed: Picks the pairs, whatever the order of the corpus.
     """
-    settings = settings_among(locals())
-    if rescale_with_baseline:
+    if settings["rescale_with_baseline"]:
         raise ValueError("a baseline is made of raw scores; drop rescale_with_baseline")
     texts = sorted({text.strip() for text in check_texts(corpus, "corpus")} - {""})
     count = min(check_count("pairs", pairs, least=1), len(texts) // 2)
@@ -211,36 +166,15 @@ def baseline(
         warn(f"a baseline from {count} pairs is rough; use {2 * _FEW_PAIRS} texts or more")
     drawn = [texts[row] for row in np.random.default_rng(seed).permutation(len(texts))]
     examples = Examples(drawn[:count], [(text,) for text in drawn[count : 2 * count]])
-    return Baseline(_every_layer(settings).score_layers(examples, Ranks()).values.mean(0), count)
+    found = _every_layer(model, settings).score_layers(examples, Ranks())
+    return Baseline(found.values.mean(0), count)
 
 
-@takes_settings
+@takes_settings(cache_bytes=0)
 def idf(
     model: Model,
     corpus: Texts,
-    *,
-    lang: str | None = None,
-    num_layers: int | None = None,
-    known_as: str | None = None,
-    revision: str | None = None,
-    idf: Idf = False,
-    rescale_with_baseline: bool = False,
-    baseline_path: PathLike | None = None,
-    long_text: LongText = "truncate",
-    max_length: int | None = None,
-    device: Device | None = None,
-    encoder_dtype: EncoderDtype = "auto",
-    batch_tokens: int | None = None,
-    cache_bytes: int | None = 0,
-    offload: bool | None = False,
-    progress: bool | None = None,
-    trust_remote_code: bool = False,
-    prefix_space: bool | None = None,
-    token: str | bool | None = None,
-    cache_dir: PathLike | None = None,
-    local_files_only: bool = False,
-    entailment: bool | PathLike = False,
-    support: bool | PathLike = False,
+    **settings: Unpack[SettingKeywords],
 ) -> IdfTable:
     """Count in how many texts of a corpus each token occurs. It loads no weights.
 
@@ -250,15 +184,12 @@ def idf(
         model: A hub name or a folder, whose tokenizer the table is tied to.
         corpus: The texts, usually the references of the training set.
     """
-    settings = settings_among(locals())
     texts = check_texts(corpus, "corpus")
     if not texts:
         raise ValueError("corpus is empty")
-    scorer = _every_layer(settings)
-    frequencies = scorer.active_pipeline.count(texts, Ranks())
-    return IdfTable(
-        *frequencies, scorer.model_source.vocabulary.fingerprint, scorer.score_definition.name
-    )
+    engine = _every_layer(model, settings)
+    frequencies = engine.pipeline.count(texts, Ranks())
+    return IdfTable(*frequencies, engine.files.vocabulary.fingerprint, engine.definition.name)
 
 
 def rows_by_group(
@@ -280,9 +211,10 @@ def rows_by_group(
     return parts
 
 
-def _every_layer(settings: Settings) -> Scorer:
+def _every_layer(model: Model, settings: SettingKeywords) -> Engine:
     """Scores what the model gives when cut after each layer: a final norm applies to all."""
-    return Scorer.from_parts(*resolve(replace(settings, entailment=False, support=False), "normed"))
+    plain = replace(settings_from(model, settings), entailment=False, support=False)
+    return Engine(*resolve(plain, "normed"))
 
 
 def _check_human(human: Any, count: int) -> NDArray[np.float64]:

@@ -1,6 +1,6 @@
 """Settings resolved against a model: a plain value that holds all that defines the score."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -64,10 +64,15 @@ class Definition:
         """The raw F1 of unrelated sentences, by the baseline in use or else the catalog's."""
         if self.baseline is not None:
             return float(self.baseline[-1, 2])
-        known = models.baselines(self.name)
-        rows = known.get(self.settings.lang or "en") or next(iter(known.values()), [])
+        known = self.catalog_baselines()
+        row = known.get(self.settings.lang or "en") or next(iter(known.values()), None)
+        return row[2] if row else None
+
+    def catalog_baselines(self) -> dict[str, Sequence[float]]:
+        """By language, the precision, recall and F1 of unrelated sentences at the scored layer."""
+        tables = models.baselines(self.name) if self.is_known else {}
         layer = self.settings.num_layers or 0
-        return rows[layer][2] if layer < len(rows) else None
+        return {lang: rows[layer] for lang, rows in tables.items() if layer < len(rows)}
 
     def signature(self, source: Source, dtype: str, check: Mapping[str, str]) -> str:
         import transformers

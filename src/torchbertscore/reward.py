@@ -1,15 +1,18 @@
 """BERTScore as a reward function for reinforcement learning."""
 
-import threading
-import time
-from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Unpack
 
-from torchbertscore.catalog import models
 from torchbertscore.catalog.baselines import rescale
 from torchbertscore.definition import Definition
 from torchbertscore.distributed import Ranks
+from torchbertscore.entry_points import (
+    Model,
+    SettingKeywords,
+    repr_of,
+    settings_from,
+    takes_settings,
+    uncompiled,
+)
 from torchbertscore.inputs import (
     Examples,
     Texts,
@@ -18,75 +21,23 @@ from torchbertscore.inputs import (
     check_sources,
     check_text,
 )
-from torchbertscore.io.files import MAX_CHARACTERS, PathLike
-from torchbertscore.io.formats import pickled, public, unpickled
+from torchbertscore.io.files import MAX_CHARACTERS
+from torchbertscore.io.formats import Pickled, public
 from torchbertscore.notices import Once
 from torchbertscore.results.scores import values_of
 from torchbertscore.results.signs import SIGNS
-from torchbertscore.scorer import Device, Scorer, uncompiled
+from torchbertscore.scoring.assembly import resolve
+from torchbertscore.scoring.engine import Engine
 from torchbertscore.settings import (
     NEEDS,
-    EncoderDtype,
-    Idf,
-    LongText,
     Measure,
-    Model,
     Settings,
     check_measure,
-    settings_among,
-    takes_settings,
 )
 from torchbertscore.text.chat import answer_text, answers_alone, is_chat, last_answer, reasoning_of
+from torchbertscore.threads import Batcher
 
 Sample = tuple[str, tuple[str, ...], str | None]  # a completion, its references and its source
-
-_LONGEST_PAUSE = 0.05  # seconds
-
-
-@dataclass(eq=False)
-class _Call:
-    samples: list[Sample]
-    values: list[float] | None = None
-
-
-class _Batcher:
-    """Joins the calls of several threads. One of them scores all that wait, and the rest sleep."""
-
-    def __init__(self) -> None:
-        self.waiting: list[_Call] = []
-        self._changed = threading.Condition()
-        self._is_busy = False
-        # Threads that were just answered tend to call again, so a batch waits briefly for them.
-        self._callers, self._pause = 1, 0.0
-
-    def run(
-        self, samples: list[Sample], score: Callable[[list[Sample]], list[float]]
-    ) -> list[float]:
-        call = _Call(samples)
-        with self._changed:
-            self.waiting.append(call)
-            self._changed.notify_all()
-            self._changed.wait_for(lambda: call.values is not None or not self._is_busy)
-            if call.values is not None:
-                return call.values
-            self._is_busy = True
-        start = time.perf_counter()
-        try:
-            with self._changed:
-                self._changed.wait_for(lambda: len(self.waiting) >= self._callers, self._pause)
-                calls = self.waiting.copy()
-            values = iter(score([sample for other in calls for sample in other.samples]))
-            for other in calls:
-                other.values = [next(values) for _ in other.samples]
-        finally:  # after an error, the others still wait, and one of them tries again
-            with self._changed:
-                self._callers = len(self.waiting)
-                self._pause = min(_LONGEST_PAUSE, (time.perf_counter() - start) / 10)
-                self.waiting = [c for c in self.waiting if c.values is None and c is not call]
-                self._is_busy = False
-                self._changed.notify_all()
-        assert call.values is not None
-        return call.values
 
 
 class _Options(NamedTuple):
@@ -99,7 +50,7 @@ class _Options(NamedTuple):
 
 
 @public
-class BERTScoreReward:
+class BERTScoreReward(Pickled):
     """A reward function for TRL's `GRPOTrainer` and the like: each completion's BERTScore.
 
     A reward depends on its own sample alone, and no other rank takes part. Calls from several
@@ -123,7 +74,7 @@ class BERTScoreReward:
             is in another language than its references.
     """
 
-    @takes_settings
+    @takes_settings(progress=False)
     def __init__(
         self,
         model: Model = None,
@@ -134,36 +85,15 @@ class BERTScoreReward:
         name: str | None = None,
         source_column: str = "prompts",
         floor_failures: bool = False,
-        lang: str | None = None,
-        num_layers: int | None = None,
-        known_as: str | None = None,
-        revision: str | None = None,
-        idf: Idf = False,
-        rescale_with_baseline: bool = False,
-        baseline_path: PathLike | None = None,
-        long_text: LongText = "truncate",
-        max_length: int | None = None,
-        device: Device | None = None,
-        encoder_dtype: EncoderDtype = "auto",
-        batch_tokens: int | None = None,
-        cache_bytes: int | None = 2**30,
-        offload: bool | None = False,
-        progress: bool | None = False,
-        trust_remote_code: bool = False,
-        prefix_space: bool | None = None,
-        token: str | bool | None = None,
-        cache_dir: PathLike | None = None,
-        local_files_only: bool = False,
-        entailment: bool | PathLike = False,
-        support: bool | PathLike = False,
+        **settings: Unpack[SettingKeywords],
     ) -> None:
-        settings = settings_among(locals())
-        if settings.idf is True:
+        checked = settings_from(model, settings)
+        if checked.idf is True:
             raise ValueError(
                 "idf=True would make a reward depend on the other samples of its batch. Make a "
                 "table once with `torchbertscore calibrate idf`, and pass it or its path as idf"
             )
-        if settings.long_text == "error":
+        if checked.long_text == "error":
             raise ValueError(
                 "long_text='error' would let one long completion end the run; use 'truncate' or "
                 "'window'"
@@ -177,20 +107,20 @@ class BERTScoreReward:
                 raise TypeError(f"{key} is {switch!r}; expected True or False")
         if not (name is None or (isinstance(name, str) and name)):
             raise TypeError(f"name is {name!r:.60}; expected the name to log the reward under")
-        measure = check_measure(measure, settings)
+        measure = check_measure(measure, checked)
         options = _Options(column, measure, score_reasoning, name, source_column, floor_failures)
-        self._set_up(Scorer(settings), options)
+        self._set_up(Engine(*resolve(checked)), options)
 
-    def _set_up(self, scorer: Scorer, options: _Options) -> None:
-        self._scorer, self._options = scorer, options
+    def _set_up(self, engine: Engine, options: _Options) -> None:
+        self._engine, self._options = engine, options
         suffix = "" if options.column == "reference" else f"_{options.column}"
         self.__name__ = options.name or f"bertscore_{options.measure}{suffix}"  # trainers read it
-        self._batcher, self._once = _Batcher(), Once()
+        self._batcher, self._once = Batcher[Sample](), Once()
 
     @property
     def settings(self) -> Settings:
         """The settings in force."""
-        return self._scorer.settings
+        return self._engine.definition.settings
 
     @property
     def floor(self) -> float:
@@ -200,15 +130,14 @@ class BERTScoreReward:
         rescaled. It is never below a raw score of 0, and is 0 for a model with no baseline,
         for `checked_f1` and for `support`.
         """
-        definition = self._scorer.score_definition
+        definition = self._engine.definition
         if self._options.measure in NEEDS:
             return 0.0
         if (baseline := definition.baseline) is not None:
             return max(-1.0, float(rescale(0 * baseline, baseline).max()))
-        known, layer = models.baselines(definition.name), self.settings.num_layers or 0
-        tables = [known[self.settings.lang]] if self.settings.lang in known else known.values()
-        unrelated = min((min(rows[layer]) for rows in tables if layer < len(rows)), default=0.0)
-        return max(0.0, 2 * unrelated - 1)
+        known = definition.catalog_baselines()
+        rows = [known[self.settings.lang]] if self.settings.lang in known else known.values()
+        return max(0.0, 2 * min(map(min, rows), default=0.0) - 1)
 
     @uncompiled
     def __call__(self, /, completions: Texts, **columns: Any) -> list[float | None]:
@@ -274,8 +203,7 @@ class BERTScoreReward:
         return "" if is_missing else check_text(completion, where, expected="a string or a chat")
 
     def _score(self, samples: list[Sample]) -> list[float]:
-        scorer = self._scorer
-        tokenizer = scorer.active_pipeline.embedder.tokenizer
+        tokenizer = self._engine.pipeline.embedder.tokenizer
 
         def scored_part(text: str) -> str:
             text = text[:MAX_CHARACTERS]
@@ -291,26 +219,21 @@ class BERTScoreReward:
             [tuple(map(scored_part, references)) for _, references in pairs],
             sources=[source for *_, source in samples],
         )
-        scores = scorer.score_examples(examples, Ranks())
+        scores = self._engine.score(examples, Ranks())
         values = values_of(scores, self._options.measure).clip(min=self.floor)
         for sign in SIGNS if self._options.floor_failures else ():
             values[getattr(scores, sign).numpy()] = self.floor
         return list(map(float, values))
 
-    def __getstate__(self) -> dict[str, Any]:
-        definition = self._scorer.score_definition.to_plain()
-        return pickled(self._options._asdict() | {"definition": definition})
+    def _pickled_values(self) -> dict[str, Any]:
+        return self._options._asdict() | {"definition": self._engine.definition.to_plain()}
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        values = unpickled(state) or {}
-        scorer = Scorer.from_parts(Definition.from_plain(values.pop("definition")))
-        self._set_up(scorer, _Options(**values))
+    def _restore_values(self, values: dict[str, Any]) -> None:
+        self._set_up(Engine(Definition.from_plain(values.pop("definition"))), _Options(**values))
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "BERTScoreReward":
         return self  # it has nothing to keep apart, and a copy by pickle would lose the token
 
     def __repr__(self) -> str:
-        options = zip(_Options._fields, self._options, _Options(), strict=True)
-        changed = (f"{name}={value!r}" for name, value, default in options if value != default)
-        arguments = [*self._scorer.repr_arguments(Settings(progress=False)), *changed]
-        return f"{type(self).__name__}({', '.join(arguments)})"
+        arguments = self._engine.shown_settings() | self._options._asdict()
+        return repr_of(self, BERTScoreReward, arguments)

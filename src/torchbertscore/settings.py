@@ -1,22 +1,17 @@
 """The settings of a scorer, and their checks. The command line imports this without torch."""
 
-import difflib
-import functools
-import inspect
 import operator
 import os
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, fields
-from typing import Any, Literal, ParamSpec, TypeVar, get_args
+from typing import Any, Literal, TypeVar, get_args
 
 from torchbertscore.catalog import models
-from torchbertscore.io.files import PathLike
-from torchbertscore.io.formats import Record, pickled, public
+from torchbertscore.io.formats import Record, public
 from torchbertscore.notices import warn
 from torchbertscore.text.idf import IdfTable
 
-P = ParamSpec("P")
 T = TypeVar("T")
 
 Measure = Literal["precision", "recall", "f1", "checked_f1", "support"]
@@ -29,16 +24,6 @@ NEEDS = {"checked_f1": "entailment", "support": "support"}  # the others, with t
 LONG_TEXT: tuple[LongText, ...] = get_args(LongText)
 ENCODER_DTYPES: tuple[EncoderDtype, ...] = get_args(EncoderDtype)
 
-# What bert-score, torchmetrics and transformers call our settings.
-_OTHER_NAMES = {
-    "model_type": "model",
-    "model_name_or_path": "model",
-    "model_name": "model",
-    "batch_size": "batch_tokens",
-    "verbose": "progress",
-    "truncation": "long_text",
-    "use_auth_token": "token",
-}
 # The ISO 639-2 and 639-3 codes of the languages that have a model of their own.
 _TWO_LETTER_CODES = {"eng": "en", "tur": "tr", "zho": "zh", "chi": "zh", "cmn": "zh"}
 
@@ -127,52 +112,11 @@ class Settings(Record):
         if self.baseline_path and not self.rescale_with_baseline:
             raise ValueError("baseline_path has no effect without rescale_with_baseline=True")
 
-    def __getstate__(self) -> dict[str, Any]:
-        return pickled(vars(self) | {"token": None})
+    def _pickled_values(self) -> dict[str, Any]:
+        return vars(self) | {"token": None}
 
 
 SETTING_NAMES = tuple(setting.name for setting in fields(Settings))
-
-# The types that public signatures take. `Settings` holds paths and devices as strings.
-Model = PathLike | Settings | None
-Idf = bool | PathLike | IdfTable
-
-
-def settings_among(arguments: Mapping[str, Any]) -> Settings:
-    """The settings among a function's `locals()`."""
-    return Settings(**{name: arguments[name] for name in SETTING_NAMES})
-
-
-def takes_settings(function: Callable[P, T]) -> Callable[P, T]:
-    """Give a hint for an unknown keyword, and spread a `Settings` that is passed as `model`.
-
-    `None` for a keyword stands for the function's own default.
-    """
-    parameters = inspect.signature(function).parameters
-    place = list(parameters).index("model")
-
-    @functools.wraps(function)
-    def call(*args: Any, **kwargs: Any) -> T:
-        for name in kwargs.keys() - parameters.keys():
-            raise TypeError(f"unknown setting {name!r}; {_hint(name, list(parameters))}")
-        kwargs = {
-            name: value
-            for name, value in kwargs.items()
-            if value is not None or parameters[name].kind is not inspect.Parameter.KEYWORD_ONLY
-        }
-        model = args[place] if place < len(args) else kwargs.get("model")
-        if isinstance(model, Settings):
-            kwargs = vars(model) | kwargs | {"model": model.model}
-            if place < len(args):
-                args = (*args[:place], kwargs.pop("model"), *args[place + 1 :])
-        return function(*args, **kwargs)
-
-    return call
-
-
-def _hint(name: str, known: Sequence[str]) -> str:
-    close = _OTHER_NAMES.get(name) or next(iter(difflib.get_close_matches(name, known, 1, 0.5)), "")
-    return f"did you mean {close!r}?" if close else f"use one of {SETTING_NAMES}"
 
 
 def check_choice(name: str, value: object, choices: Sequence[T]) -> T:

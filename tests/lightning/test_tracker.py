@@ -21,10 +21,11 @@ from tests.programs import random_runs
 from tests.released.module import LOADER, PREDS, Saved
 from tests.support import ROOT, SMALL, assert_close, run
 from tests.tiny import save_tiny
-from torchbertscore import BERTScore, BERTScoreWarning, Scorer, Settings, calibrate
+from torchbertscore import BERTScore, BERTScoreWarning, Settings, calibrate
 from torchbertscore.lightning import BERTScoreCallback, internals
 from torchbertscore.lightning.tracker import Tracker
 from torchbertscore.metric.state import Batch
+from torchbertscore.scoring.engine import Engine
 
 pytestmark = pytest.mark.filterwarnings("error::torchbertscore.BERTScoreWarning")
 
@@ -108,7 +109,7 @@ def test_damaged_weights_fail_before_the_first_training_step(tmp_path, log, opti
 def test_every_metric_scores_on_the_trainers_device_and_holds_its_weights_only_to_validate(
     monkeypatch,
 ):
-    events, keep = [], Scorer.keep_weights
+    events, keep = [], Engine.keep_weights
 
     @contextmanager
     def counted(self):
@@ -137,7 +138,7 @@ def test_every_metric_scores_on_the_trainers_device_and_holds_its_weights_only_t
         def on_validation_end(self):
             events.append(self.held)
 
-    monkeypatch.setattr(Scorer, "keep_weights", counted)
+    monkeypatch.setattr(Engine, "keep_weights", counted)
     monkeypatch.setattr(BERTScoreCallback, "_log", lambda *_: events.append(module.held > 0))
     (module := Watching()).more = [BERTScore(SMALL)]
     with pytest.raises(ZeroDivisionError):

@@ -28,8 +28,10 @@ def members():
             for base in getattr(thing, "__mro__", ()):
                 if base.__module__.startswith("torchbertscore"):
                     for key in [*vars(base), *vars(base).get("__annotations__", ())]:
-                        if not key.startswith("_"):
-                            yield f"{module.__name__}.{name}.{key}", getattr(thing, key, None)
+                        member = getattr(thing, key, None)
+                        is_internal = str(member.__doc__).startswith("Internal.")
+                        if not (key.startswith("_") or is_internal):
+                            yield f"{module.__name__}.{name}.{key}", member
 
 
 def parameters(thing):

@@ -8,13 +8,13 @@ from evaluate.loading import load as original_load  # users assign ours to `eval
 
 from torchbertscore.compat.bert_score import BERTScorer
 from torchbertscore.compat.errors import checked
-from torchbertscore.io.formats import pickled, unpickled
+from torchbertscore.io.formats import Pickled
 from torchbertscore.scorer import uncompiled
 
 __all__ = ["BERTScore", "load"]
 
 
-class BERTScore(evaluate.Metric):
+class BERTScore(Pickled, evaluate.Metric):
     """A real `evaluate.Metric`, with no hub script.
 
     `compute` takes `predictions`, `references`, the arguments of bert-score's `score`, and
@@ -91,12 +91,9 @@ class BERTScore(evaluate.Metric):
         lists = {"precision": precision.tolist(), "recall": recall.tolist(), "f1": f1.tolist()}
         return lists | {"hashcode": scorer.hash}
 
-    def __getstate__(self) -> dict[str, Any]:
+    def _pickled_values(self) -> dict[str, Any]:
         cached = ("cached_bertscorer", "_arguments")
-        return pickled({name: value for name, value in vars(self).items() if name not in cached})
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        self.__dict__.update(unpickled(state) or state)
+        return {name: value for name, value in vars(self).items() if name not in cached}
 
 
 def load(path: str, config_name: str | None = None, *args: Any, **kwargs: Any) -> Any:

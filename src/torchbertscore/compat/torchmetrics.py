@@ -2,14 +2,14 @@
 
 import copy
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import torch
 
 from torchbertscore.compat.errors import checked
 from torchbertscore.compat.own_model import given_rows
-from torchbertscore.compat.torchmetrics_job import ARGUMENTS, DEFAULT_MODEL, Job
+from torchbertscore.compat.torchmetrics_job import ATTRIBUTES, DEFAULT_MODEL, Job
 from torchbertscore.distributed import Ranks
 from torchbertscore.encoder.device import warn_of_idle_gpu
 from torchbertscore.metric.base import TextMetric
@@ -19,9 +19,6 @@ from torchbertscore.scorer import keep_loaded, uncompiled
 __all__ = ["BERTScore", "bert_score"]
 
 _Job = Job  # the name in the pickles of 0.1.0
-
-# The attribute that holds each argument. A metric's `device` is where it lives.
-_ATTRIBUTES = {name: "embedding_device" if name == "device" else name for name in ARGUMENTS}
 
 
 class BERTScore(TextMetric):
@@ -60,16 +57,13 @@ class BERTScore(TextMetric):
         super().__init__(**kwargs)
         model_name_or_path = model_name_or_path or DEFAULT_MODEL
         self.batch_size, self.num_threads = batch_size, num_threads
-        self._adopt(Job.of(locals()))
+        self._job = Job.of(locals())
+        # Past `Module.__setattr__`, which would make the user's model a submodule.
+        vars(self).update({ours: getattr(self._job, name) for name, ours in ATTRIBUTES.items()})
         self._job.check()
 
-    def _adopt(self, job: Job) -> None:
-        self._job = job
-        # Past `Module.__setattr__`, which would make the user's model a submodule.
-        vars(self).update({_ATTRIBUTES[name]: getattr(job, name) for name in ARGUMENTS})
-
     def _arguments(self) -> dict[str, Any]:
-        return {name: getattr(self, attribute) for name, attribute in _ATTRIBUTES.items()}
+        return {name: getattr(self, attribute) for name, attribute in ATTRIBUTES.items()}
 
     def update(self, preds: Any, target: Any) -> None:
         """Check a batch and store its text."""
@@ -122,18 +116,13 @@ class BERTScore(TextMetric):
         baseline = self._job.baseline if self._job == Job.of(self._arguments()) else None
         return {"baseline": None if baseline is None else baseline.tolist()}
 
-    def _restore(self, saved: dict[str, Any] | None, attributes: dict[str, Any]) -> None:
-        if (
-            saved is None and "embedding_device" not in attributes
-        ):  # 0.1.0 kept the arguments in its job alone
-            vars(self).update(batch_size=64, num_threads=0)
-            self._adopt(attributes["_job"])
-        elif saved is None:  # a copy, which shares the cache
-            self._job = attributes["_job"]
-        else:
-            self._job = Job.of(self._arguments())
-            if saved["baseline"] is not None:
-                self._job.baseline = np.array(saved["baseline"])
+    def _restore(self, saved: dict[str, Any]) -> None:
+        self._job = Job.of(self._arguments())
+        if saved["baseline"] is not None:
+            self._job.baseline = np.array(saved["baseline"])
+
+    def _share_with(self, twin: Self) -> None:
+        vars(twin)["_job"] = self._job
 
 
 @uncompiled

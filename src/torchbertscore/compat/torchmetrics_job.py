@@ -26,7 +26,7 @@ from torchbertscore.encoder.loading import load_model
 from torchbertscore.encoder.source import depth_of, open_source
 from torchbertscore.inputs import Examples
 from torchbertscore.notices import rewording, warn
-from torchbertscore.scorer import Scorer
+from torchbertscore.scorer import Scorer, engine_of
 from torchbertscore.scoring.assembly import resolve
 from torchbertscore.settings import MEASURES, Settings
 from torchbertscore.text.tokenizer import Tokenizes
@@ -122,7 +122,7 @@ class Job:
     @property
     def depth(self) -> int:
         if self.model is None:
-            return self.scorer.model_source.depth
+            return engine_of(self.scorer).files.depth
         if not hasattr(self.model, "config"):
             raise ValueError("this model has no config to tell its layers by; pass num_layers")
         return depth_of(self.model.config)
@@ -189,3 +189,5 @@ class Job:
 
 
 ARGUMENTS = tuple(field.name for field in fields(Job) if field.name != "cache_bytes")
+# The attribute of the metric that holds each argument. A metric's `device` is where it lives.
+ATTRIBUTES = {name: "embedding_device" if name == "device" else name for name in ARGUMENTS}

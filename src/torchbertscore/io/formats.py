@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from importlib import import_module
 from typing import Any, TypeVar
 
 C = TypeVar("C", bound=type)
@@ -38,25 +39,26 @@ def public(cls: C) -> C:
     return cls
 
 
-def pickled(values: dict[str, Any]) -> dict[str, Any]:
-    """The state that an object pickles: its plain values, under a version."""
-    return stamp("pickle", _PICKLE_VERSION) | {"values": values}
+class Pickled:
+    """The base of every class of ours that users may pickle: plain values under a version."""
 
+    def _pickled_values(self) -> dict[str, Any]:
+        return dict(vars(self))
 
-def unpickled(state: dict[str, Any]) -> dict[str, Any] | None:
-    """The values of a pickled state, or `None` if it is from 0.1.0, which pickled attributes."""
-    if "format" not in state:
-        return None
-    check_stamp(state, "pickle", _PICKLE_VERSION, "the pickle")
-    return dict(state["values"])
-
-
-class Record:
-    """The base of a public dataclass, which pickles its fields by name."""
+    def _restore_values(self, values: dict[str, Any]) -> None:
+        vars(self).update(values)
 
     def __getstate__(self) -> dict[str, Any]:
-        return pickled(dict(vars(self)))
+        return stamp("pickle", _PICKLE_VERSION) | {"values": self._pickled_values()}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        values = unpickled(state) or {name.lstrip("_"): value for name, value in state.items()}
-        vars(self).update(values)
+        if "format" in state:
+            check_stamp(state, "pickle", _PICKLE_VERSION, "the pickle")
+            self._restore_values(dict(state["values"]))
+        else:
+            migrations = import_module("torchbertscore.migrations")
+            self._restore_values(migrations.from_first_release(type(self), state))
+
+
+class Record(Pickled):
+    """The base of a public dataclass, which pickles its fields by name."""

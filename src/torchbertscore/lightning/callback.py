@@ -9,7 +9,7 @@ import torch
 
 from torchbertscore.analysis.reviewer import Review, Reviewer
 from torchbertscore.io.files import PathLike
-from torchbertscore.io.formats import pickled, unpickled
+from torchbertscore.io.formats import Pickled
 from torchbertscore.lightning import internals
 from torchbertscore.lightning.keys import scored_metrics
 from torchbertscore.lightning.loggers import define_maxima, log_scalars, log_tables
@@ -30,12 +30,13 @@ else:
     Callback = type("Callback", _BASES, {"__module__": __name__})
 
 
-class BERTScoreCallback(Callback):
+class BERTScoreCallback(Pickled, Callback):
     """Logs what lies behind the means of the module's `BERTScore` metrics.
 
     After each validation or test run it logs whichever of these the module has not: the means,
     F1's interval, each group, the counts of empty and truncated texts, the ratio of lengths, the
-    share of predictions that repeat themselves, and the paired test against the best epoch so far.
+    shares of predictions that loop, copy or are off target, and the paired test against the best
+    epoch so far.
     As with `self.log`, what was logged is reset before the next loop. It skips the sanity check,
     and runs in which a metric got no data.
 
@@ -178,23 +179,16 @@ class BERTScoreCallback(Callback):
                 log_tables(logger, review, tables, step)
                 logger.save()
 
-    def __getstate__(self) -> dict[str, Any]:
+    def _pickled_values(self) -> dict[str, Any]:
         # Lightning attaches `log` and `log_dict`, which would bring the whole module along.
         ours = {*vars(BERTScoreCallback()), "log", "log_dict"}
-        return pickled(
-            {
-                "arguments": {name: getattr(self._reviewer, name) for name in _ARGUMENTS},
-                "state": BERTScoreCallback.state_dict(self),
-                "subclass": {name: value for name, value in vars(self).items() if name not in ours},
-            }
-        )
+        return {
+            "arguments": {name: getattr(self._reviewer, name) for name in _ARGUMENTS},
+            "state": BERTScoreCallback.state_dict(self),
+            "subclass": {name: value for name, value in vars(self).items() if name not in ours},
+        }
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        if (values := unpickled(state)) is None:  # 0.1.0 pickled its attributes
-            arguments = {name: state.pop(f"_{name}") for name in _ARGUMENTS[:3]}
-            saved = BERTScoreCallback().state_dict() | {"best": state.pop("_best")}
-            own = {k: v for k, v in state.items() if k not in ("_metrics", "_loaders", "_pending")}
-            values = {"arguments": arguments, "state": saved, "subclass": own}
+    def _restore_values(self, values: dict[str, Any]) -> None:
         BERTScoreCallback.__init__(self, **values["arguments"])
         BERTScoreCallback.load_state_dict(self, values["state"])
         vars(self).update(values["subclass"])

@@ -18,7 +18,7 @@ from torchmetrics.utilities.exceptions import TorchMetricsUserError
 from torchbertscore.distributed import Ranks
 from torchbertscore.encoder.device import gpu_count
 from torchbertscore.inputs import Examples
-from torchbertscore.io.formats import pickled, unpickled
+from torchbertscore.io.formats import Pickled
 from torchbertscore.metric.gathering import ResultCache, gather_batches, gather_examples
 from torchbertscore.metric.loops import Place, join_trainer
 from torchbertscore.metric.merging import Warnings
@@ -70,7 +70,7 @@ class PlainMetric(Metric):
         return super()._apply(fn, exclude_state=("batches", "instance"))
 
 
-class TextMetric(PlainMetric):
+class TextMetric(Pickled, PlainMetric):
     """A metric whose state is batches of text, which stay in host memory."""
 
     batches: list[Tensor]
@@ -189,10 +189,15 @@ class TextMetric(PlainMetric):
 
     def _saved(self) -> dict[str, Any]:
         """A subclass's plain values for a pickle."""
-        return {}
+        raise NotImplementedError
 
-    def _restore(self, saved: dict[str, Any] | None, attributes: dict[str, Any]) -> None:
-        """Take up what `_saved` gave. For a copy or a pickle of 0.1.0, take the `attributes`."""
+    def _restore(self, saved: dict[str, Any]) -> None:
+        """Take up what `_saved` gave."""
+        raise NotImplementedError
+
+    def _share_with(self, twin: Self) -> None:
+        """Set up a copy as `_restore` would, but with this metric's encoder and cache."""
+        raise NotImplementedError
 
     def _attributes(self, state: dict[str, Any]) -> dict[str, Any]:
         """The attributes of `Metric` and of a user's subclass, without ours."""
@@ -206,26 +211,26 @@ class TextMetric(PlainMetric):
             del kept["distributed_available_fn"]
         return kept
 
-    def _take_up(self, kept: dict[str, Any], saved: Any, attributes: dict[str, Any]) -> None:
+    def _take_up(self, kept: dict[str, Any]) -> None:
         Metric.__init__(self)
         vars(self).update(kept)
         if self.device.type == "cuda" and not gpu_count():
             self._device = torch.device("cpu")  # as `map_location` does for tensors
         self._start()
-        self._restore(saved, attributes)
 
-    def __getstate__(self) -> dict[str, Any]:
-        return pickled({"own": self._saved(), "attributes": self._attributes(vars(self))})
+    def _pickled_values(self) -> dict[str, Any]:
+        return {"own": self._saved(), "attributes": self._attributes(vars(self))}
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        values = unpickled(state) or {"own": None, "attributes": state}
-        self._take_up(self._attributes(values["attributes"]), values["own"], values["attributes"])
+    def _restore_values(self, values: dict[str, Any]) -> None:
+        self._take_up(self._attributes(values["attributes"]))
+        self._restore(values["own"])
         self.batches = _restored(self.batches)
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
         memo[id(self.process_group)] = self.process_group  # a live connection has no copy
         twin = memo[id(self)] = object.__new__(type(self))
-        twin._take_up(copy.deepcopy(self._attributes(vars(self)), memo), None, vars(self))
+        twin._take_up(copy.deepcopy(self._attributes(vars(self)), memo))
+        self._share_with(twin)
         return twin
 
 

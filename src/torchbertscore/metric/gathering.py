@@ -18,21 +18,23 @@ from torchbertscore.metric.state import Batch, BatchIndex, as_bytes
 from torchbertscore.results.scores import Scores
 from torchbertscore.results.signature import differences
 from torchbertscore.results.signs import failure_warnings
-from torchbertscore.scorer import Scorer
+from torchbertscore.scoring.engine import Engine
 
 
 def gather_batches(ranks: Ranks, batches: Sequence[Tensor]) -> Iterator[tuple[int, bytes]]:
     """All ranks' batches, each with the rank that holds it.
 
-    A batch names the rank that made it. So the same bytes on two ranks are copies, as when all
-    have loaded one checkpoint, and only the first counts.
+    Under torch.distributed a batch records the rank that made it, so two ranks hold equal bytes
+    only if one batch was copied, as when every rank loads the same checkpoint. Such copies count
+    once. A batch that one rank made twice counts twice. With a user's own gather function, batches
+    record no rank, and all of them count.
     """
     taken: Counter[bytes] = Counter()
     for holder, held in enumerate(ranks.gather(lambda: list(map(as_bytes, batches)))):
         counts: Counter[bytes] = Counter()
         for batch in held:
             counts[batch] += 1
-            if counts[batch] > taken[batch] or not ranks.is_process_group:  # else none names a rank
+            if counts[batch] > taken[batch] or not ranks.is_process_group:
                 taken[batch] += 1
                 yield holder, batch
 
@@ -60,8 +62,9 @@ class Result:
 class ResultCache:
     """A metric's results by dataloader. They last until its next `update` or `reset`.
 
-    Metrics that compute one after another, with no update of any metric between, look into each
-    other's caches. So the three scalar metrics of a collection cost one pass of the encoder.
+    A collection of three scalar metrics updates each with the same text, and then computes each.
+    So that this costs one pass of the encoder, a metric also reuses the result of any other that
+    has computed since the last update, if the signatures and the batches of all ranks are equal.
     """
 
     _since_last_update: ClassVar[WeakSet["ResultCache"]] = WeakSet()
@@ -79,26 +82,27 @@ class ResultCache:
         return result if result and result.own_batches == _digest(index.select(loader)) else None
 
     def compute(
-        self, scorer: Scorer, ranks: Ranks, index: BatchIndex, loader: int | None, reuse: bool
+        self, engine: Engine, ranks: Ranks, index: BatchIndex, loader: int | None, reuse: bool
     ) -> Result:
         """Score one dataloader's batches, or all. Every rank takes the same path through here."""
         batches, caches = index.select(loader), [*self._since_last_update, self] if reuse else []
         held = {result.key: result for cache in caches for result in cache.results}
         own = _digest(batches)
-        reports = ranks.gather(lambda: (scorer.signature, own, index.loaders, set(held)))
+        reports = ranks.gather(lambda: (engine.signature(), own, index.loaders, set(held)))
         signatures, digests, loaders, keys = zip(*reports, strict=True)
         check_signatures(signatures)
         key = digest([signatures, digests])
-        if all(key in theirs for theirs in keys):
+        if all(key in theirs for theirs in keys):  # a rank that lacks it needs the others to score
             result = held[key]
         else:
             examples, warnings = gather_examples(ranks, batches)
-            scores = scorer.score_examples(examples, ranks)
+            scores = engine.score(examples, ranks)
             scores = replace(scores, warnings=(*warnings.values(), *scores.warnings))
             result = Result(key, own, scores, warnings, failure_warnings(examples))
         self._results[loader] = result
         if len(present := set().union(*loaders)) == 1 and loader in (None, *present):
-            self._results |= dict.fromkeys([None, *present], result)  # one dataloader gave all
+            # With a single dataloader, its result is also the result of all dataloaders.
+            self._results |= dict.fromkeys([None, *present], result)
         self._since_last_update.add(self)
         return result
 

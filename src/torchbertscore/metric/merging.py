@@ -1,13 +1,15 @@
 """From all ranks' batches to the examples that one process would have seen.
 
-Each batch records its rank, dataloader, run and step, and how a `DistributedSampler` dealt it.
-An example is dropped only as one of these, and where they cannot decide, all stay with a warning.
+Each batch records its rank, dataloader, run and step, and how a `DistributedSampler` sharded it.
+An example is dropped only for one of these reasons. Where the facts cannot decide, all examples
+stay, and the user is warned.
 
-- A repeated id. With ids, nothing else is looked at.
-- A replica's: two ranks have one rank in the sampler, and passed the very same examples, with the
-  same predictions.
-- Padding: the sampler's arithmetic says that a rank's last batch repeats a sample, that batch gave
-  one example for each sample, and the references of the first batch show which is the repeat.
+- Its id came before. With ids, nothing else is looked at.
+- It is a replica's. Under model parallelism several processes have the same rank in the sampler.
+  They count as replicas if they passed exactly the same predictions and references.
+- It is padding. The sampler gives every rank as many samples by repeating its first few, so its
+  sizes tell which ranks end with a repeat. That rank's last batch must have given one example for
+  each sample, and the references of the first batch must show which of them is the repeat.
 """
 
 from collections import Counter
@@ -27,8 +29,8 @@ _USE_IDS = "so some examples may count twice; pass ids to update(), and each exa
 
 class _Row(NamedTuple):
     example: tuple[Any, ...]  # its prediction, references, id, group and source
-    step: tuple[int, int]  # numbers the share, and the step or else the update within it
-    in_step: bool  # if not, it need not come from the dataloader at all
+    step: tuple[int, int]  # the shard's number, and the trainer's step or else minus the update's
+    in_step: bool  # whether it was passed during a step. If not, it may come from anywhere
 
     @property
     def references(self) -> Any:
@@ -36,7 +38,7 @@ class _Row(NamedTuple):
 
 
 @dataclass
-class _Share:
+class _Shard:
     """What one rank took from one dataloader in one run."""
 
     rank: int
@@ -44,13 +46,13 @@ class _Share:
     rows: list[_Row]
 
     @property
-    def dealt(self) -> Sharding:
+    def sharding(self) -> Sharding:
         assert self.place.sharding is not None
         return self.place.sharding
 
     @property
     def has_a_row_per_sample(self) -> bool:
-        return len(self.rows) == self.dealt.samples
+        return len(self.rows) == self.sharding.samples
 
 
 def merge(batches: Sequence[tuple[int, Batch]], is_shared: bool) -> tuple[Examples, Warnings]:
@@ -72,12 +74,12 @@ def merge(batches: Sequence[tuple[int, Batch]], is_shared: bool) -> tuple[Exampl
                 "check counting as one. Call reset() after each compute(), also in the sanity "
                 "check, or log the metric itself with self.log_dict(metric)"
             )
-        for shares in runs:
-            last_steps |= {share.rows[-1].step for share in shares if len(shares) > 1}
-            kept, doubts = _rows_of_run(shares, is_shared)
+        for shards in runs:
+            last_steps |= {shard.rows[-1].step for shard in shards if len(shards) > 1}
+            kept, problems = _rows_of_run(shards, is_shared)
             rows += kept
-            if doubts:
-                warnings["padding"] = f"{doubts[0]}, {_USE_IDS}"
+            if problems:
+                warnings["padding"] = f"{problems[0]}, {_USE_IDS}"
     if len(known := [loader for loader in by_loader if loader is not None]) > 1:
         names = (f"dataloader {k}" if is_evaluation(k) else "training" for k in sorted(known))
         warnings["loaders"] = (
@@ -94,7 +96,8 @@ def merge(batches: Sequence[tuple[int, Batch]], is_shared: bool) -> tuple[Exampl
         )
     examples = _as_examples(rows)
     if examples.ids and "runs" not in warnings:
-        # Padding repeats ids too, but only from another step into a rank's last.
+        # An id with two predictions earns a warning, unless padding explains it. Padding lies in a
+        # rank's last step, so each last step is searched alone, and all other steps together.
         parts: dict[tuple[int, int] | None, list[int]] = {}
         for number, row in enumerate(rows):
             parts.setdefault(row.step if row.step in last_steps else None, []).append(number)
@@ -103,15 +106,15 @@ def merge(batches: Sequence[tuple[int, Batch]], is_shared: bool) -> tuple[Exampl
     return examples.by_id(), warnings
 
 
-def _runs(batches: Sequence[tuple[int, Batch]]) -> list[list[_Share]]:
-    """One dataloader's shares: each rank's first run, then each rank's second, and so on."""
+def _runs(batches: Sequence[tuple[int, Batch]]) -> list[list[_Shard]]:
+    """One dataloader's shards: each rank's first run, then each rank's second, and so on."""
 
     def origin(item: tuple[int, Batch]) -> tuple[int, int | None, bool]:
         holder, batch = item
         rank = holder if batch.rank is None else batch.rank
         return rank, batch.place.run, batch.restored and batch.place.run is not None
 
-    runs: dict[int, list[_Share]] = {}
+    runs: dict[int, list[_Shard]] = {}
     seen: Counter[int] = Counter()
     for number, ((rank, _, _), group) in enumerate(groupby(batches, origin)):
         rows: list[_Row] = []
@@ -121,102 +124,107 @@ def _runs(batches: Sequence[tuple[int, Batch]]) -> list[list[_Share]]:
             in_step = place.step is not None or place.run is None  # 0.1.0 stored neither
             columns = (column or absent for column in vars(batch.examples).values())
             rows += (_Row(example, step, in_step) for example in zip(*columns, strict=True))
-        runs.setdefault(seen[rank], []).append(_Share(rank, place, rows))
+        runs.setdefault(seen[rank], []).append(_Shard(rank, place, rows))
         seen[rank] += 1
     return list(runs.values())
 
 
-def _rows_of_run(shares: list[_Share], is_shared: bool) -> tuple[list[_Row], list[str]]:
+def _rows_of_run(shards: list[_Shard], is_shared: bool) -> tuple[list[_Row], list[str]]:
     """The rows that count, and any reasons to think that repeats are among them."""
-    rows = [row for share in shares for row in share.rows]
+    rows = [row for shard in shards for row in shard.rows]
     if not rows or rows[0].example[2] is not None:  # with ids, `by_id` drops the repeats
         return rows, []
-    if not all(share.place.sharding for share in shares):
-        return rows, _signs_of_repeats(shares) if is_shared else []
-    late = _only(shares, in_step=False)
-    held = [{row.references for row in share.rows} for share in shares]
-    pads, overlap = shares[0].dealt.has_padding, sum(map(len, held)) > len(set().union(*held))
-    # Updates after the steps follow the sampler only if every rank passed as many examples as it
-    # was dealt, and if its padding shows as references that two ranks hold.
-    is_complete = all(share.has_a_row_per_sample for share in shares)
-    if not late or (shares[0].place.loader is not None and is_complete and (overlap or not pads)):
-        return _in_sampler_order(shares)
-    kept, doubts = _rows_of_run(_only(shares, in_step=True), is_shared)
-    doubts += _signs_of_repeats(late)
-    doubts += ["the sampler pads, and update() was not called step by step"] * (pads and overlap)
-    return kept + [row for share in late for row in share.rows], doubts
+    if not all(shard.place.sharding for shard in shards):
+        return rows, _signs_of_repeats(shards) if is_shared else []
+    outside_steps = _only(shards, in_step=False)
+    held = [{row.references for row in shard.rows} for shard in shards]
+    pads, overlap = shards[0].sharding.has_padding, sum(map(len, held)) > len(set().union(*held))
+    # Examples that were passed outside the steps, such as at the epoch's end, count as the
+    # sampler's only if each rank passed one for each of its samples, and, where the sampler pads,
+    # two ranks hold the same references. Otherwise they are all kept.
+    is_complete = all(shard.has_a_row_per_sample for shard in shards)
+    if not outside_steps or (
+        shards[0].place.loader is not None and is_complete and (overlap or not pads)
+    ):
+        return _in_sampler_order(shards)
+    kept, problems = _rows_of_run(_only(shards, in_step=True), is_shared)
+    problems += _signs_of_repeats(outside_steps)
+    problems += ["the sampler pads, and update() was not called step by step"] * (pads and overlap)
+    return kept + [row for shard in outside_steps for row in shard.rows], problems
 
 
-def _only(shares: list[_Share], in_step: bool) -> list[_Share]:
-    parts = (replace(s, rows=[row for row in s.rows if row.in_step == in_step]) for s in shares)
+def _only(shards: list[_Shard], in_step: bool) -> list[_Shard]:
+    parts = (replace(s, rows=[row for row in s.rows if row.in_step == in_step]) for s in shards)
     return [part for part in parts if part.rows]
 
 
-def _in_sampler_order(shares: list[_Share]) -> tuple[list[_Row], list[str]]:
+def _in_sampler_order(shards: list[_Shard]) -> tuple[list[_Row], list[str]]:
     """The rows of a `DistributedSampler`'s ranks, without replicas and padding."""
-    doubts, placed = [], []
-    copies: dict[Any, list[_Share]] = {}
-    for share in shares:
-        content = frozenset(Counter(row.example for row in share.rows).items())
-        copies.setdefault((share.dealt.rank, content), []).append(share)
-    if len(set(map(len, copies.values()))) == 1:  # every share has as many replicas as the next
-        shares = [first for first, *_ in copies.values()]
+    problems, placed = [], []
+    copies: dict[Any, list[_Shard]] = {}
+    for shard in shards:
+        content = frozenset(Counter(row.example for row in shard.rows).items())
+        copies.setdefault((shard.sharding.rank, content), []).append(shard)
+    if len(set(map(len, copies.values()))) == 1:  # every shard has as many replicas as the next
+        shards = [first for first, *_ in copies.values()]
     else:
-        doubts.append("some ranks passed the very same examples, and others did not")
-    seen: Counter[int] = Counter()  # each node may deal a data set of its own
-    is_complete = all(share.has_a_row_per_sample for share in shares)
-    for share in shares:
-        rows, dealt = list(share.rows), share.dealt
-        if dealt.position(dealt.samples - 1) >= dealt.size:
-            if isinstance(found := _find_padding(share, shares), str):
-                doubts.append(f"the sampler's padding cannot be dropped ({found})")
+        problems.append("some ranks passed the very same examples, and others did not")
+    seen: Counter[int] = Counter()  # by sampler rank, since each node may shard its own data
+    is_complete = all(shard.has_a_row_per_sample for shard in shards)
+    for shard in shards:
+        rows, sharding = list(shard.rows), shard.sharding
+        if sharding.position(sharding.samples - 1) >= sharding.size:  # its last sample is padding
+            if isinstance(found := _find_padding(shard, shards), str):
+                problems.append(f"the sampler's padding cannot be dropped ({found})")
             else:
                 del rows[found]
+        # Rows take the data set's order if each stands for one sample, and else keep the ranks'.
         placed += [
-            (seen[dealt.rank], dealt.position(k) * is_complete, row) for k, row in enumerate(rows)
+            (seen[sharding.rank], sharding.position(k) * is_complete, row)
+            for k, row in enumerate(rows)
         ]
-        seen[dealt.rank] += 1
-    return [row for *_, row in sorted(placed, key=lambda item: item[:2])], doubts
+        seen[sharding.rank] += 1
+    return [row for *_, row in sorted(placed, key=lambda item: item[:2])], problems
 
 
-def _find_padding(share: _Share, shares: list[_Share]) -> int | str:
+def _find_padding(shard: _Shard, shards: list[_Shard]) -> int | str:
     """The index of the row that repeats a sample, or why that is unknown."""
-    rows, dealt = share.rows, share.dealt
-    count = (dealt.samples - 1) % dealt.batch_size + 1  # of samples in the last batch
-    if not share.has_a_row_per_sample and sum(r.step == rows[-1].step for r in rows) != count:
-        return f"rank {share.rank} passed {len(rows)} examples for {dealt.samples} samples"
+    rows, sharding = shard.rows, shard.sharding
+    count = (sharding.samples - 1) % sharding.batch_size + 1  # of samples in the last batch
+    if not shard.has_a_row_per_sample and sum(r.step == rows[-1].step for r in rows) != count:
+        return f"rank {shard.rank} passed {len(rows)} examples for {sharding.samples} samples"
     # The sampler pads with the start of its own order, which is some rank's first sample.
-    origin = dealt.position(dealt.samples - 1) % dealt.size
+    origin = sharding.position(sharding.samples - 1) % sharding.size
     owners = [
-        other for other in shares if other.dealt.rank == origin and other.has_a_row_per_sample
+        other for other in shards if other.sharding.rank == origin and other.has_a_row_per_sample
     ]
-    first = [row for owner in owners for row in owner.rows[: dealt.batch_size]]
+    first = [row for owner in owners for row in owner.rows[: sharding.batch_size]]
     is_last = not owners or rows[-1].references in (owner.rows[0].references for owner in owners)
     twins = {row.example for row in rows[-count:]} & {row.example for row in first}
-    if is_last and (dealt.keeps_order or count == 1 or twins == {rows[-1].example}):
+    if is_last and (sharding.keeps_order or count == 1 or twins == {rows[-1].example}):
         return -1
     # The batches may have been reordered, and the repeat's prediction sampled anew.
     known = {row.references for row in first}
     matches = {rows[k].example: k for k in range(-count, 0) if rows[k].references in known}
     if len(matches) == 1:
         return matches.popitem()[1]
-    return f"the texts do not show which example of rank {share.rank}'s last batch is the repeat"
+    return f"the texts do not show which example of rank {shard.rank}'s last batch is the repeat"
 
 
-def _signs_of_repeats(shares: list[_Share]) -> list[str]:
+def _signs_of_repeats(shards: list[_Shard]) -> list[str]:
     """What shows that ranks saw the same samples, where the sampler's order is unknown."""
-    rows = [row for share in shares for row in share.rows]
-    if len(shares) > 1 and (size := shares[0].place.size):
+    rows = [row for shard in shards for row in shard.rows]
+    if len(shards) > 1 and (size := shards[0].place.size):
         first_steps: dict[tuple[str, ...], tuple[int, int]] = {}
         repeats = sum(first_steps.setdefault(r.references, r.step) != r.step for r in rows)
         if repeats >= len(rows) - size > 0:
             return [f"the ranks passed {len(rows)} examples for a data set of {size}"]
     ranks: dict[frozenset[Any], int] = {}
-    for share in shares:
-        counts = Counter((row.references, row.example[4]) for row in share.rows)
-        other = ranks.setdefault(frozenset(counts.items()), share.rank)
-        if other != share.rank and len(counts) > 2:  # fewer can agree by chance
-            return [f"ranks {other} and {share.rank} passed the very same references"]
+    for shard in shards:
+        counts = Counter((row.references, row.example[4]) for row in shard.rows)
+        other = ranks.setdefault(frozenset(counts.items()), shard.rank)
+        if other != shard.rank and len(counts) > 2:  # fewer can agree by chance
+            return [f"ranks {other} and {shard.rank} passed the very same references"]
     return []
 
 

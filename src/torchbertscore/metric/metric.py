@@ -11,6 +11,15 @@ from torchmetrics import Metric
 
 from torchbertscore.definition import Definition
 from torchbertscore.encoder.device import warn_of_idle_gpu
+from torchbertscore.entry_points import (
+    Device,
+    Idf,
+    Model,
+    repr_of,
+    settings_from,
+    takes_settings,
+    uncompiled,
+)
 from torchbertscore.inputs import Labels, References, Texts, check_decoder, check_examples
 from torchbertscore.io.files import PathLike
 from torchbertscore.io.formats import public
@@ -21,18 +30,15 @@ from torchbertscore.metric.state import Batch
 from torchbertscore.metric.views import MeasureView
 from torchbertscore.notices import warn
 from torchbertscore.results.scores import CHECK_MEANS, Scores, means_of
-from torchbertscore.scorer import Device, Scorer, uncompiled
+from torchbertscore.scorer import Scorer, engine_of, scorer_of
+from torchbertscore.scoring.engine import Engine
 from torchbertscore.settings import (
     MEASURES,
     EncoderDtype,
-    Idf,
     LongText,
     Measure,
-    Model,
     Settings,
     check_measure,
-    settings_among,
-    takes_settings,
 )
 
 _PREFIX = "bertscore_"
@@ -80,19 +86,11 @@ class BERTScore(TextMetric, _Loggable):  # type: ignore[misc]
 
     _rebuilt = (
         *TextMetric._rebuilt,  # noqa: SLF001 (inherited)
-        *(
-            "_scorer",
-            "key_prefix",
-            "only_measure",
-            "_names",
-            "trainer_loop",
-            "step_means",
-            "_last_scores",
-        ),
-        *("_key_prefix", "_measure", "_step_means", "_loader", "_apart", "_shardings"),  # of 0.1.0
+        *("_scorer", "_names", "_last_scores"),
+        *("key_prefix", "only_measure", "trainer_loop", "step_means"),
     )
 
-    @takes_settings
+    @takes_settings()
     def __init__(
         self,
         model: Model = None,
@@ -142,7 +140,7 @@ class BERTScore(TextMetric, _Loggable):  # type: ignore[misc]
         check_decoder(decode_with)
         self._decode_with = decode_with
         _check_prefix(prefix)
-        settings = settings_among(locals())
+        settings = settings_from(model, locals())
         measure = None if measure is None else check_measure(measure, settings)
         self._set_up(Scorer(settings), prefix, measure)
 
@@ -166,7 +164,7 @@ class BERTScore(TextMetric, _Loggable):  # type: ignore[misc]
         """The `Scorer` behind the metric, for `align` and `explain`. It uses this rank alone."""
         if self.trainer_loop.device is None:
             warn_of_idle_gpu(self.settings.device, self.device, self._once)
-        self._scorer.default_device = self.trainer_loop.device or self.device
+        engine_of(self._scorer).default_device = self.trainer_loop.device or self.device
         return self._scorer
 
     @property
@@ -248,12 +246,12 @@ class BERTScore(TextMetric, _Loggable):  # type: ignore[misc]
         """Store a batch as `update` does, and return that batch's own means."""
         extras = {"ids": ids, "groups": groups} | ({} if sources is None else {"sources": sources})
         with self._tentatively(preds, target, **extras) as stored:
-            ranks, scorer = self._ranks(self.dist_sync_on_step), self.scorer
-            check_signatures(ranks.gather(lambda: scorer.signature))
+            ranks, engine = self._ranks(self.dist_sync_on_step), engine_of(self.scorer)
+            check_signatures(ranks.gather(engine.signature))
             # A batch's own means cover all of it, so its place in the sampler's order is left out.
             batches = [replace(b, place=Place()).encode() for b in map(Batch.decode, stored)]
-            with scorer.active_pipeline.embedder.cache.limited(_FORWARD_CACHE_SHARE):
-                scores = scorer.score_examples(self._gathered(batches, ranks), ranks)
+            with engine.pipeline.embedder.cache.limited(_FORWARD_CACHE_SHARE):
+                scores = engine.score(self._gathered(batches, ranks), ranks)
         self.step_means = {name: self._scalar(mean) for name, mean in means_of(scores).items()}
         self._forward_cache = self._means(scores)
         return self._forward_cache
@@ -290,7 +288,7 @@ class BERTScore(TextMetric, _Loggable):  # type: ignore[misc]
         index, ranks = self._indexed(), self._compute_ranks()
         result = self._results.local(index, loader) if self.trainer_loop.has_gathered else None
         result = result or self._results.compute(
-            self.scorer, ranks, index, loader, self.compute_with_cache
+            engine_of(self.scorer), ranks, index, loader, self.compute_with_cache
         )
         self._warn(result.warnings)
         if not self.trainer_loop.is_sanity_check:  # an untrained model is expected to fail
@@ -341,35 +339,24 @@ class BERTScore(TextMetric, _Loggable):  # type: ignore[misc]
         }
 
     def __repr__(self) -> str:
-        arguments = self._scorer.repr_arguments(Settings(offload=True))
-        arguments += [f"prefix={self.key_prefix!r}"] * (self.key_prefix != _PREFIX)
-        arguments += [f"measure={self.only_measure!r}"] * (self.only_measure is not None)
-        arguments += [f"decode_with={type(self._decode_with).__name__}"] * bool(self._decode_with)
-        defaults = {"compute_with_cache": True, "dist_sync_on_step": False, "sync_on_compute": True}
-        arguments += [f"{k}={not value}" for k, value in defaults.items() if vars(self)[k] != value]
-        return f"{type(self).__name__}({', '.join(arguments)})"
+        arguments = engine_of(self._scorer).shown_settings()
+        arguments |= {"prefix": self.key_prefix, "measure": self.only_measure}
+        if self._decode_with is not None:
+            arguments["decode_with"] = type(self._decode_with).__name__
+        for name in ("compute_with_cache", "dist_sync_on_step", "sync_on_compute"):
+            arguments[name] = getattr(self, name)
+        return repr_of(self, BERTScore, arguments)
 
     def _saved(self) -> dict[str, Any]:
-        definition = self._scorer.score_definition.to_plain()
+        definition = engine_of(self._scorer).definition.to_plain()
         return {"definition": definition, "prefix": self.key_prefix, "measure": self.only_measure}
 
-    def _restore(self, saved: dict[str, Any] | None, attributes: dict[str, Any]) -> None:
-        if saved is not None:
-            scorer = Scorer.from_parts(Definition.from_plain(saved["definition"]))
-            self._set_up(scorer, saved["prefix"], saved["measure"])
-            return
-        if not isinstance(attributes["_scorer"], Scorer):
-            raise TypeError("the pickle is damaged: it holds no Scorer")
-        prefix = attributes.get("key_prefix", attributes.get("_key_prefix", _PREFIX))
-        measure = attributes.get("only_measure", attributes.get("_measure"))
-        self._set_up(copy.deepcopy(attributes["_scorer"]), prefix, measure)
-        # 0.1.0 kept each dataloader's sharding beside the batches.
-        shardings = {
-            k: v for k, v in attributes.get("_shardings", {}).items() if type(v) is not str
-        }
-        for number, batch in enumerate(map(Batch.decode, self.batches) if shardings else ()):
-            place = replace(batch.place, sharding=shardings.get(batch.place.loader))
-            self.batches[number] = replace(batch, place=place).encode()
+    def _restore(self, saved: dict[str, Any]) -> None:
+        scorer = scorer_of(Engine(Definition.from_plain(saved["definition"])))
+        self._set_up(scorer, saved["prefix"], saved["measure"])
+
+    def _share_with(self, twin: Self) -> None:
+        BERTScore._set_up(twin, copy.deepcopy(self._scorer), self.key_prefix, self.only_measure)
 
 
 # Its pickle is plain values, so a checkpoint that holds one may load with `weights_only=True`.

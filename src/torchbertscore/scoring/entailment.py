@@ -20,7 +20,11 @@ def checked_f1(
     entailment: NDArray[np.float64],
     contradiction: NDArray[np.float64],
 ) -> NDArray[np.float64]:
-    """From 0 to 1. A change here needs a new `FORMULA_VERSION`."""
+    """From 0 to 1. A change here needs a new `FORMULA_VERSION`.
+
+    A contradiction pulls a high F1 down towards one half, so that a false text on the right topic
+    still beats an unrelated one. Entailment then lifts a true paraphrase with few shared words.
+    """
     z = rescaled_f1.clip(0, 1)
     lowered: NDArray[np.float64] = z - contradiction * np.maximum(z - 0.5, 0)
     return 0.85 * lowered + 0.15 * entailment
@@ -29,10 +33,11 @@ def checked_f1(
 def check_pairs(
     nli: NliModel, pairs: Sequence[Pair], progress: bool | None
 ) -> tuple[NDArray[np.float64], NDArray[np.uint8]]:
-    """Each pair's flags, after `[pairs, 2]`: entailment and contradiction.
+    """`[pairs, 2]` probabilities, of entailment and of contradiction, and each pair's flags.
 
-    Entailment is the mean over both orders, and contradiction the smaller: an omission often
-    reads as a contradiction in one order only.
+    The model reads each pair twice, with either text as the premise. Entailment is the mean of the
+    two readings. Contradiction is the smaller, since a text that only omits something is often
+    read as a contradiction in one order, and a false text in both.
     """
     found, was_cut = nli.read([order for pair in pairs for order in (pair[::-1], pair)], progress)
     both = found.reshape(-1, 2, 2)  # [pairs, order, label]

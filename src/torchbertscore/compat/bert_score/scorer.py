@@ -22,7 +22,7 @@ from torchbertscore.distributed import Ranks
 from torchbertscore.encoder import device as devices
 from torchbertscore.encoder.source import open_source
 from torchbertscore.inputs import check_texts
-from torchbertscore.io.formats import pickled, unpickled
+from torchbertscore.io.formats import Pickled
 from torchbertscore.notices import warn
 from torchbertscore.results.figures import pyplot, save_figure
 from torchbertscore.results.hashcode import get_hash
@@ -38,7 +38,7 @@ __all__ = ["BERTScorer"]
 _HASHED = ("revision", "long_text", "max_length", "encoder_dtype", "prefix_space")
 
 
-class BERTScorer:
+class BERTScorer(Pickled):
     """bert-score's `BERTScorer`. Its attributes are read each time that it scores.
 
     `batch_size` and `nthreads` have no effect. Further keywords are torchbertscore's `Settings`.
@@ -276,7 +276,7 @@ class BERTScorer:
             print(f"Saved figure to file: {fname}")
         pyplot().show()
 
-    def __getstate__(self) -> dict[str, Any]:
+    def _pickled_values(self) -> dict[str, Any]:
         derived = ("_made", "_last_used", "_users_tokenizer", "_vocabulary_size")
         values = {name: _plain(value) for name, value in vars(self).items() if name not in derived}
         values["_settings"] = {k: _plain(v) for k, v in self._settings.items() if k != "token"}
@@ -285,20 +285,15 @@ class BERTScorer:
         for name in ("_idf", "_idf_dict"):
             if isinstance(values.get(name), Mapping):
                 values[name] = parts.plain_weights(values[name])
-        return pickled(values)
+        return values
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        values = unpickled(state)
-        vars(self).update(values or state)
+    def _restore_values(self, values: dict[str, Any]) -> None:
+        vars(self).update(values)
         for name in ("_idf", "_idf_dict"):
             if isinstance(weights := getattr(self, name), tuple):
                 setattr(self, name, parts.with_default(*weights))
-        if values is None:  # 0.1.0 held a scorer, which had the baseline
-            old = vars(self).pop("_scorer").score_definition
-            del vars(self)["_weights"], vars(self)["use_custom_baseline"]
-            self._settings, self._rescale_with_baseline = {}, old.baseline is not None
-            if old.baseline is not None:
-                self._found_baseline = self._baseline_key(), old.baseline.tolist()
+        if self._found_baseline and self._found_baseline[0] is None:  # stored without its key
+            self._found_baseline = self._baseline_key(), self._found_baseline[1]
 
     def __repr__(self) -> str:
         sizes = f"batch_size={self.batch_size}, nthreads={self.nthreads}"
