@@ -1,4 +1,4 @@
-"""Writing a review to a W&B run or a TensorBoard writer. `Reviewer` shows how a trainer does it.
+"""Writing a review to a W&B run or a TensorBoard writer.
 
 The scalars are left to the trainer. `rename` turns a key into the name that the trainer gives it
 in that logger, as transformers turns `eval_f1` into `eval/f1`.

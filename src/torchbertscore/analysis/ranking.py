@@ -68,7 +68,7 @@ def rank_systems(
     shown = pairs if len(names) <= _MOST_FOR_ALL_PAIRS else against_best
     corrected = dict(zip(shown, holm([p_values[pair] for pair in shown]), strict=True))
     everything = [scores for system in systems for scores in system.runs]
-    measures = [  # one that needs an NLI model, only if all used the same
+    measures = [  # a measure by an NLI model is left out unless all runs used the same model
         m
         for m in measures_of(everything[0])
         if not any(differences(everything[0].signature, s.signature, m) for s in everything)
@@ -115,7 +115,7 @@ def _paired_values(
 
 
 def _p_value(a: NDArray[np.float64], b: NDArray[np.float64]) -> float:
-    """A gap must outlast the luck of the test set, and with seeds on both sides theirs too."""
+    """The test over examples, or with several seeds on both sides, the larger of two p-values."""
     by_example = paired_p_value(a.mean(0) - b.mean(0))
     if min(len(a), len(b)) < 2:
         return by_example

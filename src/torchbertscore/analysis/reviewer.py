@@ -19,7 +19,7 @@ from torchbertscore.results.scores import Scores
 from torchbertscore.scorer import Scorer
 from torchbertscore.settings import check_confidence, check_count
 
-_VERSION = 3  # 2 added the run's id, and each best epoch's signature and figures; 3 the branch
+_VERSION = 3  # older states may lack `run`, `branch`, and a best epoch's signature and figures
 _MOST_EPOCHS = 100  # in the table `followed`, which is logged whole every time
 
 Record = dict[str, Any]  # of a best epoch: see `Summary.record`
@@ -45,29 +45,9 @@ class Review:
 class Reviewer:
     """Follows the evaluations of one training run. It needs no trainer, and no other rank.
 
-    A trainer drives it like this, with `dashboards` from this package:
-
-        if is_main:
-            reviewer.start_training(step)  # after `load_state_dict`, if it resumes
-        ...
-        with scorer.keep_weights():  # so that scoring and the tables share one upload
-            scores = ...
-            review = reviewer.review(scores, scorer, step=step, epoch=epoch, prefix="eval_bs_")
-            metrics.update(review.values)  # the same on every rank
-            if is_main:
-                reviewer.save(review)
-                tables = reviewer.tables(review)
-                with reviewer.tolerating("log to W&B"):
-                    dashboards.define_maxima(run, review, "global_step")
-                    run.log(dashboards.for_wandb(run, review, tables) | {"global_step": step})
-                with reviewer.tolerating("log to TensorBoard"):
-                    dashboards.to_tensorboard(writer, review, tables, step)
-
-    Args:
-        worst: How many of the worst examples the tables show, and of those that lost most.
-        followed: How many fixed examples they show every epoch.
-        confidence: The level of the intervals.
-        save_dir: A folder or an fsspec URL, in which each training run gets a folder `run-N`.
+    `BERTScoreCallback` describes the arguments. A trainer calls `start_training` once. After each
+    evaluation, every rank calls `review` and logs its `values`. The main rank then calls `save`
+    and `tables`, and hands the tables to `dashboards`, inside `tolerating`.
     """
 
     def __init__(
@@ -194,7 +174,7 @@ class Reviewer:
         if subject not in self._histories:
             self._histories[subject] = self._saved_history(summary, subject[1])
         history = self._histories[subject]
-        for step in sorted(history)[1 : 2 - _MOST_EPOCHS]:
+        for step in sorted(history)[1 : 2 - _MOST_EPOCHS]:  # the first and the latest stay
             del history[step]
         earlier = [rows for step, rows in sorted(history.items()) if step < when.step]
         history[when.step] = rows_of(summary.followed(self.followed), when)

@@ -24,7 +24,7 @@ from torchbertscore.results.scores import Scores, measures_of
 from torchbertscore.results.signature import definition
 from torchbertscore.settings import Settings
 
-_VERSION = 2  # 2 added `.entries/`, and each entry's `branch`, `checkpoint` and `aliases`
+_VERSION = 2  # version 1 has no `.entries/`, nor an entry's `branch`, `checkpoint` and `aliases`
 _INDEX = "run.json"
 _RECORDS = ".entries"
 # What the report needs to find the encoder again. None of these lets a model run its own code.
@@ -115,8 +115,9 @@ class Run:
     ) -> None:
         """Save the scores under a name that no file has."""
         self.add_unlisted()
+        # Version 1 filed a metric in a collection under an alias. Its curve goes on under `key`.
         for number, old in enumerate(self.entries if when.stage == "fit" else ()):
-            if not old.branch and old.key in aliases:  # version 1 named a collection's differently
+            if not old.branch and old.key in aliases:
                 self.entries[number] = replace(old, key=key)
         name = self._claim_name(key, when)
         with (self.folder / name).writing() as path:
@@ -133,7 +134,7 @@ class Run:
         values = ((name, getattr(settings, name)) for name in _SETTINGS)
         kept = {key: {k: v for k, v in values if isinstance(v, str | int)}}
         Run(self.folder, self.id, [entry], kept).write(self.folder / _RECORDS / f"{name}.json")
-        # Whoever writes the index last looks for records afterwards, so it ends up complete.
+        # Another process may add a record while we write, so repeat until none is new.
         while self.add_unlisted():
             self.write(self.folder / _INDEX)
 
@@ -167,7 +168,7 @@ class Run:
         return list(dict.fromkeys(entry.key for entry in validations or self.entries))
 
     def training(self, key: str, branch: str) -> list[Entry]:
-        """The validations during training that led to a branch. A step made again counts anew."""
+        """The validations during training that led to a branch. A resume replaces later steps."""
         own = (e for e in self.entries if (e.key, e.stage) == (key, "fit"))
         ancestors = (entry for entry in own if branch.startswith(entry.branch))
         found: list[Entry] = []

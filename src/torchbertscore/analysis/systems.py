@@ -16,7 +16,7 @@ from torchbertscore.results.signature import differences
 from torchbertscore.results.signs import SIGNS
 from torchbertscore.scorer import Scorer
 
-_RARE = 0.01  # each sign also marks up to this share of sound predictions
+_RARE = 0.01  # signs mark up to this share of good predictions by mistake
 
 
 @dataclass(frozen=True)
@@ -145,7 +145,7 @@ def _differs(entry: Entry, shown: Entry) -> bool:
 
 
 def _names_of(curve: Sequence[Entry]) -> list[str]:
-    """A different name for each."""
+    """A distinct name for each: its epoch and step, or else its checkpoint."""
     names, seen = [], Counter[str]()
     files = Counter(PurePath(path).name for path in {e.checkpoint for e in curve} if path)
     for entry in curve:

@@ -7,6 +7,7 @@ import evaluate
 from evaluate.loading import load as original_load  # users assign ours to `evaluate.load`
 
 from torchbertscore.compat.bert_score import BERTScorer
+from torchbertscore.compat.bert_score.scorer import arguments_among, is_outdated, score_once
 from torchbertscore.compat.errors import checked
 from torchbertscore.io.formats import Pickled
 from torchbertscore.scorer import uncompiled
@@ -65,28 +66,17 @@ class BERTScore(Pickled, evaluate.Metric):
         use_fast_tokenizer: bool = False,
         **settings: Any,
     ) -> dict[str, Any]:
-        arguments = {
-            "model_type": model_type,
-            "num_layers": num_layers,
-            "all_layers": all_layers,
-            "idf": idf,
-            "device": device,
-            "lang": lang,
-            "rescale_with_baseline": rescale_with_baseline,
-            "baseline_path": baseline_path,
-            "use_fast_tokenizer": use_fast_tokenizer,
-            "cache_bytes": 0,
-            **settings,
-        }
+        arguments = arguments_among(locals(), cache_bytes=0)
         scorer = BERTScorer(batch_size=batch_size, nthreads=nthreads, **arguments)
-        arguments |= {"idf": scorer.idf, "num_layers": scorer.num_layers}  # from files and tables
+        # The idf file, or the layer in `model2layers`, may have changed under the same arguments.
+        arguments |= {"idf": scorer.idf, "num_layers": scorer.num_layers}
         cached = getattr(self, "cached_bertscorer", None)
-        if cached is not None and not cached.is_outdated():
+        if cached is not None and not is_outdated(cached):
             # Before the first `compute`, it can only be one that the user assigned.
             is_users = self._arguments is None and cached.hash == scorer.hash
             if is_users or self._arguments == arguments:
                 scorer = cached
-        precision, recall, f1 = scorer.score_once(predictions, references, verbose)
+        precision, recall, f1 = score_once(scorer, predictions, references, verbose)
         self.cached_bertscorer, self._arguments = scorer, arguments
         lists = {"precision": precision.tolist(), "recall": recall.tolist(), "f1": f1.tolist()}
         return lists | {"hashcode": scorer.hash}

@@ -23,14 +23,14 @@ from torchbertscore.text.tokenizer import Ids, Tokenizer, Tokenizes, Tokens
 
 
 class GivenTokens:
-    """Tokens that the user's code made, with a marker first and last as torchmetrics assumes.
+    """Tokens that the user's code made. As in torchmetrics, the first and last are CLS and SEP.
 
-    The marker's id is stored as its complement, which is negative. A token may also be a vector,
-    and then a digest of it serves as its id.
+    Those two are marked by storing their id as `~id`, which is negative. A token may also be a
+    vector, and then a digest of it serves as its id.
     """
 
-    def __init__(self, tokenize: Any, max_length: int) -> None:
-        self.max_length = max_length
+    def __init__(self, tokenize: Any) -> None:
+        self.max_length = 2**31  # the user's code does any cutting
         self._tokenize = tokenize
         self._vectors: dict[int, Tensor] = {}
 
@@ -75,7 +75,7 @@ def given_rows(sides: Mapping[str, Mapping[str, Any]]) -> GivenTokens:
         keys = ("input_ids", "attention_mask")
         return {key: [sides[side][key][int(row)] for side, row in places] for key in keys}
 
-    return GivenTokens(rows, max_length=2**31)
+    return GivenTokens(rows)
 
 
 def own_tokenizer(tokenizer: Any, model: Any, max_length: int, truncation: bool) -> Tokenizes:
@@ -83,10 +83,8 @@ def own_tokenizer(tokenizer: Any, model: Any, max_length: int, truncation: bool)
         parameters = inspect.signature(tokenizer).parameters.values()
         if any(p.name == "padding" or p.kind is p.VAR_KEYWORD for p in parameters):
             options = {"padding": "max_length", "truncation": truncation, "return_tensors": "pt"}
-            return GivenTokens(
-                lambda texts: tokenizer(texts, max_length=max_length, **options), 2**31
-            )
-        return GivenTokens(lambda texts: tokenizer(texts, max_length), 2**31)
+            return GivenTokens(lambda texts: tokenizer(texts, max_length=max_length, **options))
+        return GivenTokens(lambda texts: tokenizer(texts, max_length))
     family = _family(model)
     folder = Path(getattr(tokenizer, "vocab_file", None) or "/").parent
     if hasattr(getattr(model, "config", None), "model_type"):

@@ -50,8 +50,8 @@ def _unpacked_sizes(file: File, metadata: Any, names: list[str]) -> Iterator[int
             yield stated + _BYTES_PER_VALUE * chunk.num_values
             if chunk.physical_type != "BYTE_ARRAY":
                 continue
-            # The stated size counts a repeated text, or a shared prefix, only once. So read the
-            # texts as indices into their dictionary, or else a few rows at a time.
+            # The stated size counts a repeated text, or a shared prefix, only once. So measure the
+            # texts: as indices into their dictionary, or else a few rows at a time.
             has_deltas = any("DELTA" in name for name in chunk.encodings)  # these have no indices
             indexed = [path] if chunk.has_dictionary_page and not has_deltas else []
             rows = group.num_rows if indexed else MAX_UNPACKED_BYTES // 8 // max(stated, 1)
@@ -60,7 +60,7 @@ def _unpacked_sizes(file: File, metadata: Any, names: list[str]) -> Iterator[int
                     io.BytesIO(file.data), metadata=metadata, read_dictionary=indexed
                 )
                 batches = table.iter_batches(max(rows, 1), [number], [path], use_threads=False)
-                yield -stated
+                yield -stated  # the measured size takes its place
                 yield from (_text_bytes(batch.column(0)) for batch in batches)
 
 

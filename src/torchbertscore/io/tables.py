@@ -45,7 +45,9 @@ def read_table(file: File, columns: Sequence[Column]) -> list[Row]:
     elif file.suffix in (".xls", ".xlsb", ".ods"):
         raise ValueError(f"cannot read {file.name}; save it as .xlsx or .csv")
     else:
-        rows = _text_table(file, columns)
+        text = file.text()
+        is_json = file.suffix in _JSON or (file.suffix not in _DELIMITED and looks_like_json(text))
+        rows = (_json_rows if is_json else _delimited)(text, file.name, columns)
     if not rows:
         raise ValueError(f"{file.name} has no rows")
     return rows
@@ -73,14 +75,6 @@ def number(cell: Any, where: str, column: str) -> float:
 
 def looks_like_json(text: str) -> bool:
     return bool(re.match(r'\s*(\[\s*)?\{\s*"', text))
-
-
-def _text_table(file: File, columns: Sequence[Column]) -> list[Row]:
-    text = file.text()
-    if file.suffix in _JSON or (file.suffix not in _DELIMITED and looks_like_json(text)):
-        return _json_rows(text, file.name, columns)
-    with _long_fields():
-        return _delimited(text, file.name, columns)
 
 
 def _fold(name: str) -> str:
@@ -219,6 +213,7 @@ def _long_fields() -> Iterator[None]:
         csv.field_size_limit(before)
 
 
+@_long_fields()
 def _delimited(text: str, name: str, columns: Sequence[Column]) -> list[Row]:
     separator, header_line, header = _find_header(text, name, columns)
     places = _places(header, name, columns)

@@ -4,7 +4,7 @@ from typing import Any
 
 from torchbertscore.compat.bert_score import scorer as scorer
 from torchbertscore.compat.bert_score import utils as utils
-from torchbertscore.compat.bert_score.scorer import BERTScorer
+from torchbertscore.compat.bert_score.scorer import BERTScorer, arguments_among, score_once
 from torchbertscore.scorer import uncompiled
 
 __all__ = ["BERTScorer", "__version__", "plot_example", "score"]
@@ -44,20 +44,9 @@ def score(
     """
     if (cands is None) == (candidates is None) or (refs is None) == (references is None):
         raise TypeError("pass one of cands and candidates, and one of refs and references")
-    once = BERTScorer(
-        model_type,
-        num_layers,
-        all_layers=all_layers,
-        idf=idf,
-        device=device,
-        lang=lang,
-        rescale_with_baseline=rescale_with_baseline,
-        baseline_path=baseline_path,
-        use_fast_tokenizer=use_fast_tokenizer,
-        **{"cache_bytes": 0} | settings,
-    )
+    once = BERTScorer(**arguments_among(locals(), cache_bytes=0))
     texts = (candidates if cands is None else cands), (references if refs is None else refs)
-    result = once.score_once(*texts, verbose)
+    result = score_once(once, *texts, verbose)
     return (result, once.hash) if return_hash else result
 
 
@@ -74,12 +63,4 @@ def plot_example(
     **settings: Any,
 ) -> None:
     """bert-score's `plot_example`. Further keywords are torchbertscore's `Settings`."""
-    BERTScorer(
-        model_type,
-        num_layers,
-        lang=lang,
-        rescale_with_baseline=rescale_with_baseline,
-        baseline_path=baseline_path,
-        use_fast_tokenizer=use_fast_tokenizer,
-        **settings,
-    ).plot_example(candidate, reference, fname)
+    BERTScorer(**arguments_among(locals())).plot_example(candidate, reference, fname)

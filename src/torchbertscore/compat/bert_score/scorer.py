@@ -5,6 +5,7 @@ import os
 import time
 from collections.abc import Mapping
 from dataclasses import replace
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -36,6 +37,10 @@ __all__ = ["BERTScorer"]
 
 # Our settings that change scores, and that bert-score's hash has no place for.
 _HASHED = ("revision", "long_text", "max_length", "encoder_dtype", "prefix_space")
+_DEFINING = (
+    *("model_type", "num_layers", "all_layers", "idf", "device", "lang"),
+    *("rescale_with_baseline", "baseline_path", "use_fast_tokenizer"),
+)
 
 
 class BERTScorer(Pickled):
@@ -46,8 +51,9 @@ class BERTScorer(Pickled):
 
     _idf_dict: Mapping[Any, float] | None = None
     _baseline_vals: Any = None  # if the user assigns them
-    _found_baseline: tuple[Any, list[list[float]]] | None = None  # with its `_baseline_key`
-    _made: tuple[Any, Scorer] | None = None  # with the values that it was made from
+    # These two are caches. Each is a pair: the attributes that it depends on, and the value.
+    _found_baseline: tuple[Any, list[list[float]]] | None = None
+    _made: tuple[Any, Scorer] | None = None
     _users_tokenizer: Any = None
 
     def __init__(
@@ -95,29 +101,13 @@ class BERTScorer(Pickled):
         if idf_sents is not None:
             self.compute_idf(idf_sents)
 
-    @property
-    def lang(self) -> str | None:
-        return self._lang
-
-    @property
-    def idf(self) -> Any:
-        return self._idf
-
-    @property
-    def model_type(self) -> str:
-        return self._model_type
-
-    @property
-    def num_layers(self) -> int | None:
-        return self._num_layers
-
-    @property
-    def rescale_with_baseline(self) -> bool:
-        return self._rescale_with_baseline
-
-    @property
-    def use_fast_tokenizer(self) -> bool:
-        return self._use_fast_tokenizer
+    # Read-only, as in bert-score. Its users assign the underscored names.
+    lang = property(attrgetter("_lang"))
+    idf = property(attrgetter("_idf"))
+    model_type = property(attrgetter("_model_type"))
+    num_layers = property(attrgetter("_num_layers"))
+    rescale_with_baseline = property(attrgetter("_rescale_with_baseline"))
+    use_fast_tokenizer = property(attrgetter("_use_fast_tokenizer"))
 
     @property
     def use_custom_baseline(self) -> bool:
@@ -125,7 +115,7 @@ class BERTScorer(Pickled):
 
     @use_custom_baseline.setter
     def use_custom_baseline(self, value: bool) -> None:
-        """Users set this along with `baseline_path`, to mend the hash. Ours follows by itself."""
+        """Does nothing. bert-score's users set this to correct its hash, which ours derives."""
 
     @property
     def baseline_vals(self) -> Tensor:
@@ -239,16 +229,6 @@ class BERTScorer(Pickled):
         result = self._score(cands, refs, verbose)
         return (result, self.hash) if return_hash else result
 
-    def score_once(self, cands: Any, refs: Any, verbose: bool) -> tuple[Tensor, ...]:
-        """Internal. As the function `score`: `idf=True` counts `refs`, and the model stays."""
-        result = self._score(cands, refs, verbose)
-        native.keep_loaded(self._last_used)
-        return result
-
-    def is_outdated(self) -> bool:
-        """Internal. Whether the model's folder holds other weights by now."""
-        return self._made is not None and self._made[1].model_source.has_changed()
-
     def _score(self, cands: Any, refs: Any, verbose: bool) -> tuple[Tensor, ...]:
         with raised_as(ValueAndAssertionError):
             examples, start = checked(cands, refs), time.perf_counter()
@@ -259,7 +239,7 @@ class BERTScorer(Pickled):
         weighting = parts.weighting_of(weights) if self.idf and weights is not None else None
         scorer = self._scorer(verbose)
         values = as_tensor(scorer.score_layers(examples, Ranks(), weighting), baseline)
-        self._last_used = scorer  # holds the encoder for the next one, if an attribute changes
+        self._last_used = scorer  # so that changing an attribute does not unload the weights
         if verbose:
             seconds = time.perf_counter() - start
             print(f"done in {seconds:.2f} seconds, {len(examples) / seconds:.2f} sentences/sec")
@@ -298,6 +278,25 @@ class BERTScorer(Pickled):
     def __repr__(self) -> str:
         sizes = f"batch_size={self.batch_size}, nthreads={self.nthreads}"
         return f"{type(self).__name__}(hash={self.hash}, {sizes})"
+
+
+def arguments_among(values: Mapping[str, Any], **defaults: Any) -> dict[str, Any]:
+    """Those of a function's `locals()` that define a `BERTScorer`, with its `**settings`."""
+    given = {name: values[name] for name in _DEFINING if name in values}
+    return {**defaults, **given, **values["settings"]}
+
+
+def score_once(scorer: BERTScorer, cands: Any, refs: Any, verbose: bool) -> tuple[Tensor, ...]:
+    """As bert-score's function `score`: `idf=True` counts `refs`. The model stays loaded."""
+    result = scorer._score(cands, refs, verbose)  # noqa: SLF001 (this module's class)
+    native.keep_loaded(scorer._last_used)  # noqa: SLF001
+    return result
+
+
+def is_outdated(scorer: BERTScorer) -> bool:
+    """Whether the model's folder holds other weights by now."""
+    made = scorer._made  # noqa: SLF001 (this module's class)
+    return made is not None and made[1].model_source.has_changed()
 
 
 def _idf_setting(idf: Any) -> Any:
