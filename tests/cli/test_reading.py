@@ -86,7 +86,7 @@ def test_without_ids_such_rows_are_paired_by_their_order():
     ("rows", "flags", "message"),
     [
         (LONG, "", "line 2 and t.jsonl, line 1 stand for the same example.*--id_column"),
-        (LONG[:3], "--id_column id", "line 1: y has no row for this example"),
+        (LONG[:3], "--id_column id", "line 1: y has no row for this example.*'x', 'y'"),
         (LONG + LONG[:1], "--id_column id", "line 5: x has a second row for id 2"),
         ([*LONG, LONG[0] | {"system": ""}], "", "line 5: the system is empty"),
         (LONG, "--pred_column prediction q", "needs one prediction a row"),

@@ -2,6 +2,7 @@
 
 import os
 import re
+import reprlib
 import sys
 from argparse import Namespace
 from collections.abc import Sequence
@@ -206,8 +207,8 @@ def _split_by_system(table: Texts, names: list[str], rows: Sequence[Row]) -> dic
         for key, index in fullest.items():
             if key not in own:
                 raise ValueError(
-                    f"{rows[index].where}: {name} has no row for this example; a comparison needs "
-                    "every system's prediction for each"
+                    f"{rows[index].where}: {name} has no row for this example, and every system "
+                    f"needs one; the systems are {reprlib.repr(list(found))}"
                 )
             ours, theirs = (sorted(map(str.strip, table.references[k])) for k in (own[key], index))
             if ours != theirs:
