@@ -104,9 +104,9 @@ def save_tiny(name, folder, seed=0, **overrides):
     return model
 
 
-def save_tiny_nli(name, folder):
+def save_tiny_nli(name, folder, **overrides):
     """A classifier with random weights, whose labels are in an unusual order and case."""
     labels = {"id2label": {0: "neutral", 1: "Contradiction", 2: "ENTAILMENT"}}
-    config = save_tiny(name, folder, **labels).config
+    config = save_tiny(name, folder, **labels, **overrides).config
     transformers.AutoModelForSequenceClassification.from_config(config).save_pretrained(folder)
     return folder

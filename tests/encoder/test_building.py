@@ -8,7 +8,7 @@ from tests.encoder.test_families import PREDS, REFS, plain_scores
 from tests.support import assert_close
 from tests.tiny import MODELS, save_tiny
 from torchbertscore import BERTScoreWarning, Scorer
-from torchbertscore.encoder import building
+from torchbertscore.encoder import building, kernels
 from torchbertscore.encoder.checkpoint import Checkpoint
 from torchbertscore.encoder.device import Plan
 from torchbertscore.encoder.encoder import Encoder
@@ -31,6 +31,8 @@ def model_of(scorer):
         ("bert", {"hidden_act": "relu", "layer_norm_eps": 0.1}),
         ("bert", {"hidden_act": "gelu_new"}),
         ("bert", {"is_decoder": True}),
+        ("deberta", {"pos_att_type": ["c2p"]}),
+        ("deberta-v2", {"embedding_size": 16, "position_biased_input": True}),
     ],
 )
 def test_the_bert_family_runs_on_the_fused_layer(name, config, tmp_path, monkeypatch):
@@ -39,6 +41,25 @@ def test_the_bert_family_runs_on_the_fused_layer(name, config, tmp_path, monkeyp
     scorer = Scorer(tmp_path / "model", num_layers=2)
     assert_close(scorer.score(PREDS, REFS), expected)
     assert isinstance(model_of(scorer), PackedBert)
+
+
+def test_a_layer_with_weights_that_ours_lacks_runs_on_transformers(tmp_path, monkeypatch):
+    monkeypatch.setitem(MODELS, "bert", ("bert", MODELS["bert"][1] | {"hidden_act": "prelu"}))
+    expected = plain_scores("bert", tmp_path / "model", layers=2)
+    with pytest.warns(BERTScoreWarning, match="stepped down"):
+        assert_close(Scorer(tmp_path / "model", num_layers=2).score(PREDS, REFS), expected)
+
+
+def test_weights_are_prepacked_only_once_there_is_work_to_repay_it(tmp_path, monkeypatch):
+    save_tiny("bert", tmp_path)
+    scorer, packed, prepack = Scorer(tmp_path, num_layers=2, cache_bytes=0), [], kernels.prepack
+    is_native = scorer.active_pipeline.embedder.plan.native
+    monkeypatch.setattr(kernels, "prepack", lambda w: packed.append(w) or prepack(w))
+    first = scorer.score(PREDS, REFS)
+    assert not packed
+    for _ in range(10):
+        assert_close(scorer.score(PREDS, REFS), first)
+    assert len(packed) == 8 * is_native
 
 
 def test_word_embeddings_that_were_trained_in_float16_are_kept_so(tmp_path):

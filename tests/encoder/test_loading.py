@@ -7,8 +7,8 @@ import torch
 import transformers
 from safetensors.torch import load_file, save, save_file
 
-from tests.support import assert_close, corpus
-from tests.tiny import save_tiny
+from tests.support import assert_close, corpus, run
+from tests.tiny import MODELS, save_tiny
 from torchbertscore import BERTScoreWarning, Scorer, compare
 from torchbertscore.encoder import location
 from torchbertscore.results.signature import differences
@@ -256,12 +256,51 @@ def test_an_incomplete_folder_fails_at_construction(folder, files, message):
         ({"model_type": "xlm-prophetnet"}, "dropped XLM-ProphetNet"),
         ({"auto_map": {"AutoModel": "own.Model"}}, "trust_remote_code=True"),
         ({"quantization_config": {}}, "quantized"),
+        ({"pruned_heads": {"1": [0]}}, "pruned heads"),
     ],
 )
 def test_what_would_be_wrong_is_refused_with_the_reason(folder, changes, message):
     edit_config(folder, **changes)
     with pytest.raises(ValueError, match=message):
         Scorer(folder, num_layers=1)
+
+
+def test_an_adapter_is_refused_beside_the_weights_and_alone(folder, tmp_path):
+    import peft
+
+    unused = Scorer(folder, num_layers=2)
+    lora = peft.LoraConfig(target_modules=["query"], layers_to_transform=[1])
+    model = peft.get_peft_model(transformers.AutoModel.from_pretrained(folder), lora)
+    for place in (folder, tmp_path / "alone"):
+        model.save_pretrained(place)
+        with pytest.raises(ValueError, match=r"adapter.*merge_and_unload"):
+            Scorer(place, num_layers=2)
+    with pytest.raises(ValueError, match="adapter"):
+        unused.score(*TEXTS)
+
+
+@pytest.mark.parametrize("kind", ["camembert", "roberta-prelayernorm", "xlm-roberta-xl"])
+def test_robertas_relatives_are_cut_where_their_positions_end(kind, tmp_path, monkeypatch):
+    monkeypatch.setitem(MODELS, kind, (kind, MODELS["roberta"][1]))
+    save_tiny(kind, tmp_path, max_position_embeddings=34)
+    with pytest.warns(BERTScoreWarning, match="cut at 32 tokens"):
+        assert_close(Scorer(tmp_path, num_layers=1).score("a " * 99, "a " * 30).f1, [1])
+
+
+LATE = """
+import sys, threading
+from torchbertscore import Scorer
+
+def score():
+    threading.main_thread().join()
+    print(f"{Scorer(sys.argv[1], num_layers=1).score('a river', 'a river').f1.item():.3f}")
+
+threading.Thread(target=score).start()
+"""
+
+
+def test_a_thread_scores_after_the_main_thread_has_ended(folder):
+    assert run("-c", LATE, folder).split() == ["1.000"]
 
 
 def test_a_models_own_code_runs_when_asked_for(folder):

@@ -13,6 +13,7 @@ from tests.tiny import save_tiny, save_tiny_nli
 from torchbertscore import BERTScore, BERTScoreReward, BERTScoreWarning, Scorer, Scores, compare
 from torchbertscore.cli.main import main
 from torchbertscore.compat import bert_score
+from torchbertscore.encoder import building
 from torchbertscore.encoder.families import FAMILIES
 from torchbertscore.lightning import BERTScoreCallback
 from torchbertscore.results.scores import columns_of
@@ -35,8 +36,10 @@ def by_transformers(model, preds, refs, **options):
 
     @torch.no_grad()
     def read(first, second):
-        ids = tokenizer(first, second, return_tensors="pt", **options).input_ids
-        found = model(ids).logits[0].softmax(0)
+        inputs = tokenizer(first, second, return_tensors="pt", **options)
+        if not getattr(model.config, "type_vocab_size", 0):
+            inputs.pop("token_type_ids", None)
+        found = model(**inputs).logits[0].softmax(0)
         return found[[columns["entailment"], columns["contradiction"]]]
 
     both = torch.stack(
@@ -66,6 +69,25 @@ def test_each_family_agrees_with_transformers_on_any_batching(family, tmp_path):
     for batch_tokens in (16, 2048):
         scores = Scorer(SMALL, entailment=tmp_path, batch_tokens=batch_tokens).score(preds, refs)
         assert_close(checks(scores), by_transformers(tmp_path, preds, refs), 1e-5)
+
+
+@pytest.mark.parametrize("fused", [True, False])
+@pytest.mark.parametrize("family", ["deberta-v3", "roberta"])
+@pytest.mark.filterwarnings("ignore:.*failed its check at load")
+def test_two_token_types_and_the_configs_own_head_are_used(family, fused, tmp_path, monkeypatch):
+    own = {"pooler_hidden_act": "tanh"} if family != "roberta" else {}
+    save_tiny_nli(family, tmp_path, type_vocab_size=2, **own)
+    if not fused:
+        monkeypatch.setattr(building, "_fused", lambda *_: None)
+    preds, refs = ["a [SEP] river", *sentences(3, 0)], sentences(4, 1)
+    scores = Scorer(SMALL, entailment=tmp_path).score(preds, refs)
+    assert_close(checks(scores), by_transformers(tmp_path, preds, refs), 1e-5)
+
+
+def test_a_head_that_differs_from_transformers_is_refused(tmp_path):
+    save_tiny_nli("roberta", tmp_path, pooler_hidden_act="relu")  # which RoBERTa ignores
+    with pytest.raises(ValueError, match="not the usual one of a roberta model"):
+        Scorer(SMALL, entailment=tmp_path).score("a", "a")
 
 
 def test_a_false_sentence_wins_f1_and_loses_checked_f1(real):

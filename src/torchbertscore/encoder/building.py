@@ -51,9 +51,10 @@ def build(recipe: Recipe) -> Encoder:
     """The encoder, with the plan's forward or, where that differs from transformers', a slower."""
     plan = recipe.plan
     conversion = Conversion(plan.dtype, plan.native, not plan.is_accelerated)
-    encoder = _fused(recipe, conversion) or _from_transformers(recipe, conversion)
-    if recipe.output == "labels":
-        encoder.head = Head(recipe.source)
+    with recipe.source.confirmed():
+        encoder = _fused(recipe, conversion) or _from_transformers(recipe, conversion)
+        if recipe.output == "labels":
+            encoder.head = Head(recipe.source)
     encoder.plan = _as_built(plan, encoder)
     encoder.width = getattr(recipe.source.config, "hidden_size", 1)
     return encoder
@@ -63,7 +64,7 @@ def _as_built(plan: Plan, encoder: Encoder) -> Plan:
     import transformers
 
     forward = "packed" if encoder.packed else "transformers"
-    forward = "fused" if isinstance(encoder.model, PackedBert | PackedDeberta) else forward
+    forward = "fused" if isinstance(encoder.model, PackedBert) else forward
     if forward == plan.forward:
         return plan
     attention = plan.attention if encoder.packed else "padded"
@@ -76,16 +77,18 @@ def _as_built(plan: Plan, encoder: Encoder) -> Plan:
 
 
 def _fused(recipe: Recipe, conversion: Conversion) -> Encoder | None:
-    """The BERT family on our own layer, if that agrees with transformers' first layer.
+    """The BERT family or DeBERTa on our own layer, if that agrees with transformers' first layer.
 
     Layers are read and converted one at a time, so the model is never in memory in two dtypes.
     """
     source, names = recipe.source, recipe.source.family.bert_layer
     if names is None or recipe.plan.forward != "fused":
         return None
-    stock = load_model(source, 1)
+    stock = load_model(source, 1, copy_words=False)
     checkpoint = Checkpoint(source.folder, stock.base_model_prefix)
-    model = PackedBert(stock, source.family)
+    model = (PackedDeberta if source.family.packing == "deberta" else PackedBert)(
+        stock, source.family
+    )
     encoder = Encoder(model, recipe.layers, is_causal(stock), packed=True)
 
     def read(index: int) -> BertLayer:
@@ -97,7 +100,7 @@ def _fused(recipe: Recipe, conversion: Conversion) -> Encoder | None:
                 refuse_zeros(source.folder, f"{path}.{name}", found)
             return found
 
-        return BertLayer(stock, names, tensor)
+        return model.new_layer(stock, names, tensor)
 
     try:
         model.layers.append(read(0))
@@ -114,7 +117,6 @@ def _fused(recipe: Recipe, conversion: Conversion) -> Encoder | None:
             model.layers.append(layer)
     except LookupError:  # transformers either knows this layout, or names what is missing
         return None
-    source.confirm()
     return encoder
 
 
@@ -122,25 +124,23 @@ class _Calibration:
     """The calibration text's hidden states, on their way through the layers."""
 
     def __init__(self, model: PackedBert, source: Source) -> None:
-        texts = sorted(calibration_texts(source), key=len, reverse=True)
-        self._pack = Pack([len(text) for text in texts], CPU)
-        self._hidden = model.embed(np.concatenate(texts), self._pack)[: self._pack.offsets[-1]]
+        self._model, self._source = model, source
+        self._state: tuple[Tensor, Pack] | None = None  # made on first use: float32 needs none
 
     def run(self, layer: nn.Module) -> None:
-        self._hidden = layer(self._hidden, self._pack)
+        if self._state is None:
+            texts = sorted(calibration_texts(self._source), key=len, reverse=True)
+            pack = Pack([len(text) for text in texts], CPU)
+            self._state = self._model.embed(np.concatenate(texts), pack)[: pack.offsets[-1]], pack
+        self._state = layer(*self._state), self._state[1]
 
 
 def _from_transformers(recipe: Recipe, conversion: Conversion) -> Encoder:
     """transformers' own layers: packed where that gives the same result, and else padded."""
     source = recipe.source
-    is_deberta = source.family.packing == "deberta"
-    # DeBERTa's own forward needs a layer, so its check does too.
-    encoder = _stock(recipe, max(1, recipe.num_layers) if is_deberta else recipe.num_layers)
-    packed = None if recipe.plan.forward == "transformers" else _packed(encoder, source)
-    encoder = packed or _padded(encoder, source)
-    if is_deberta:
-        layers = encoder.model.layers if encoder.packed else encoder.model.encoder.layer
-        del layers[recipe.num_layers :]
+    encoder = _stock(recipe)
+    can_pack = recipe.plan.forward != "transformers" and source.family.packing != "deberta"
+    encoder = (_packed(encoder, source) if can_pack else None) or _padded(encoder, source)
     # Unknown code may read a layer's weight directly, so its float32 layers stay as they are.
     is_known = source.config.model_type in FAMILIES and not source.runs_own_code
     if is_known or recipe.plan.dtype != "float32":
@@ -154,9 +154,9 @@ def calibration_texts(source: Source) -> list[Ids]:
     return [tokens.ids for tokens in Tokenizer(source.vocabulary, source.max_length)(lines)]
 
 
-def _stock(recipe: Recipe, num_layers: int) -> Encoder:
+def _stock(recipe: Recipe) -> Encoder:
     """transformers' own forward, on padded batches."""
-    model = load_model(recipe.source, num_layers)
+    model = load_model(recipe.source, recipe.num_layers)
     final_norm = None
     if recipe.output == "normed":
         final_norm = find_final_norm(model, pad(_probes(recipe.source)[:1], 0, CPU))
@@ -169,10 +169,7 @@ def _packed(stock: Encoder, source: Source) -> Encoder | None:
     shared = {id(tensor): tensor for tensor in stock.model.parameters()}
     try:
         model, final_norm = deepcopy((stock.model, stock.final_norm), shared)
-        if source.family.packing == "deberta":
-            model = PackedDeberta(model, source.max_length)
-        else:
-            model = PackedModel(model, source.family)
+        model = PackedModel(model, source.family)
         use_in_place_gelu(model)
     except Exception:  # whatever this version of transformers makes of being packed
         _log.info("%s does not pack; padding it", source.config.model_type, exc_info=True)

@@ -1,7 +1,8 @@
 """Reading single tensors from a model's weight files, into memory of our own."""
 
+import mmap
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import torch
@@ -9,6 +10,8 @@ from safetensors import safe_open
 from torch import Tensor
 
 from torchbertscore.encoder.location import weight_files
+
+_HUGE_PAGE = 2**21
 
 
 class Checkpoint:
@@ -38,13 +41,23 @@ class Checkpoint:
     def take(self, name: str) -> Tensor:
         """The tensor in float32. Take each only once. A missing one raises `KeyError`."""
         if name not in self._places:
-            return self._pickled.pop(name).detach().to(torch.float32, copy=True)
+            return own_copy(self._pickled.pop(name).detach())
         path, key = self._places[name]
         # The file is mapped anew each time, since pages that were read count as this process's
         # memory for as long as their mapping lasts.
         with reading(self._folder), safe_open(path, "pt") as file:
-            tensor: Tensor = file.get_tensor(key).to(torch.float32, copy=True)
-        return tensor
+            return own_copy(file.get_tensor(key))
+
+
+def own_copy(tensor: Tensor, dtype: torch.dtype = torch.float32) -> Tensor:
+    """Most of a copy's time goes to page faults, so a large one asks Linux for huge pages."""
+    size = tensor.numel() * dtype.itemsize
+    if size < _HUGE_PAGE or not hasattr(mmap, "MADV_HUGEPAGE"):
+        return tensor.to(dtype, copy=True)
+    memory = mmap.mmap(-1, size, access=mmap.ACCESS_COPY)
+    with suppress(OSError):  # a kernel without them
+        memory.madvise(mmap.MADV_HUGEPAGE)
+    return torch.frombuffer(memory, dtype=dtype).view(tensor.shape).copy_(tensor)
 
 
 @contextmanager

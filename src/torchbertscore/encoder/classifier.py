@@ -1,10 +1,13 @@
 """The head that turns an encoder into a classifier of text pairs."""
 
+from copy import deepcopy
+from typing import Any
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from torchbertscore.encoder.checkpoint import Checkpoint
+from torchbertscore.encoder.checkpoint import Checkpoint, reading
 from torchbertscore.encoder.source import Source
 
 
@@ -12,10 +15,13 @@ class Head(nn.Module):
     """From the first token's last hidden state to each label's probability, in float32."""
 
     def __init__(self, source: Source) -> None:
+        from transformers.activations import ACT2FN
+
         super().__init__()
         names = source.family.head
         assert names is not None
         checkpoint = Checkpoint(source.folder, source.config.model_type)
+        tensors = {}
         for part, name in (("dense", names.dense), ("out", names.out)):
             for kind in ("weight", "bias"):
                 if f"{name}.{kind}" not in checkpoint:
@@ -23,10 +29,28 @@ class Head(nn.Module):
                         f"the weights in {source.folder} lack {name}.{kind}, so the model has no "
                         "trained classifier"
                     )
-                self.register_buffer(f"{part}_{kind}", checkpoint.take(f"{name}.{kind}"))
-        source.confirm()
-        kinds = {"tanh": torch.nn.Tanh, "gelu": torch.nn.GELU, "relu": torch.nn.ReLU}
-        self._activation = kinds[names.activation]()
+                tensors[f"{name}.{kind}"] = checkpoint.take(f"{name}.{kind}")
+                self.register_buffer(f"{part}_{kind}", tensors[f"{name}.{kind}"])
+        self._activation = ACT2FN[getattr(source.config, "pooler_hidden_act", names.activation)]
+        self._check(source, tensors)
+
+    def _check(self, source: Source, tensors: dict[str, Tensor]) -> None:
+        """Compare with transformers' classifier, given these tensors and a small, random body."""
+        from transformers import AutoModelForSequenceClassification
+
+        config = deepcopy(source.config)
+        config.pad_token_id, config.vocab_size, config.num_hidden_layers = 0, 2, 1
+        options: dict[str, Any] = {"trust_remote_code": source.trust_remote_code}
+        model = AutoModelForSequenceClassification.from_config(config, **options).float().eval()
+        ids = torch.ones(1, 2, dtype=torch.int64)
+        with reading(source.folder):
+            model.load_state_dict(tensors, strict=False)
+        error = self(model.base_model(ids)[0][:, 0]) - model(ids).logits.softmax(-1)
+        if not error.abs().max() < 1e-5:
+            raise ValueError(
+                f"the classifier in {source.folder} is not the usual one of a "
+                f"{config.model_type} model, so its probabilities would be wrong; use another model"
+            )
 
     def forward(self, first: Tensor) -> Tensor:
         """`[texts, width]` to `[texts, labels]`."""

@@ -188,10 +188,10 @@ def plan_for(
 
 
 def _forward(family: Family, own_code: bool) -> tuple[Forward, str]:
-    if family.packing is None:
-        return "transformers", "packing is not known to be right for this family"
-    if family.packing == "deberta" or (family.bert_layer and not own_code):
+    if family.bert_layer and not own_code:
         return "fused", "this family has a layer of our own"
+    if family.packing in (None, "deberta"):
+        return "transformers", "packing is not known to be right for this family"
     return "packed", "transformers' layers of this family can run without padding"
 
 

@@ -16,7 +16,7 @@ from torchbertscore.encoder.device import Plan, pinned, release_memory, send, up
 from torchbertscore.encoder.packed.attention import Pack
 from torchbertscore.encoder.packed.model import hidden_states
 from torchbertscore.encoder.spans import Span
-from torchbertscore.text.tokenizer import Ids
+from torchbertscore.text.tokenizer import SECOND_TYPE, Ids
 
 # On a CPU, larger packs are no faster, and their intermediate results overflow its caches.
 _NUMBERS_PER_THREAD = 1024 * 768  # in a hidden state
@@ -81,8 +81,11 @@ class Encoder:
         return in_batches(texts, batches, self._run_padded)
 
     def _run_packed(self, texts: Sequence[Ids]) -> list[Span]:
-        pack = Pack([len(text) for text in texts], self.device, self.plan.attention)
-        states = self.model(np.concatenate(texts), pack, self.layers > 1)
+        ids, types = np.concatenate(texts), None
+        if ids.max() >= SECOND_TYPE:
+            types, ids = np.divmod(ids, SECOND_TYPE)
+        pack = Pack([len(text) for text in texts], self.device, self.plan.attention, types)
+        states = self.model(ids, pack, self.layers > 1)
         if self.head is not None:
             return _row_each(self.head(states[-1][0, upload(pack.offsets[:-1], self.device)]))
         slab = unit_slab(self._normed(states))
@@ -91,6 +94,9 @@ class Encoder:
 
     def _run_padded(self, texts: Sequence[Ids]) -> list[Span]:
         inputs = pad(texts, getattr(self.model.config, "pad_token_id", None) or 0, self.device)
+        if max(text.max() for text in texts) >= SECOND_TYPE:
+            ids = inputs["input_ids"]
+            inputs |= {"input_ids": ids % SECOND_TYPE, "token_type_ids": ids // SECOND_TYPE}
         states = hidden_states(self.model, inputs, self.layers > 1)
         if self.head is not None:
             return _row_each(self.head(states[-1][:, 0]))

@@ -28,6 +28,12 @@ _DISTILBERT_LAYER = LayerNames(
     *("sa_layer_norm", "ffn.lin1", "ffn.lin2", "output_layer_norm", "ffn.activation"),
 )
 
+_DEBERTA_LAYER = LayerNames(
+    query="attention.self.query_proj",
+    key="attention.self.key_proj",
+    value="attention.self.value_proj",
+)
+
 
 class HeadNames(NamedTuple):
     """A classifier on the first token: a linear layer, an activation and another linear layer."""
@@ -69,7 +75,7 @@ class Family:
     computed: tuple[str, ...] = ()
     # Its layers are one list, one layer that is run many times, or a list for each part.
     layers: Literal["list", "repeated", "parts"] = "list"
-    # Its classifier, if it can serve as the NLI model. BERT cannot: its pairs need token types.
+    # Its classifier, if it can serve as the NLI model.
     head: HeadNames | None = None
     # Why transformers 5 cannot run it.
     refusal: str | None = None
@@ -82,6 +88,7 @@ class Family:
 
 # Not in float16 by default, since the larger ones are known to overflow it.
 _T5 = Family("t5", sentencepiece="t5", loader="AutoModelForTextEncoding")
+_DEBERTA = Family("deberta", _DEBERTA_LAYER, head=_DEBERTA_HEAD)
 _ROBERTA = Family("positions", LayerNames(), roberta_positions=True, head=_ROBERTA_HEAD)
 
 FAMILIES = {
@@ -93,8 +100,8 @@ FAMILIES = {
     "blenderbot": Family("table", prefix_space=False),
     "blenderbot-small": Family(),
     "convbert": Family(pads=False),
-    "deberta": Family("deberta", head=_DEBERTA_HEAD, prefix_space=False),
-    "deberta-v2": Family("deberta", head=_DEBERTA_HEAD, sentencepiece="plain"),
+    "deberta": replace(_DEBERTA, prefix_space=False),
+    "deberta-v2": replace(_DEBERTA, sentencepiece="plain"),
     "distilbert": Family("positions", _DISTILBERT_LAYER, measured=_ALL, head=_DISTILBERT_HEAD),
     "electra": Family("positions", LayerNames()),
     "gpt2": Family("positions", prefix_space=True),
@@ -115,7 +122,15 @@ FAMILIES = {
     "xlnet": Family(sentencepiece="albert"),
 }
 
+# These have no row, but number their positions as RoBERTa does, which shortens their limit.
+_RELATIVES_OF_ROBERTA = (
+    *("camembert", "data2vec-text", "ibert", "luke"),
+    *("roberta-prelayernorm", "xlm-roberta-xl", "xmod"),
+)
+
 
 def family_of(model_type: str) -> Family:
     """An unlisted family runs padded, once a check at load shows that padding does no harm."""
-    return FAMILIES.get(model_type, Family())
+    return FAMILIES.get(
+        model_type, Family(positions_after_padding=model_type in _RELATIVES_OF_ROBERTA)
+    )

@@ -209,7 +209,10 @@ def _cause_and_remedy(error: BaseException, settings: Settings) -> str:
             "a writable folder"
         )
     if isinstance(error, errors.EntryNotFoundError):
-        return "has no config.json on the hub, so it is no transformers model"
+        return (
+            "has no config.json on the hub, so it is no transformers model; if it is an adapter, "
+            "merge it into its base model"
+        )
     status = getattr(getattr(error, "response", None), "status_code", 0)
     if status == 429 or status >= 500:
         return f"the hub kept answering with status {status}; try again later"

@@ -3,6 +3,7 @@
 This is the file for the private hooks of torch, transformers, Accelerate and DeepSpeed.
 """
 
+import gc
 import inspect
 import os
 import random
@@ -72,9 +73,21 @@ def isolated(device: torch.device) -> Iterator[None]:
 
 
 @contextmanager
+def collector_paused() -> Iterator[None]:
+    """For imports and vocabularies, whose many lasting objects set off collections in vain."""
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()
+
+
+@contextmanager
 def undisturbed_loading() -> Iterator[None]:
     """Load whole weights, quietly, and leave every global random generator where it was."""
-    with _loading, isolated(torch.device("cpu")), ExitStack() as undo:
+    with _loading, collector_paused(), isolated(torch.device("cpu")), ExitStack() as undo:
         undo.callback(random.setstate, random.getstate())
         undo.callback(np.random.set_state, np.random.get_state())  # noqa: NPY002
         undo.callback(torch.set_rng_state, torch.get_rng_state())
@@ -88,6 +101,10 @@ def undisturbed_loading() -> Iterator[None]:
         # With this set, transformers leaves the weights unloaded on all ranks but the first.
         if lazy := os.environ.pop("FSDP_CPU_RAM_EFFICIENT_LOADING", None):
             undo.callback(os.environ.__setitem__, "FSDP_CPU_RAM_EFFICIENT_LOADING", lazy)
+        # transformers' pool of threads would take no work once the main thread has ended.
+        if not threading.main_thread().is_alive() and "HF_DEACTIVATE_ASYNC_LOAD" not in os.environ:
+            undo.callback(os.environ.pop, "HF_DEACTIVATE_ASYNC_LOAD", None)
+            os.environ["HF_DEACTIVATE_ASYNC_LOAD"] = "1"
         # While this names a ZeRO-3 config, transformers partitions every model over the ranks.
         integration = sys.modules.get("transformers.integrations.deepspeed")
         if getattr(integration, "_hf_deepspeed_config_weak_ref", None):
@@ -144,7 +161,7 @@ def _exact_products(undo: ExitStack, on_cuda: bool) -> None:
     for name in _HALF_SUMS if on_cuda else ():
         if getattr(matmul, name, False):
             _replace(undo, matmul, name, False)
-    if not hasattr(torch._C, "_get_fp32_precision_getter"):  # before torch 2.9
+    if not hasattr(torch.backends, "fp32_precision"):  # before torch 2.9
         _highest_matmul_precision(undo)
         if on_cuda and torch.backends.cudnn.allow_tf32:
             _replace(undo, torch.backends.cudnn, "allow_tf32", False)
@@ -167,14 +184,29 @@ def _highest_matmul_precision(undo: ExitStack) -> None:
         torch.set_float32_matmul_precision("highest")
 
 
+def _switch(backend: str, operation: str) -> Any:
+    """The object whose `fp32_precision` it is."""
+    if backend == "generic":
+        return torch.backends
+    name = "cudnn" if backend == "cuda" and operation != "matmul" else backend
+    module = getattr(torch.backends, name)
+    return module if operation == "all" else getattr(module, operation)
+
+
 def _precision(backend: str, operation: str) -> str:
-    return torch._C._get_fp32_precision_getter(backend, operation)
+    return str(_switch(backend, operation).fp32_precision)
+
+
+def _set_precision(backend: str, operation: str, value: str) -> None:
+    if operation == "all":  # the public setters can be frozen, and oneDNN's sets the generic switch
+        torch._C._set_fp32_precision_setter(backend, operation, value)
+    else:
+        _switch(backend, operation).fp32_precision = value
 
 
 def _make_exact(undo: ExitStack, backend: str, operation: str) -> None:
-    setter = torch._C._set_fp32_precision_setter
-    undo.callback(setter, backend, operation, _own_precision(backend, operation))
-    setter(backend, operation, "ieee")
+    undo.callback(_set_precision, backend, operation, _own_precision(backend, operation))
+    _set_precision(backend, operation, "ieee")
 
 
 def _own_precision(backend: str, operation: str) -> str:

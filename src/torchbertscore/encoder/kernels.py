@@ -38,9 +38,10 @@ def prepack(weight: Tensor) -> Tensor:
     return packed
 
 
-def linear(rows: Tensor, packed: Tensor, bias: Tensor | None, gelu: bool = False) -> Tensor:
+def linear(rows: Tensor, weight: Tensor, bias: Tensor | None, gelu: bool = False) -> Tensor:
+    """The weight may be prepacked or plain."""
     activation, variant = ("gelu", "none") if gelu else ("none", "")
-    result: Tensor = _mkldnn._linear_pointwise(rows, packed, bias, activation, [], variant)
+    result: Tensor = _mkldnn._linear_pointwise(rows, weight, bias, activation, [], variant)
     return result
 
 

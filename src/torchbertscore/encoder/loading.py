@@ -19,16 +19,17 @@ class CannotCutError(ValueError):
     """The model can only run with all its layers."""
 
 
-def load_model(source: Source, num_layers: int) -> Any:
+def load_model(source: Source, num_layers: int, copy_words: bool = True) -> Any:
     """transformers' own encoder, in float32 on the CPU, with its first `num_layers` layers.
 
-    It owns its memory, so nothing that happens to the files later can change it.
+    It owns its memory, so nothing that happens to the files later can change it. Without
+    `copy_words`, the table of word embeddings is left for the caller to copy.
     """
     import transformers
 
     family, config, depth = source.family, deepcopy(source.config), source.depth
     config.update(dict(family.config))
-    if family.bert_layer:  # the other layers need not be read at all
+    if family.bert_layer and not getattr(config, "pruned_heads", None):  # read no other layers
         depth = config.num_hidden_layers = max(1, num_layers)
     dtype = "torch_dtype" if transformers.__version__.startswith("4.") else "dtype"
     options: dict[str, Any] = {dtype: torch.float32, "trust_remote_code": source.trust_remote_code}
@@ -47,8 +48,8 @@ def load_model(source: Source, num_layers: int) -> Any:
             f"{min(missing)}, which would be random"
         )
     _cut(model, source, depth, num_layers)
-    _copy_out_of_files(model, whole, source)
-    source.confirm()
+    left = None if copy_words else model.get_input_embeddings().weight
+    _copy_out_of_files(model, whole, source, left)
     words = (name for name, m in model.named_modules() if isinstance(m, nn.Embedding))
     for name in [*list(words)[:1], *linear_layers(model)]:
         refuse_zeros(source.folder, name, model.get_submodule(name).weight)
@@ -56,7 +57,7 @@ def load_model(source: Source, num_layers: int) -> Any:
     return model.eval().requires_grad_(False)
 
 
-def _copy_out_of_files(model: nn.Module, whole: Any, source: Source) -> None:
+def _copy_out_of_files(model: nn.Module, whole: Any, source: Source, left: Tensor | None) -> None:
     """transformers leaves the tensors in a mapping of the file.
 
     Copying them through that mapping would double the peak memory, since it lasts until its last
@@ -67,6 +68,8 @@ def _copy_out_of_files(model: nn.Module, whole: Any, source: Source) -> None:
         checkpoint = Checkpoint(source.folder, whole.base_model_prefix)
     names = {id(tensor): name for name, tensor in whole.named_parameters()}
     for tensor in chain(model.parameters(), model.buffers()):
+        if tensor is left:
+            continue
         name = names.get(id(tensor), "")
         copy = checkpoint.take(name) if checkpoint and name in checkpoint else None
         # transformers may have converted the tensor as it loaded it.

@@ -24,7 +24,8 @@ WEIGHT_FORMATS = (
     ("model.safetensors", "model.safetensors.index.json"),
     ("pytorch_model.bin", "pytorch_model.bin.index.json"),
 )
-_WATCHED = (*SMALL_FILES, "*.py", *(name for names in WEIGHT_FORMATS for name in names))
+ADAPTER_CONFIG = "adapter_config.json"
+_WATCHED = (*SMALL_FILES, ADAPTER_CONFIG, "*.py", *(n for names in WEIGHT_FORMATS for n in names))
 
 
 class FileStates(NamedTuple):
@@ -121,10 +122,11 @@ def sampled_digest(files: FileStates) -> str:
 def checksum(files: FileStates) -> str:
     """The CRC-32 of all the weights. It is remembered, so it outlasts a later write to them."""
     files.check_unchanged()
-    value = 0
+    # Large chunks, since a thread waits for the interpreter's lock after each.
+    value, chunk = 0, memoryview(bytearray(2**24))
     for path in files.weights:
         with path.open("rb") as file:
-            while chunk := file.read(2**18):
-                value = zlib.crc32(chunk, value)
+            while size := file.readinto(chunk):
+                value = zlib.crc32(chunk[:size], value)
     files.check_unchanged()
     return f"{value:08x}"

@@ -2,6 +2,9 @@
 
 import json
 import os
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
 from pathlib import Path
@@ -10,7 +13,7 @@ from typing import Any
 from torchbertscore.encoder import location
 from torchbertscore.encoder.families import Family, family_of
 from torchbertscore.encoder.hub import hub_folder
-from torchbertscore.encoder.isolation import undisturbed_loading
+from torchbertscore.encoder.isolation import collector_paused, undisturbed_loading
 from torchbertscore.io.formats import digest
 from torchbertscore.settings import Settings
 from torchbertscore.text.splitters import (
@@ -56,11 +59,28 @@ class Source:
         return self.files.have_changed()
 
     def confirm(self) -> None:
-        """Call after reading the weights: make sure that the signature describes what was read."""
+        """Make sure that the signature describes the files as they are now."""
         location.checksum(self.files)
         self.files.check_unchanged()
 
+    @contextmanager
+    def confirmed(self) -> Iterator[None]:
+        """Confirm after a block that reads the weights. A thread takes their checksum meanwhile."""
+
+        def try_early() -> None:
+            with suppress(ValueError, OSError):  # the caller's own call raises it again
+                self.confirm()
+
+        thread = threading.Thread(target=try_early, name="torchbertscore", daemon=True)
+        with suppress(RuntimeError):  # no thread can start while the interpreter shuts down
+            thread.start()
+        yield
+        if thread.is_alive():
+            thread.join()
+        self.confirm()
+
     @cached_property
+    @collector_paused()
     def tokenizer_digest(self) -> str:
         """Of what the tokenizer does, since the files that hold one vary with transformers."""
         tokenizer, vocabulary = self.tokenizer, self.vocabulary
@@ -107,6 +127,11 @@ def _locate(settings: Settings) -> location.FileStates:
         raise ValueError(f"model is {model!r}, which is not a folder")
     else:
         folder = hub_folder(settings)
+    if (folder / location.ADAPTER_CONFIG).is_file():
+        raise ValueError(
+            f"model {model!r} holds a PEFT adapter, which no signature would describe; merge it "
+            "with peft's merge_and_unload(), and save the model and its tokenizer to a new folder"
+        )
     if not (folder / "config.json").is_file():
         raise ValueError(f"model {model!r} has no config.json, so it is no transformers model")
     if not (weights := location.weight_files(folder)):
@@ -156,6 +181,8 @@ def _refuse_unsupported(config: dict[str, Any], trust_remote_code: bool) -> None
             "transformers 5 ignores relative-key positions, so the scores would be wrong; "
             "install transformers 4"
         )
+    if config.get("pruned_heads") and not is_old:
+        raise ValueError("transformers 5 cannot load pruned heads; install transformers 4")
     if "AutoModel" in config.get("auto_map", {}) and not trust_remote_code:
         raise ValueError("it needs its own Python code; pass trust_remote_code=True to run that")
     if "quantization_config" in config:

@@ -18,7 +18,7 @@ from torchbertscore.scoring.cache import ReferenceCache
 from torchbertscore.scoring.embedder import Embedder, Rows
 from torchbertscore.scoring.stream import Pair, blocks_of
 from torchbertscore.settings import Settings
-from torchbertscore.text.tokenizer import Ids, Tokenizer
+from torchbertscore.text.tokenizer import SECOND_TYPE, Ids, Tokenizer
 
 # The labels that a model must have, by the setting that names it.
 LABELS = {"entailment": ("entailment", "contradiction"), "support": ("entailment",)}
@@ -112,6 +112,7 @@ class NliModel:
         tokens, room = self.embedder.tokenize(chain.from_iterable(pairs), {}), self.room
         vocabulary = self.source.vocabulary
         before, between, after = vocabulary.prefix, vocabulary.separator, vocabulary.suffix
+        has_types = getattr(self.source.config, "type_vocab_size", 0) > 1
         inputs, cut = [], []
         for pair in pairs:
             a, b = (t.ids[t.start : t.stop] for t in map(tokens.__getitem__, pair))
@@ -119,6 +120,8 @@ class NliModel:
             # Each keeps at least half of the room, and may take what the other leaves.
             a, b = (own[: max(room // 2, room - len(other))] for own, other in ((a, b), (b, a)))
             inputs.append(np.r_[before, a, between, b, after].astype(np.int64))
+            if has_types and vocabulary.second_type_from is not None:
+                inputs[-1][len(before) + len(a) + vocabulary.second_type_from :] += SECOND_TYPE
         return inputs, cut
 
 

@@ -1,8 +1,6 @@
 """Scoring any number of pairs in bounded memory: tokenize, embed and match, a step at a time."""
 
-from collections import deque
 from collections.abc import Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
 from itertools import chain
 
 import numpy as np
@@ -23,7 +21,6 @@ _PACKS_PER_STEP = 8  # a step's texts are sorted by length together, and matched
 _SHORT_STEPS = 2
 _PAIRS_PER_BLOCK = 512  # tokenized at a time
 _CHARACTERS_PER_BLOCK = 2**20
-_TOKENS_PER_BLOCK = 16384  # of sentences, roughly
 
 
 def score_pairs(
@@ -36,11 +33,10 @@ def score_pairs(
     flags = np.zeros(len(pairs), np.uint8)
 
     def match(runner: Embedder, rows: Rows) -> NDArray[np.float64]:
-        with ThreadPoolExecutor(1, "torchbertscore") as pool:
-            stream = _Stream(runner, [pairs[row] for row in rows.tolist()], weighting, pool)
-            while stream.done < len(rows):
-                count = runner.retry_on_oom(stream.step)
-                advance(count if len(rows) == len(pairs) else 0)  # not for an overflow's retry
+        stream = _Stream(runner, [pairs[row] for row in rows.tolist()], weighting)
+        while stream.done < len(rows):
+            count = runner.retry_on_oom(stream.step)
+            advance(count if len(rows) == len(pairs) else 0)  # not for an overflow's retry
         flags[rows] = stream.flags
         return with_f1(stream.matched.cpu().numpy())
 
@@ -61,13 +57,7 @@ def blocks_of(pairs: Sequence[Pair], characters: int) -> Iterator[list[Pair]]:
 
 
 class _Stream:
-    def __init__(
-        self,
-        embedder: Embedder,
-        pairs: Sequence[Pair],
-        weighting: Weighting,
-        pool: ThreadPoolExecutor,
-    ) -> None:
+    def __init__(self, embedder: Embedder, pairs: Sequence[Pair], weighting: Weighting) -> None:
         encoder = embedder.encoder
         self.done = 0
         self.flags = np.zeros(len(pairs), dtype=np.uint8)
@@ -78,7 +68,7 @@ class _Stream:
         self._embedder = embedder
         self._pairs = pairs
         self._weighting = weighting
-        self._blocks = _tokenized_ahead(embedder, pairs, self._budget, pool)
+        self._blocks = _tokenized(embedder, pairs)
         self._tokens: list[tuple[Tokens, Tokens]] = []  # of the pairs from `done` on
         self._last_use = {text: row for row, pair in enumerate(pairs) for text in pair}
         self._held: dict[str, Span] = {}  # for a later step
@@ -143,21 +133,9 @@ class _Stream:
         self._held = held
 
 
-def _tokenized_ahead(
-    embedder: Embedder, pairs: Sequence[Pair], step_tokens: int, pool: ThreadPoolExecutor
-) -> Iterator[list[tuple[Tokens, Tokens]]]:
-    """Blocks of tokenized pairs. A thread keeps about a step ahead of the encoder."""
+def _tokenized(embedder: Embedder, pairs: Sequence[Pair]) -> Iterator[list[tuple[Tokens, Tokens]]]:
+    """Blocks of tokenized pairs. An accelerator works on the last step while they are made."""
     recent: dict[str, Tokens] = {}
-
-    def tokenize(block: list[Pair]) -> list[tuple[Tokens, Tokens]]:
-        nonlocal recent
-        recent = embedder.tokenize(chain.from_iterable(block), recent)
-        return [(recent[pred], recent[ref]) for pred, ref in block]
-
-    coming: deque[Future[list[tuple[Tokens, Tokens]]]] = deque()
     for block in blocks_of(pairs, _CHARACTERS_PER_BLOCK):
-        coming.append(pool.submit(tokenize, block))
-        if len(coming) > max(1, step_tokens // _TOKENS_PER_BLOCK):
-            yield coming.popleft().result()
-    while coming:
-        yield coming.popleft().result()
+        recent = embedder.tokenize(chain.from_iterable(block), recent)
+        yield [(recent[pred], recent[ref]) for pred, ref in block]

@@ -15,6 +15,7 @@ from torchbertscore.text.splitters import FastSplitter, Splitter
 MAX_WINDOWED_TOKENS = 32_768
 
 Ids = NDArray[np.int64]
+SECOND_TYPE = 2**32  # added to the id of a token whose type is 1, in the second text of a pair
 
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
@@ -70,6 +71,13 @@ class Vocabulary:
         bare = self._tokenizer.encode("a", add_special_tokens=False)
         both: list[int] = self._tokenizer.encode("a", "a")
         return both[len(self.prefix) + len(bare) : -len(bare) - len(self.suffix)]
+
+    @cached_property
+    def second_type_from(self) -> int | None:
+        """How far into the separator a pair's tokens turn to type 1, if they ever do."""
+        types: list[int] = self._tokenizer("a", "a").get("token_type_ids", [])
+        before = len(self._tokenizer.encode("a")) - len(self.suffix)
+        return types.index(1) - before if 1 in types else None
 
     def changed_by(self, prefix_space: bool | None) -> bool:
         """Whether this value of the setting splits text otherwise than the default does."""

@@ -26,6 +26,7 @@ class Pack:
     lengths: Sequence[int]
     device: torch.device
     attention: Attention = "by length"
+    types: NDArray[np.int64] | None = None  # each token's type, unless all are 0
 
     @cached_property
     def offsets(self) -> NDArray[np.int64]:

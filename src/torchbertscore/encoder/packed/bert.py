@@ -14,6 +14,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from torchbertscore.encoder.batching import round_rows
+from torchbertscore.encoder.checkpoint import own_copy
 from torchbertscore.encoder.device import CPU, upload
 from torchbertscore.encoder.families import Family, LayerNames
 from torchbertscore.encoder.packed.attention import Pack, Rule, attend
@@ -21,9 +22,11 @@ from torchbertscore.encoder.precision.activation import is_gelu
 from torchbertscore.encoder.precision.linear import Linear
 from torchbertscore.text.tokenizer import Ids
 
+Read = Callable[[str], Tensor]  # gives a layer's tensors by name
+
 
 class PackedBert(nn.Module):
-    """Shares the embeddings of transformers' model, and starts with no layers."""
+    """Takes the embeddings from transformers' model, and starts with no layers."""
 
     words: Tensor  # [vocabulary, embedding width]
 
@@ -32,14 +35,20 @@ class PackedBert(nn.Module):
         embeddings = model.embeddings
         words = embeddings.word_embeddings.weight.data
         # Weights that were trained in float16, as RoBERTa's were, lose nothing in half the memory.
-        is_half = all(torch.equal(part.half().float(), part) for part in words.split(1024))
-        self.register_buffer("words", words.half() if is_half else words)
+        is_half = all(np.array_equal(part.half().float(), part) for part in words.split(128))
+        self.register_buffer("words", own_copy(words, torch.float16 if is_half else torch.float32))
         self.places = embeddings.position_embeddings
         self.types = getattr(embeddings, "token_type_embeddings", None)
-        self.norm = embeddings.LayerNorm
-        self.widen = getattr(model, "embeddings_project", nn.Identity())  # the small ELECTRAs'
+        # Narrow embeddings are widened before the norm in DeBERTa, and after it in ELECTRA.
+        before = getattr(embeddings, "embed_proj", None)
+        after = getattr(model, "embeddings_project", None)
+        self.finish = nn.Sequential(*filter(None, (before, embeddings.LayerNorm, after)))
         self.layers = nn.ModuleList()
         self._skipped_id = model.config.pad_token_id if family.roberta_positions else None
+
+    def new_layer(self, model: Any, names: LayerNames, read: Read) -> "BertLayer":
+        """The layer that comes next."""
+        return BertLayer(model, names, read)
 
     def forward(self, ids: Ids, pack: Pack, every_layer: bool) -> list[Tensor]:
         """Hidden states `[1, tokens, width]`: the last, or all of them."""
@@ -52,48 +61,59 @@ class PackedBert(nn.Module):
     def embed(self, ids: Ids, pack: Pack) -> Tensor:
         """`[rows, width]`. On a CPU a few rows are added here, so that no layer needs to pad."""
         rows = round_rows(len(ids)) if pack.device == CPU else len(ids)
-        inputs = np.zeros((2, rows), np.int64)
-        inputs[:, : len(ids)] = ids, pack.positions(ids, self._skipped_id)
-        words, places = upload(inputs, pack.device)
+        inputs = np.zeros((3, rows), np.int64)
+        inputs[:2, : len(ids)] = ids, pack.positions(ids, self._skipped_id)
+        inputs[2, : len(ids)] = 0 if pack.types is None else pack.types
+        words, places, types = upload(inputs, pack.device)
         hidden = F.embedding(words, self.words).float()
         if self.types is not None:
-            hidden += self.types.weight[0]
-        hidden += self.places(places)
-        result: Tensor = self.widen(self.norm(hidden))
+            hidden += self.types.weight[0] if pack.types is None else self.types(types)
+        if self.places is not None:
+            hidden += self.places(places)
+        result: Tensor = self.finish(hidden)
         return result
 
 
 class BertLayer(nn.Module):
-    def __init__(self, model: Any, names: LayerNames, read: Callable[[str], Tensor]) -> None:
-        """A layer like the first of transformers' `model`. `read` gives its tensors by name."""
+    def __init__(self, model: Any, names: LayerNames, read: Read) -> None:
+        """A layer like the first of transformers' `model`. `LookupError` means that it is not."""
         super().__init__()
         first = model.get_submodule(names.stack)[0]
+        unread = dict(first.named_parameters())
 
         def tensor(name: str) -> Tensor:
-            found, expected = read(name), first.get_parameter(name)
-            if found.shape != expected.shape:
+            if (found := read(name)).shape != unread.pop(name).shape:
                 raise LookupError(f"{name} has another shape than in the first layer")
             return found
 
         def pair(part: str) -> tuple[Tensor, Tensor]:
             return tensor(f"{part}.weight"), tensor(f"{part}.bias")
 
-        weights, biases = zip(*map(pair, (names.query, names.key, names.value)), strict=True)
-        self.qkv = Linear(torch.cat(weights), torch.cat(biases))
+        self._heads: int = model.config.num_attention_heads
+        self._rule = Rule(causal=bool(getattr(model.config, "is_decoder", False)))
+        self.qkv = self._read_attention(model, names, tensor)
         self.attention_out = Linear(*pair(names.attention_out))
         self.up, self.down = Linear(*pair(names.up)), Linear(*pair(names.down))
         self.attention_norm, self.output_norm = (
-            _AddAndNorm(*pair(part), first.get_submodule(part).eps)
+            _AddAndNorm(*pair(part), first.get_submodule(part))
             for part in (names.attention_norm, names.output_norm)
         )
         activation = attrgetter(names.activation)(first)
         self.activation = None if is_gelu(activation) else activation
-        self._heads: int = model.config.num_attention_heads
-        self._rule = Rule(causal=bool(getattr(model.config, "is_decoder", False)))
+        if unread:  # such as the slope of a PReLU
+            raise LookupError(f"this layer has no place for {min(unread)}")
+
+    def _read_attention(self, model: Any, names: LayerNames, read: Read) -> Linear:
+        """One linear layer that gives all queries, then all keys, then all values."""
+        parts = (names.query, names.key, names.value)
+        weight, bias = (
+            torch.cat([read(f"{p}.{kind}") for p in parts]) for kind in ("weight", "bias")
+        )
+        return Linear(weight, bias)
 
     def forward(self, hidden: Tensor, pack: Pack) -> Tensor:
         q, k, v = self.qkv(hidden).unflatten(1, (3, self._heads, -1)).unbind(1)
-        context = attend(q, k, v, pack, self._rule).flatten(1)
+        context = attend(q, k, v, pack, self._attention_rule()).flatten(1)
         hidden = self.attention_norm(self.attention_out(context), hidden)
         if self.activation is None:
             inner = self.up(hidden, gelu=True)
@@ -102,16 +122,19 @@ class BertLayer(nn.Module):
         result: Tensor = self.output_norm(self.down(inner), hidden)
         return result
 
+    def _attention_rule(self) -> Rule:
+        return self._rule
+
 
 class _AddAndNorm(nn.Module):
     weight: Tensor
     bias: Tensor
 
-    def __init__(self, weight: Tensor, bias: Tensor, eps: float) -> None:
+    def __init__(self, weight: Tensor, bias: Tensor, like: Any) -> None:
         super().__init__()
         self.register_buffer("weight", weight)
         self.register_buffer("bias", bias)
-        self._eps = eps
+        self._eps: float = like.eps if hasattr(like, "eps") else like.variance_epsilon
 
     def forward(self, update: Tensor, residual: Tensor) -> Tensor:
         """It may overwrite `update`."""

@@ -1,136 +1,100 @@
-"""DeBERTa, packed. Its attention bypasses transformers' interface, so we run its layers ourselves.
+"""DeBERTa, packed: the fused BERT layer, with relative positions in its attention.
 
 The logit of query i and key j adds q_i . K[i - j] and k_j . Q[i - j], where K and Q project a
 table of relative positions (He et al., 2021). They do not depend on the text, so they are
-projected once at load, and only the rows within a text's reach are multiplied.
+projected once at load, and only the distances within a text are multiplied.
 """
 
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+import torch.nn.functional as F
+from torch import Tensor
 
-from torchbertscore.encoder.device import upload
-from torchbertscore.encoder.packed.attention import Pack, Rule, attend
+from torchbertscore.encoder.families import LayerNames
+from torchbertscore.encoder.packed.attention import Pack, Rule
+from torchbertscore.encoder.packed.bert import BertLayer, PackedBert, Read
 from torchbertscore.encoder.precision.linear import Linear
-from torchbertscore.text.tokenizer import Ids
 
 
-class PackedDeberta(nn.Module):
-    """Takes over a `DebertaModel` or a `DebertaV2Model`."""
+class PackedDeberta(PackedBert):
+    """For a `DebertaModel` or a `DebertaV2Model`."""
 
-    rows: Tensor  # [limit, limit]: the table's row for query i and key j
-
-    def __init__(self, model: Any, limit: int) -> None:
-        super().__init__()
-        _fuse_norms(model)
-        encoder = model.encoder
-        table = encoder.get_rel_embedding()  # [2 * span, width]
-        distances = encoder.get_rel_pos(torch.empty(1, limit, 1)).reshape(limit, limit)
-        rows = (distances + len(table) // 2).clamp(0, len(table) - 1)
-        self.register_buffer("rows", rows)
-        self._reach = list(zip(rows[0].tolist(), rows[:, 0].tolist(), strict=True))
-        self.embeddings = model.embeddings
-        self.conv = getattr(encoder, "conv", None)
-        self.layers = nn.ModuleList(_Layer(layer, table) for layer in encoder.layer)
-
-    def forward(self, ids: Ids, pack: Pack, every_layer: bool) -> list[Tensor]:
-        """Hidden states `[1, tokens, width]`: the last, or all of them."""
-        inputs = {"input_ids": ids, "position_ids": pack.steps}
-        states = [self.embeddings(**{k: upload(v[None], pack.device) for k, v in inputs.items()})]
-        for index, layer in enumerate(self.layers):
-            hidden = layer(states[-1], pack, self._rows_for)
-            if index == 0 and self.conv is not None:
-                hidden = self._convolve(states[-1], hidden, pack)
-            states = [*states, hidden] if every_layer else [hidden]
-        return states
-
-    def _rows_for(self, length: int) -> tuple[slice, Tensor]:
-        """The part of the table that a text reaches, and each pair's row within that part."""
-        low, high = self._reach[length - 1]
-        return slice(low, high + 1), self.rows[:length, :length] - low
-
-    def _convolve(self, embedded: Tensor, hidden: Tensor, pack: Pack) -> Tensor:
-        """The convolution beside the first layer, which must not reach into the next text."""
-        assert self.conv is not None
-        parts = []
-        for tokens, length in pack.runs:
-            run = [x[0, tokens].unflatten(0, (-1, length)) for x in (embedded, hidden)]
-            parts.append(self.conv(*run, run[0].new_ones(run[0].shape[:2])).flatten(0, 1))
-        return torch.cat(parts)[None]
+    def new_layer(self, model: Any, names: LayerNames, read: Read) -> BertLayer:
+        layer = DebertaLayer(model, names, read)
+        layer.conv = None if len(self.layers) else getattr(model.encoder, "conv", None)
+        return layer
 
 
-class _Layer(nn.Module):
+class DebertaLayer(BertLayer):
     position_keys: Tensor | None  # [heads, 2 * span, head width], scaled
     position_queries: Tensor | None
+    rows: Tensor  # [2, distances]: the tables' row for each i - j, falling and rising
+    conv: Any  # the convolution beside the first layer of some models
 
-    def __init__(self, layer: Any, table: Tensor) -> None:
-        super().__init__()
-        attention = layer.attention.self
-        self._heads: int = attention.num_attention_heads
-        terms = attention.pos_att_type
-        self._scale = (attention.attention_head_size * (1 + len(terms))) ** -0.5
-        self.qkv = _fused_projection(attention)
-        shared = getattr(attention, "share_att_key", False)
-        for name, term, choices in (
-            ("position_keys", "c2p", ["key_proj"] if shared else ["pos_key_proj", "pos_proj"]),
-            (
-                "position_queries",
-                "p2c",
-                ["query_proj"] if shared else ["pos_query_proj", "pos_q_proj"],
-            ),
+    def _read_attention(self, model: Any, names: LayerNames, read: Read) -> Linear:
+        encoder = model.encoder
+        attention = encoder.layer[0].attention.self
+        if (table := encoder.get_rel_embedding()) is None:  # [2 * span, width]
+            raise LookupError("this DeBERTa has no relative positions")
+
+        def own(name: str) -> Tensor:
+            return read(f"attention.self.{name}")
+
+        if hasattr(attention, "in_proj"):  # the first DeBERTa interleaves them by head
+            by_head = own("in_proj.weight").unflatten(0, (self._heads, 3, -1))
+            biases = [query := own("q_bias"), torch.zeros_like(query), own("v_bias")]
+            qkv = Linear(by_head.transpose(0, 1).flatten(0, 2), torch.cat(biases))
+        else:
+            qkv = super()._read_attention(model, names, read)
+        assert qkv.bias is not None
+        self._scale = (attention.attention_head_size * (1 + len(attention.pos_att_type))) ** -0.5
+        for buffer, term, third, choices in (
+            ("position_queries", "p2c", 0, ("pos_query_proj", "pos_q_proj")),
+            ("position_keys", "c2p", 1, ("pos_key_proj", "pos_proj")),
         ):
             projected = None
-            if term in terms:
-                project = next(getattr(attention, c) for c in choices if hasattr(attention, c))
-                by_head = project(table).unflatten(1, (self._heads, -1)).transpose(0, 1)
-                projected = (by_head * self._scale).contiguous()
-            self.register_buffer(name, projected)
-        self.attention_output = layer.attention.output
-        self.intermediate = layer.intermediate
-        self.output = layer.output
-        del layer.attention.self  # its weights were copied
+            if term in attention.pos_att_type:
+                weight, bias = qkv.weight.chunk(3)[third], qkv.bias.chunk(3)[third]
+                if name := next((name for name in choices if hasattr(attention, name)), None):
+                    has_bias = getattr(attention, name).bias is not None
+                    weight = own(f"{name}.weight")
+                    bias = own(f"{name}.bias") if has_bias else torch.zeros_like(bias)
+                by_head = F.linear(table, weight, bias).unflatten(1, (self._heads, -1))
+                projected = (by_head.transpose(0, 1) * self._scale).contiguous()
+            self.register_buffer(buffer, projected)
+        keys, query = (torch.empty(1, n, 1) for n in (model.config.max_position_embeddings, 1))
+        ahead = encoder.get_rel_pos(keys, query).flatten()  # for i - j = 0, -1, -2...
+        rising = (torch.cat([ahead.flip(0), -ahead[1:]]) + len(table) // 2).clamp(0, len(table) - 1)
+        self.register_buffer("rows", torch.stack([rising.flip(0), rising]))
+        return qkv
 
-    def forward(self, hidden: Tensor, pack: Pack, rows_for: Any) -> Tensor:
-        def bias(q: Tensor, k: Tensor) -> Tensor:
-            part, rows = rows_for(q.shape[2])
-            total = q.new_zeros((), dtype=torch.float32)
-            if self.position_keys is not None:
-                total = total + _relative(q, self.position_keys[:, part], rows)
-            if self.position_queries is not None:
-                total = total + _relative(k, self.position_queries[:, part], rows.T).mT
-            return total
-
-        q, k, v = self.qkv(hidden[0]).unflatten(1, (3, self._heads, -1)).unbind(1)
-        context = attend(q, k, v, pack, Rule(self._scale, bias=bias)).flatten(1)[None]
-        hidden = self.attention_output(context, hidden)
-        result: Tensor = self.output(self.intermediate(hidden), hidden)
+    def forward(self, hidden: Tensor, pack: Pack) -> Tensor:
+        result = super().forward(hidden, pack)
+        for tokens, length in pack.runs if self.conv is not None else ():  # no text meets the next
+            run = [x[tokens].unflatten(0, (-1, length)) for x in (hidden, result)]
+            result[tokens] = self.conv(*run, run[0].new_ones(run[0].shape[:2])).flatten(0, 1)
         return result
 
+    def _attention_rule(self) -> Rule:
+        return Rule(self._scale, bias=self._position_bias)
 
-def _relative(x: Tensor, table: Tensor, rows: Tensor) -> Tensor:
-    """`x[b, h, i] . table[h, rows[i, j]]`, as `[texts, heads, length, length]`."""
-    products = torch.einsum("bhid,hrd->bhir", x, table.to(x.dtype))
-    return products.gather(-1, rows.expand(*x.shape[:2], -1, -1))
-
-
-def _fused_projection(attention: Any) -> Linear:
-    """One linear layer that gives all queries, then all keys, then all values."""
-    if hasattr(attention, "in_proj"):  # the first DeBERTa interleaves them by head
-        by_head = attention.in_proj.weight.unflatten(0, (attention.num_attention_heads, 3, -1))
-        weight = by_head.transpose(0, 1).flatten(0, 2)
-        bias = torch.cat([attention.q_bias, torch.zeros_like(attention.q_bias), attention.v_bias])
-    else:
-        parts = (attention.query_proj, attention.key_proj, attention.value_proj)
-        weight, bias = torch.cat([p.weight for p in parts]), torch.cat([p.bias for p in parts])
-    return Linear(weight, bias)
+    def _position_bias(self, q: Tensor, k: Tensor) -> Tensor:
+        middle, length = self.rows.shape[1] // 2, q.shape[2]
+        falling, rising = self.rows[:, middle - length + 1 : middle + length]
+        terms = []
+        if self.position_keys is not None:
+            terms.append(_by_distance(q, self.position_keys.index_select(1, falling)))
+        if self.position_queries is not None:
+            terms.append(_by_distance(k, self.position_queries.index_select(1, rising)).mT)
+        return sum(terms[1:], terms[0]) if terms else q.new_zeros(length, length)
 
 
-def _fuse_norms(model: nn.Module) -> None:
-    """The first DeBERTa spells its layer norm out in seven operations."""
-    for name, old in list(model.named_modules()):
-        if type(old).__name__ == "DebertaLayerNorm":
-            spelled: Any = old
-            norm = nn.LayerNorm(len(spelled.weight), spelled.variance_epsilon)
-            norm.weight, norm.bias = spelled.weight, spelled.bias
-            model.set_submodule(name, norm)
+def _by_distance(x: Tensor, table: Tensor) -> Tensor:
+    """`x[b, h, i] . table[h, length - 1 - i + j]`, as `[texts, heads, length, length]`."""
+    texts, heads, length, _ = x.shape
+    products = x.transpose(0, 1).flatten(1, 2) @ table.to(x.dtype).mT  # [heads, tokens, distances]
+    # Each row starts one column earlier than the last, which a shorter stride gives with no copy.
+    row = 2 * length - 1
+    strides = (length * row, texts * length * row, row - 1, 1)
+    return products.as_strided((texts, heads, length, length), strides, length - 1)

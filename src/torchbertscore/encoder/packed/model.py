@@ -47,6 +47,8 @@ class PackedModel(nn.Module):
         # transformers 4 would take them from a buffer that is only as long as one text.
         if hasattr(getattr(self.model, "embeddings", None), "token_type_ids"):
             inputs["token_type_ids"] = torch.zeros_like(inputs["input_ids"])
+        if pack.types is not None:
+            inputs["token_type_ids"] = upload(pack.types[None], pack.device)
         token = _pack.set(pack)
         try:
             return hidden_states(self.model, inputs, every_layer)

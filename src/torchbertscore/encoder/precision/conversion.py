@@ -1,7 +1,5 @@
 """Swapping a model's linear layers for those of a dtype."""
 
-import ctypes
-import sys
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -11,7 +9,7 @@ from torch import Tensor, nn
 from torchbertscore.encoder.precision.dtypes import HALF_DTYPES
 from torchbertscore.encoder.precision.half import HalfLinear
 from torchbertscore.encoder.precision.int8 import Int8Linear
-from torchbertscore.encoder.precision.linear import Linear, PrepackedLinear
+from torchbertscore.encoder.precision.linear import Linear, PrepackedLinear, return_freed_memory
 from torchbertscore.encoder.precision.moments import Moments
 from torchbertscore.encoder.precision.paired import PairedLinear
 
@@ -45,7 +43,8 @@ class Conversion:
                 bias = None if old.bias is None else old.bias.data
                 model.set_submodule(name, self._layer(weight, bias, seen, packed))
                 del old, weight
-                _return_freed_memory()
+                if self.dtype != "float32":
+                    return_freed_memory()
 
     def _layer(self, weight: Tensor, bias: Tensor | None, seen: Moments, packed: bool) -> Linear:
         if self.dtype == "float32":
@@ -71,9 +70,3 @@ def linear_layers(model: nn.Module) -> list[str]:
 def _is_conv1d(module: nn.Module) -> bool:
     """GPT-2's linear layer, whose weight is `[in, out]`."""
     return type(module).__name__ == "Conv1D"
-
-
-def _return_freed_memory() -> None:
-    """The new weights do not fit in the holes that the old ones leave, and glibc keeps those."""
-    if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
-        trim(0)

@@ -1,11 +1,16 @@
 """Linear layers in float32, and what the layers of all dtypes have in common."""
 
+import ctypes
+import sys
+
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 from torchbertscore.encoder import kernels
 from torchbertscore.encoder.batching import round_rows
 from torchbertscore.encoder.precision.activation import gelu_
+
+_CALLS_BEFORE_PACKING = 8  # packing takes about as long as it saves in that many calls
 
 
 class Linear(nn.Module):
@@ -33,11 +38,24 @@ class Linear(nn.Module):
 
 
 class PrepackedLinear(Linear):
-    """On a CPU, oneDNN's kernel with the bias and GELU inside it."""
+    """On a CPU, oneDNN's kernel with the bias and GELU inside it.
+
+    The weight is put into the kernel's own layout only once there is enough work to repay that.
+    """
 
     def __init__(self, weight: Tensor, bias: Tensor | None) -> None:
         super().__init__(weight.new_empty(0), bias)
-        self._packed = kernels.prepack(weight)
+        self._matrix, self._calls = weight.contiguous(), 0
 
     def multiply(self, rows: Tensor, gelu: bool) -> Tensor:
-        return kernels.linear(rows, self._packed, self.bias, gelu)
+        self._calls += 1
+        if self._calls == _CALLS_BEFORE_PACKING:
+            self._matrix = kernels.prepack(self._matrix)
+            return_freed_memory()
+        return kernels.linear(rows, self._matrix, self.bias, gelu)
+
+
+def return_freed_memory() -> None:
+    """New weights do not fit in the holes that the old ones leave, and glibc keeps those."""
+    if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
+        trim(0)

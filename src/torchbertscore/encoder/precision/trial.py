@@ -36,7 +36,8 @@ def _multiplies_rightly(dtype: str, device: torch.device) -> bool:
     if device.type != "cpu" or dtype == "float16-plain":
         return _is_close(F.linear(x.to(device), weight.to(device)), exact, 1e-3)
     bias = weight[:, 0].contiguous()
-    product = kernels.linear(x, kernels.prepack(weight), bias, gelu=True)
+    layouts = (weight, kernels.prepack(weight))
+    product = torch.stack([kernels.linear(x, layout, bias, gelu=True) for layout in layouts])
     return _is_close(product, F.gelu(exact + bias), 1e-7 if dtype == "float32" else 1e-3)
 
 
