@@ -12,6 +12,7 @@ from typing import Any
 from torchbertscore.analysis.example_tables import Table
 from torchbertscore.analysis.reviewer import Review
 from torchbertscore.results.scores import measures_of, values_of
+from torchbertscore.scorer import engine_of
 
 Rename = Callable[[str], str]
 
@@ -40,7 +41,7 @@ def for_wandb(
         figures = (review.best["figures"] | {"epoch": review.best["epoch"]}).items()
         run.summary.update({rename(summary.key(f"best_{name}")): v for name, v in figures})
     logged = {summary.key("f1_histogram"): wandb.Histogram(values_of(summary.scores, "f1"))}
-    with summary.scorer.keep_weights():
+    with engine_of(summary.scorer).keep_weights():
         alignments = {key: table.alignments for key, table in tables.items()}
     for key, table in tables.items():
         rows = []

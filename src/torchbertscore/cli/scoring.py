@@ -18,7 +18,7 @@ from torchbertscore.distributed import Ranks
 from torchbertscore.inputs import check_examples
 from torchbertscore.notices import BERTScoreWarning
 from torchbertscore.results.scores import Scores
-from torchbertscore.scorer import Scorer
+from torchbertscore.scorer import Scorer, engine_of
 
 
 def scorer_from(args: Namespace, **defaults: Any) -> Scorer:
@@ -36,7 +36,7 @@ def score_systems(args: Namespace, scorer: Scorer) -> dict[str, Scores]:
         for name, (preds, refs, ids, groups, sources) in args.texts.items():
             examples = check_examples(preds, refs, ids, groups, sources=sources)
             with warnings.catch_warnings(action="ignore", category=BERTScoreWarning):
-                scores[name] = scorer.score_examples(examples, ranks)
+                scores[name] = engine_of(scorer).score(examples, ranks)
     return scores
 
 

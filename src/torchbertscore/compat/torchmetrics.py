@@ -14,7 +14,7 @@ from torchbertscore.distributed import Ranks
 from torchbertscore.encoder.device import warn_of_idle_gpu
 from torchbertscore.metric.base import TextMetric
 from torchbertscore.metric.state import Batch
-from torchbertscore.scorer import keep_loaded, uncompiled
+from torchbertscore.scorer import uncompiled
 
 __all__ = ["BERTScore", "bert_score"]
 
@@ -160,5 +160,5 @@ def bert_score(
         )
     result = job.run(checked(preds, target), Ranks(), torch.device("cpu"), given)
     if model is None:
-        keep_loaded(job.scorer)
+        job.engine.keep_loaded()
     return result

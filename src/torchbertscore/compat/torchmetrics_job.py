@@ -26,8 +26,8 @@ from torchbertscore.encoder.loading import load_model
 from torchbertscore.encoder.source import depth_of, open_source
 from torchbertscore.inputs import Examples
 from torchbertscore.notices import rewording, warn
-from torchbertscore.scorer import Scorer, engine_of
 from torchbertscore.scoring.assembly import resolve
+from torchbertscore.scoring.engine import Engine
 from torchbertscore.settings import MEASURES, Settings
 from torchbertscore.text.tokenizer import Tokenizes
 
@@ -63,7 +63,7 @@ def _in_torchmetrics_terms() -> Iterator[None]:
 
 @dataclass
 class Job:
-    """torchmetrics' arguments, translated for a `Scorer` on a named model or on the user's own."""
+    """torchmetrics' arguments, translated for an `Engine` on a named model or on the user's own."""
 
     model_name_or_path: Any
     num_layers: int | None
@@ -95,7 +95,7 @@ class Job:
             raise ValueError("all_layers=True does not work with user_forward_fn")
         with _in_torchmetrics_terms():
             if self.model is None:
-                self.scorer  # noqa: B018
+                self.engine  # noqa: B018
             self.baseline  # noqa: B018
 
     @property
@@ -103,7 +103,7 @@ class Job:
         return str(self.model_name_or_path or DEFAULT_MODEL)
 
     @cached_property
-    def scorer(self) -> Scorer:
+    def engine(self) -> Engine:
         with raised_as(ValueAndOSError, _reword):
             source = open_source(Settings(self.name))
         settings = Settings(
@@ -117,12 +117,12 @@ class Job:
             cache_bytes=Settings.cache_bytes if self.cache_bytes is None else self.cache_bytes,
             offload=True,
         )
-        return Scorer.from_parts(*resolve(settings, "hidden" if self.all_layers else "last"))
+        return Engine(*resolve(settings, "hidden" if self.all_layers else "last"))
 
     @property
     def depth(self) -> int:
         if self.model is None:
-            return engine_of(self.scorer).files.depth
+            return self.engine.files.depth
         if not hasattr(self.model, "config"):
             raise ValueError("this model has no config to tell its layers by; pass num_layers")
         return depth_of(self.model.config)
@@ -149,11 +149,11 @@ class Job:
             warn("there are no predictions and references to score")
         with _in_torchmetrics_terms():
             if given or self.model is not None or self.user_tokenizer or self.user_forward_fn:
-                scorer = self._own_scorer(given, home)
+                engine = self._own_engine(given, home)
             else:
-                scorer = self.scorer
-                scorer.default_device = home
-            values = as_tensor(scorer.score_layers(examples, ranks), self.baseline)
+                engine = self.engine
+                engine.default_device = home
+            values = as_tensor(engine.score_layers(examples, ranks), self.baseline)
         result: dict[str, Any] = {
             measure: side.squeeze() for measure, side in zip(MEASURES, values, strict=True)
         }
@@ -162,16 +162,16 @@ class Job:
             result["hash"] = f"{self.model_name_or_path}_L{self.num_layers}_{weights}"
         return result
 
-    def _own_scorer(self, given: Tokenizes | None, home: torch.device) -> Scorer:
+    def _own_engine(self, given: Tokenizes | None, home: torch.device) -> Engine:
         model = self.model
         if model is None:
             with undisturbed_loading():
-                model = load_model(self.scorer.model_source, self.depth)
+                model = load_model(self.engine.files, self.depth)
         tokenizer = given
         if tokenizer is None and self.user_tokenizer is not None:
             tokenizer = own_tokenizer(self.user_tokenizer, model, self.max_length, self.truncation)
         elif tokenizer is None:
-            tokenizer = replace(self, num_layers=0).scorer.active_pipeline.embedder.tokenizer
+            tokenizer = replace(self, num_layers=0).engine.pipeline.embedder.tokenizer
         device = torch.device(self.device or (device_of(model) if home.type == "cpu" else home))
         layers = self.depth + 1 if self.all_layers else 1
         encoder = OwnEncoder(
@@ -185,7 +185,7 @@ class Job:
             progress=bool(self.verbose),
         )
         definition = Definition(settings, self.name, "hidden", None, None)
-        return Scorer.from_parts(definition, tokenizer=tokenizer, encoder=encoder)
+        return Engine(definition, tokenizer=tokenizer, encoder=encoder)
 
 
 ARGUMENTS = tuple(field.name for field in fields(Job) if field.name != "cache_bytes")

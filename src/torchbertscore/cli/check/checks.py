@@ -17,7 +17,7 @@ from torchbertscore.encoder.location import is_folder
 from torchbertscore.encoder.precision.dtypes import BOUNDS
 from torchbertscore.inputs import check_examples
 from torchbertscore.results.scores import Scores
-from torchbertscore.scorer import Scorer
+from torchbertscore.scorer import Scorer, engine_of
 from torchbertscore.settings import MEASURES, NEEDS
 
 _KNOWN = json.loads(models.data_file("known_answers.json"))
@@ -61,16 +61,16 @@ def plain(scorer: Scorer, **changes: Any) -> Scorer:
 
 def runs_as_planned(name: str, scorer: Scorer) -> Finding:
     scorer.score(PREDICTIONS[:1], REFERENCES[:1], sources=REFERENCES[:1])
-    embedders = scorer.active_pipeline.embedders
+    embedders = engine_of(scorer).pipeline.embedders
     faults = [fault for embedder in embedders for fault in embedder.faults]
     return Finding(name, not faults, "; then ".join(faults) or "no step down was needed")
 
 
 def known_answers(name: str, scorer: Scorer) -> Finding:
-    settings, source = scorer.settings, scorer.model_source
-    stored = _KNOWN["scores"].get(f"{scorer.score_definition.name}, layer {settings.num_layers}")
+    settings, engine = scorer.settings, engine_of(scorer)
+    stored = _KNOWN["scores"].get(f"{engine.definition.name}, layer {settings.num_layers}")
     is_original = not (is_folder(str(settings.model)) or settings.revision)
-    if stored and is_original and not source.vocabulary.changed_by(settings.prefix_space):
+    if stored and is_original and not engine.files.vocabulary.changed_by(settings.prefix_space):
         found = _values(_score(plain(scorer, max_length=None)))
         return _within(name, found, torch.tensor(stored), _bound(scorer), "bert-score's scores")
     found, exact = (_values(_score(plain(scorer, **on))) for on in ({}, _ON_THE_CPU))
@@ -127,7 +127,7 @@ def memory_comes_back(name: str, scorer: Scorer) -> Finding:
 
 def ranks_agree(name: str, scorer: Scorer, ranks: Ranks) -> Finding:
     with_idf = plain(scorer, idf=True)  # so that the ranks add up their counts too
-    together = with_idf.score_examples(check_examples(PREDICTIONS, REFERENCES), ranks)
+    together = engine_of(with_idf).score(check_examples(PREDICTIONS, REFERENCES), ranks)
     alone = _values(_score(with_idf))
     return _within(name, _values(together), alone, _bound(scorer), "one process")
 
@@ -151,7 +151,7 @@ def _values(scores: Scores, names: tuple[str, ...] = MEASURES) -> torch.Tensor:
 
 
 def _bound(scorer: Scorer) -> float:
-    return BOUNDS.get(scorer.active_pipeline.embedder.plan.dtype, _FLOAT32_BOUND)
+    return BOUNDS.get(engine_of(scorer).pipeline.embedder.plan.dtype, _FLOAT32_BOUND)
 
 
 def _within(

@@ -15,7 +15,7 @@ from torchbertscore.encoder.device import CPU, has_kernel, peak_memory
 from torchbertscore.encoder.precision.dtypes import BOUNDS
 from torchbertscore.inputs import Examples
 from torchbertscore.notices import BERTScoreWarning
-from torchbertscore.scorer import Scorer
+from torchbertscore.scorer import Scorer, engine_of
 
 # A sample ends at this many characters, so that a large file takes no longer than a small one.
 _CHARACTERS_ON_A_CPU, _CHARACTERS_ON_A_GPU = 4_000, 200_000
@@ -63,15 +63,15 @@ def advice(measurements: list[Measurement]) -> dict[str, str]:
 
 
 def _timed(scorer: Scorer, examples: Examples) -> tuple[NDArray[np.float64], float, list[str]]:
-    embedder = scorer.active_pipeline.embedder
-    with scorer.keep_weights():
+    engine = engine_of(scorer)
+    with engine.keep_weights():
         scorer.score(PREDICTIONS[0], REFERENCES[0])  # loads and uploads the weights
         seconds = float("inf")
         for _ in range(2):  # the first run also prepares the kernels for its shapes
             start = time.perf_counter()
-            f1 = scorer.score_layers(examples, Ranks()).values[:, -1, 2]
+            f1 = engine.score_layers(examples, Ranks()).values[:, -1, 2]
             seconds = min(seconds, time.perf_counter() - start)
-    return f1, seconds, embedder.faults
+    return f1, seconds, engine.pipeline.embedder.faults
 
 
 def _sample(texts: Texts | None, characters: int) -> Examples:

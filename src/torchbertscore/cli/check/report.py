@@ -18,6 +18,7 @@ from torchbertscore.cli.scoring import launched_ranks, scorer_from
 from torchbertscore.distributed import Ranks
 from torchbertscore.encoder.device import Plan, name_of
 from torchbertscore.io.formats import stamp
+from torchbertscore.scorer import engine_of
 from torchbertscore.version import __version__
 
 Report = dict[str, Any]
@@ -58,7 +59,7 @@ def _check_ranks(args: Namespace, ranks: Ranks) -> list[Report]:
     def load(name: str) -> Finding:
         scorer = scorer_from(args, offload=True)
         finding = checks.runs_as_planned(name, scorer)
-        plans = [embedder.plan for embedder in scorer.active_pipeline.embedders]
+        plans = [embedder.plan for embedder in engine_of(scorer).pipeline.embedders]
         own.update(hardware=name_of(plans[0].device), signature=scorer.signature)
         in_use = compress(_MODELS, (True, args.entailment, args.support))
         own.update(zip(in_use, plans, strict=True))

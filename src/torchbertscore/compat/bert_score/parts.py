@@ -12,21 +12,22 @@ import numpy as np
 import torch
 
 from torchbertscore.distributed import Ranks
-from torchbertscore.encoder.source import Source
+from torchbertscore.encoder.source import Source, open_source
 from torchbertscore.matching.weights import Weighting, lookup, weighting_for
 from torchbertscore.notices import warn
-from torchbertscore.scorer import Scorer
+from torchbertscore.scoring.assembly import resolve
+from torchbertscore.scoring.engine import Engine
 from torchbertscore.settings import Settings
 
 USE_A_FOLDER = "save the model and its tokenizer in a folder, and pass that as model_type"
 
 
-def open_tokenizer(scorer: Scorer) -> Any:
-    """A copy of the scorer's transformers tokenizer, which the user is free to change."""
-    source, settings = scorer.model_source, scorer.settings
+def open_tokenizer(engine: Engine) -> Any:
+    """A copy of the model's transformers tokenizer, which the user is free to change."""
+    source, settings = engine.files, engine.definition.settings
     tokenizer = copy.deepcopy(source.tokenizer)
     tokenizer.model_max_length, tokenizer.truncation_side = settings.max_length, "right"
-    tokenizer.torchbertscore_settings = Settings(  # for `scorer_for`
+    tokenizer.torchbertscore_settings = Settings(  # for `engine_for`
         str(source.folder),
         long_text=settings.long_text,
         trust_remote_code=settings.trust_remote_code,
@@ -35,19 +36,20 @@ def open_tokenizer(scorer: Scorer) -> Any:
     return tokenizer
 
 
-def scorer_for(tokenizer: Any) -> Scorer:
-    """A scorer that splits text as bert-score would with this tokenizer. It loads no weights."""
+def engine_for(tokenizer: Any) -> Engine:
+    """An engine that splits text as bert-score would with this tokenizer. It loads no weights."""
     settings = getattr(tokenizer, "torchbertscore_settings", None)
     if settings is None:
         is_fast = type(tokenizer).__name__.endswith("Fast")  # only transformers 4 has both kinds
         space = getattr(tokenizer, "add_prefix_space", None) if is_fast else None
         settings = Settings(tokenizer.name_or_path, prefix_space=space)
-    return _scorer(replace(settings, num_layers=0, cache_bytes=0), tokenizer.model_max_length)
+    return _engine(replace(settings, num_layers=0, cache_bytes=0), tokenizer.model_max_length)
 
 
 @lru_cache(maxsize=2)
-def _scorer(settings: Settings, limit: int) -> Scorer:
-    return Scorer(settings, max_length=min(limit, Scorer(settings).model_source.max_length))
+def _engine(settings: Settings, limit: int) -> Engine:
+    max_length = min(limit, open_source(settings).max_length)
+    return Engine(*resolve(replace(settings, max_length=max_length)))
 
 
 def capped(limit: int, source: Source) -> int:
@@ -64,9 +66,9 @@ def prefix_space_of_fast_tokenizer(source: Source) -> bool:
     return bool(getattr(source.tokenizer, "add_prefix_space", False))
 
 
-def idf_dict(scorer: Scorer, texts: Sequence[str]) -> defaultdict[int, float]:
-    frequencies = scorer.active_pipeline.count(texts, Ranks())
-    weigh = weighting_for(scorer.active_pipeline.embedder.tokenizer, frequencies)
+def idf_dict(engine: Engine, texts: Sequence[str]) -> defaultdict[int, float]:
+    frequencies = engine.pipeline.count(texts, Ranks())
+    weigh = weighting_for(engine.pipeline.embedder.tokenizer, frequencies)
     weights = weigh(np.array(list(frequencies.counts), dtype=np.int64)).tolist()
     unseen = math.log(frequencies.documents + 1)
     return with_default(dict(zip(frequencies.counts, weights, strict=True)), unseen)

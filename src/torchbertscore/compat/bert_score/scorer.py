@@ -1,4 +1,4 @@
-"""bert-score's `BERTScorer`, which turns its attributes into a `Scorer` when it scores."""
+"""bert-score's `BERTScorer`, which turns its attributes into an `Engine` when it scores."""
 
 import numbers
 import os
@@ -13,7 +13,6 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from torchbertscore import scorer as native
 from torchbertscore.catalog import models
 from torchbertscore.compat.bert_score import parts
 from torchbertscore.compat.bert_score.tables import lang2model, model2layers
@@ -30,6 +29,7 @@ from torchbertscore.results.hashcode import get_hash
 from torchbertscore.results.scores import host_tensor
 from torchbertscore.scorer import Scorer, uncompiled
 from torchbertscore.scoring.assembly import resolve
+from torchbertscore.scoring.engine import Engine
 from torchbertscore.settings import NEEDS, SETTING_NAMES, Settings
 from torchbertscore.text.idf import IdfTable
 
@@ -53,7 +53,7 @@ class BERTScorer(Pickled):
     _baseline_vals: Any = None  # if the user assigns them
     # These two are caches. Each is a pair: the attributes that it depends on, and the value.
     _found_baseline: tuple[Any, list[list[float]]] | None = None
-    _made: tuple[Any, Scorer] | None = None
+    _made: tuple[Any, Engine] | None = None
     _users_tokenizer: Any = None
 
     def __init__(
@@ -95,9 +95,9 @@ class BERTScorer(Pickled):
             parts.plain_weights(idf)  # fails now, and not at the first score
             self._idf_dict = idf
         with raised_as(ValueAndAssertionError):
-            scorer = self._scorer()
+            engine = self._engine()
         if num_layers is None:
-            self._num_layers = scorer.settings.num_layers
+            self._num_layers = engine.definition.settings.num_layers
         if idf_sents is not None:
             self.compute_idf(idf_sents)
 
@@ -132,7 +132,7 @@ class BERTScorer(Pickled):
     @property
     def _tokenizer(self) -> Any:
         if self._users_tokenizer is None:
-            self._users_tokenizer = parts.open_tokenizer(self._scorer())
+            self._users_tokenizer = parts.open_tokenizer(self._engine())
             self._vocabulary_size = len(self._users_tokenizer)
         return self._users_tokenizer
 
@@ -144,16 +144,16 @@ class BERTScorer(Pickled):
 
     @property
     def _model(self) -> parts.ModelHandle:
-        scorer = self._scorer() if self._made is None else self._made[1]
-        return parts.ModelHandle(self, scorer.model_source.config)
+        engine = self._engine() if self._made is None else self._made[1]
+        return parts.ModelHandle(self, engine.files.config)
 
     @_model.setter
     def _model(self, model: Any) -> None:
         if not (isinstance(model, parts.ModelHandle) and model.owner is self):
             raise AttributeError(f"_model cannot be replaced; {parts.USE_A_FOLDER}")
 
-    def _scorer(self, verbose: bool = False) -> Scorer:
-        """The scorer for the attributes as they are now. It gives raw scores."""
+    def _engine(self, verbose: bool = False) -> Engine:
+        """The engine for the attributes as they are now. It gives raw scores."""
         keywords: dict[str, Any] = {"progress": bool(verbose), **self._settings}
         settings = Settings(
             self.model_type,
@@ -173,7 +173,7 @@ class BERTScorer(Pickled):
                 space = parts.prefix_space_of_fast_tokenizer(source)
                 settings = replace(settings, prefix_space=space)
             resolved = resolve(settings, "hidden" if self.all_layers else "last")
-            self._made = key, Scorer.from_parts(*resolved)
+            self._made = key, Engine(*resolved)
         return self._made[1]
 
     def _length_limit(self) -> int | None:
@@ -200,7 +200,7 @@ class BERTScorer(Pickled):
         if self._baseline_vals is not None:
             return torch.as_tensor(self._baseline_vals).double().cpu().numpy().reshape(-1, 3)
         if self._found_baseline is None or self._found_baseline[0] != self._baseline_key():
-            raw = self._scorer().score_definition
+            raw = self._engine().definition
             found, _ = resolve(replace(raw.settings, **self._rescaling()), raw.output)
             self._found_baseline = self._baseline_key(), np.asarray(found.baseline).tolist()
         return np.array(self._found_baseline[1])
@@ -210,7 +210,7 @@ class BERTScorer(Pickled):
         """Take the idf weights from these texts."""
         if self._idf_dict is not None or isinstance(self.idf, IdfTable):
             warn("compute_idf replaces the earlier idf weights")
-        self._idf_dict = parts.idf_dict(self._scorer(), check_texts(sents, "sents"))
+        self._idf_dict = parts.idf_dict(self._engine(), check_texts(sents, "sents"))
 
     @uncompiled
     def score(
@@ -237,9 +237,9 @@ class BERTScorer(Pickled):
         if weights is None and isinstance(self.idf, Mapping):
             weights = self.idf
         weighting = parts.weighting_of(weights) if self.idf and weights is not None else None
-        scorer = self._scorer(verbose)
-        values = as_tensor(scorer.score_layers(examples, Ranks(), weighting), baseline)
-        self._last_used = scorer  # so that changing an attribute does not unload the weights
+        engine = self._engine(verbose)
+        values = as_tensor(engine.score_layers(examples, Ranks(), weighting), baseline)
+        self._last_used = engine  # so that changing an attribute does not unload the weights
         if verbose:
             seconds = time.perf_counter() - start
             print(f"done in {seconds:.2f} seconds, {len(examples) / seconds:.2f} sentences/sec")
@@ -249,7 +249,8 @@ class BERTScorer(Pickled):
     def plot_example(self, candidate: str, reference: str, fname: str = "") -> None:
         """Show the similarity matrix of one pair, and save it if `fname` is given."""
         changes = self._rescaling() if self.rescale_with_baseline else {}
-        scorer = Scorer(self._scorer().settings, num_layers=self.num_layers, idf=False, **changes)
+        settings = self._engine().definition.settings
+        scorer = Scorer(settings, num_layers=self.num_layers, idf=False, **changes)
         figure = scorer.align(candidate, reference).plot()
         if fname:
             save_figure(figure, fname)
@@ -261,7 +262,7 @@ class BERTScorer(Pickled):
         values = {name: _plain(value) for name, value in vars(self).items() if name not in derived}
         values["_settings"] = {k: _plain(v) for k, v in self._settings.items() if k != "token"}
         if self._users_tokenizer is not None:
-            values["_settings"]["max_length"] = self._scorer().settings.max_length
+            values["_settings"]["max_length"] = self._engine().definition.settings.max_length
         for name in ("_idf", "_idf_dict"):
             if isinstance(values.get(name), Mapping):
                 values[name] = parts.plain_weights(values[name])
@@ -289,14 +290,14 @@ def arguments_among(values: Mapping[str, Any], **defaults: Any) -> dict[str, Any
 def score_once(scorer: BERTScorer, cands: Any, refs: Any, verbose: bool) -> tuple[Tensor, ...]:
     """As bert-score's function `score`: `idf=True` counts `refs`. The model stays loaded."""
     result = scorer._score(cands, refs, verbose)  # noqa: SLF001 (this module's class)
-    native.keep_loaded(scorer._last_used)  # noqa: SLF001
+    scorer._last_used.keep_loaded()  # noqa: SLF001
     return result
 
 
 def is_outdated(scorer: BERTScorer) -> bool:
     """Whether the model's folder holds other weights by now."""
     made = scorer._made  # noqa: SLF001 (this module's class)
-    return made is not None and made[1].model_source.has_changed()
+    return made is not None and made[1].files.has_changed()
 
 
 def _idf_setting(idf: Any) -> Any:

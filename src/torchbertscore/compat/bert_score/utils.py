@@ -4,17 +4,13 @@ from collections import defaultdict
 from dataclasses import replace
 from typing import Any
 
-from torchbertscore.compat.bert_score.parts import (
-    idf_dict,
-    open_tokenizer,
-    prefix_space_of_fast_tokenizer,
-    scorer_for,
-)
+from torchbertscore.compat.bert_score import parts
 from torchbertscore.compat.bert_score.tables import lang2model, model2layers
 from torchbertscore.encoder.source import open_source
 from torchbertscore.inputs import check_texts
 from torchbertscore.results.hashcode import get_hash
-from torchbertscore.scorer import Scorer
+from torchbertscore.scoring.assembly import resolve
+from torchbertscore.scoring.engine import Engine
 from torchbertscore.settings import Settings
 
 __all__ = ["get_hash", "get_idf_dict", "get_tokenizer", "lang2model", "model2layers", "sent_encode"]
@@ -24,19 +20,17 @@ def get_tokenizer(model_type: str, use_fast: bool = False) -> Any:
     """The model's transformers tokenizer, for `sent_encode` and `get_idf_dict`."""
     settings = Settings(model_type, num_layers=0)
     if use_fast:
-        space = prefix_space_of_fast_tokenizer(open_source(settings))
+        space = parts.prefix_space_of_fast_tokenizer(open_source(settings))
         settings = replace(settings, prefix_space=space)
-    return open_tokenizer(Scorer(settings))
+    return parts.open_tokenizer(Engine(*resolve(settings)))
 
 
 def sent_encode(tokenizer: Any, sent: str) -> list[int]:
     """The token ids that are scored for this text."""
-    (tokens,) = scorer_for(tokenizer).active_pipeline.embedder.tokenizer(
-        check_texts([sent], "sent")
-    )
+    (tokens,) = parts.engine_for(tokenizer).pipeline.embedder.tokenizer(check_texts([sent], "sent"))
     return list(tokens.ids.tolist())
 
 
 def get_idf_dict(arr: Any, tokenizer: Any, nthreads: int = 4) -> defaultdict[int, float]:
     """Each token id's idf weight among these texts. `nthreads` has no effect."""
-    return idf_dict(scorer_for(tokenizer), check_texts(arr, "arr"))
+    return parts.idf_dict(parts.engine_for(tokenizer), check_texts(arr, "arr"))
