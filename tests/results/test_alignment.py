@@ -1,7 +1,11 @@
+import html
+import re
+
 import pytest
 
 from tests.support import SMALL
 from torchbertscore import BERTScoreWarning, Scorer, Scores
+from torchbertscore.results.figures import pyplot
 
 LONG = "the river and the bridge <b>beyond"
 
@@ -24,3 +28,29 @@ def test_the_unscored_tail_is_known_to_alignments_and_saved_scores(tmp_path):
     scores = Scores.load(tmp_path / "s")
     assert scores.scored_lengths == {LONG: LONG.index("<")}
     assert scores.is_unknown.tolist() == [False, True] and len(scores.warnings) == 2
+
+
+def test_unknown_tokens_are_marked_however_few_they_are(scorer):
+    alignment = scorer.align("the river 😀", "the 🔥 river")
+    assert alignment.unknown == ((3,), (2,)) and alignment.warnings == ()
+    assert re.findall("dotted[^>]*unknown to the model.>(.)", alignment.to_html()) == ["😀", "🔥"]
+    pyplot().close(figure := alignment.plot())
+    assert figure.axes[0].get_xticklabels()[1].get_text() == "(unknown)"
+    assert "unknown" not in scorer.align("a", "b").to_html()
+
+
+@pytest.mark.filterwarnings("ignore::torchbertscore.BERTScoreWarning")
+@pytest.mark.parametrize("model", [SMALL, "google-t5/t5-small", "distilbert/distilgpt2"])
+def test_colouring_keeps_every_character(model):
+    scorer, short = Scorer(model, num_layers=1), Scorer(model, num_layers=1, max_length=4)
+    for text in [
+        "เขาไปที่นี่",
+        "the end</s>",
+        "می\u200cخواهم بروم",
+        "\ufeffCafe\u0301  ﬁne…\n\nｶﾞ 한국어 soft\xadhyphen \ufffd\u200b",
+    ]:
+        shown = re.search('pre-wrap">(.*?)</div>', scorer.align(text, "a").to_html(), re.DOTALL)
+        assert html.unescape(re.sub("<[^>]*>", "", shown[1])) == text
+        cut = short.align(text, "a")
+        scored = "".join(token.token for token in cut.prediction if not token.special)
+        assert "".join((scored + cut.unscored[0]).split()) == "".join(text.split())

@@ -5,7 +5,6 @@ from matplotlib.figure import Figure
 
 from tests.support import WORDS
 from torchbertscore import Scorer
-from torchbertscore.results.alignment import scored_length
 from torchbertscore.results.figures import pyplot
 
 
@@ -27,16 +26,3 @@ def test_chinese_labels_find_a_font():
     figure = Scorer("distilbert/distilgpt2", num_layers=1).align("今天下雨", "下雨了").plot()
     labels = {label.get_text(): label for label in figure.axes[0].get_yticklabels()}
     assert any("CJK" in name for name in labels["雨"].get_fontfamily())
-
-
-@pytest.mark.parametrize(
-    ("text", "tokens", "tail"),
-    [
-        ("  a  river\nbank", ["a", " river"], "bank"),
-        ("cafe\u0301 au lait", ["caf", "\xe9"], "au lait"),
-        ("今天下雨", ["今", "", "天"], "下雨"),
-        ("all", ["all"], ""),
-    ],
-)
-def test_the_cut_is_found_whatever_the_tokenizer_did_to_spaces_and_accents(text, tokens, tail):
-    assert text[scored_length(text, tokens) :] == tail

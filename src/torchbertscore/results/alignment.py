@@ -1,10 +1,7 @@
 """Which token matched which: the explanation of one score."""
 
 import html
-import unicodedata
-from collections.abc import Iterable
 from dataclasses import dataclass, field
-from itertools import islice
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -21,7 +18,10 @@ MAX_PLOTTED_TOKENS = 1024
 
 _COLOURS = ("234,88,12", "37,99,235")  # orange and blue, which colour-blind readers can tell apart
 
-Shade = tuple[str, float, str]  # a token, the opacity of its colour, and its match in words
+_UNDERLINE = "text-decoration:underline dotted 2px"
+
+# A token, the opacity of its colour, its match in words, and whether it is unknown.
+Shade = tuple[str, float, str, bool]
 
 
 @public
@@ -59,6 +59,8 @@ class Alignment(Record):
             is empty or has over 1,024 tokens.
         floor: About the similarity of unrelated tokens, at which the colour is strongest.
         unscored: The ends of the prediction and of the reference that were cut off.
+        unknown: For the prediction and for the reference, the positions of the tokens that the
+            model does not know. To the model these are all one token, so they match each other.
         warnings: What `align` warned of, also where an earlier call had already shown it.
     """
 
@@ -70,6 +72,7 @@ class Alignment(Record):
     similarities: NDArray[np.float64] | None = field(repr=False)
     floor: float = field(default=0.0, repr=False, kw_only=True)
     unscored: tuple[str, str] = field(default=("", ""), repr=False, kw_only=True)
+    unknown: tuple[tuple[int, ...], ...] = field(default=((), ()), repr=False, kw_only=True)
     warnings: tuple[str, ...] = field(default=(), repr=False, kw_only=True)
 
     def plot(self, ax: "Axes | None" = None) -> "Figure":
@@ -83,10 +86,14 @@ class Alignment(Record):
         best = [(row, token.match) for row, token in rows.items()]
         best += [(token.match, column) for column, token in columns.items()]
         top, left = min(rows), min(columns)
+        row_labels, column_labels = (
+            ["(unknown)" if is_unknown else token for token, _, _, is_unknown in side]
+            for side in shaded_sides(self)
+        )
         return draw_heatmap(
             self.similarities[np.ix_(list(rows), list(columns))],
-            [token.token for token in rows.values()],
-            [token.token for token in columns.values()],
+            row_labels,
+            column_labels,
             {(r - top, c - left) for r, c in best if r in rows and c in columns},
             self._headline(),
             ax,
@@ -101,12 +108,16 @@ class Alignment(Record):
             for message in self.warnings
         )
         note = 'style="opacity:.7;font-size:.85em"'
+        legend = (
+            f'<div {note}><span style="{_UNDERLINE}">Dotted</span> tokens are unknown to the '
+            "model, and match each other whatever they say.</div>"
+        )
         return (
-            '<div style="font-family:system-ui,sans-serif;line-height:1.7">'
+            '<div style="font-family:system-ui,sans-serif;line-height:1.7;overflow-wrap:anywhere">'
             f"<div><b>{self._headline()}</b></div>{warnings}"
             f"<div {note}>Prediction (orange: not in the reference)</div><div>{prediction}</div>"
             f"<div {note}>Reference (blue: missed by the prediction)</div><div>{reference}</div>"
-            "</div>"
+            f"{legend * any(self.unknown)}</div>"
         )
 
     def _repr_html_(self) -> str:
@@ -120,44 +131,34 @@ def _content(side: list[TokenMatch]) -> dict[int, TokenMatch]:
     return {place: token for place, token in enumerate(side) if not token.special}
 
 
-def scored_length(text: str, tokens: Iterable[str]) -> int:
-    """How many characters of `text` its first tokens stand for.
-
-    Tokenizers change spaces and accents, so only the other characters are counted off.
-    """
-
-    def counts(character: str) -> bool:
-        return unicodedata.category(character)[0] not in "CMZ"
-
-    places = (place for place, character in enumerate(text) if counts(character))
-    return next(islice(places, sum(map(counts, "".join(tokens))), None), len(text))
-
-
-def shaded_sides(alignment: Alignment) -> tuple[list[Shade], list[Shade]]:
+def shaded_sides(alignment: Alignment) -> list[list[Shade]]:
     """The prediction's and the reference's tokens, each the darker the worse its match is."""
 
-    def shade(token: TokenMatch, other: list[TokenMatch]) -> Shade:
+    def shade(token: TokenMatch, other: list[TokenMatch], is_unknown: bool) -> Shade:
         strength = min(1.0, max(0.0, (1 - token.similarity) / (1 - alignment.floor)))
         match = other[token.match].token.strip() if token.match >= 0 else "nothing"
-        return token.token, round(0.7 * strength**1.5, 2), f"{token.similarity:.3f} with {match}"
+        title = f"{token.similarity:.3f} with {match}" + ", but unknown to the model" * is_unknown
+        return token.token, round(0.7 * strength**1.5, 2), title, is_unknown
 
-    return (
-        [shade(token, alignment.reference) for token in _content(alignment.prediction).values()],
-        [shade(token, alignment.prediction) for token in _content(alignment.reference).values()],
-    )
+    sides, unknown = (alignment.prediction, alignment.reference), map(set, alignment.unknown)
+    return [
+        [shade(token, other, place in places) for place, token in _content(side).items()]
+        for side, other, places in zip(sides, sides[::-1], unknown, strict=True)
+    ]
 
 
 def _coloured(side: list[Shade], colour: str, unscored: str) -> str:
     parts: list[str] = []
-    for token, opacity, title in side:
+    for token, opacity, title, is_unknown in side:
         word = token.lstrip()
-        if token != word and parts:
-            parts.append(" ")
+        if parts:
+            parts.append(token.removesuffix(word))
         if word:
             parts.append(
-                f'<span style="background:rgba({colour},{opacity})" '
+                f'<span style="background:rgba({colour},{opacity});{_UNDERLINE * is_unknown}" '
                 f'title="{html.escape(title)}">{html.escape(word)}</span>'
             )
     if unscored:
         parts.append(f' <span style="opacity:.6"><i>Not scored:</i> {html.escape(unscored)}</span>')
-    return f'<span dir="auto">{"".join(parts)}</span>' if parts else "<i>(empty)</i>"
+    text = "".join(parts) or "<i>(empty)</i>"
+    return f'<span dir="auto" style="white-space:pre-wrap">{text}</span>'

@@ -13,12 +13,7 @@ from torchbertscore.catalog.baselines import rescale
 from torchbertscore.definition import Definition
 from torchbertscore.matching.greedy import best_matches, with_f1
 from torchbertscore.matching.weights import Weighting
-from torchbertscore.results.alignment import (
-    MAX_PLOTTED_TOKENS,
-    Alignment,
-    TokenMatch,
-    scored_length,
-)
+from torchbertscore.results.alignment import MAX_PLOTTED_TOKENS, Alignment, TokenMatch
 from torchbertscore.scoring.embedder import Embedded, Embedder, Rows
 from torchbertscore.scoring.stream import Pair, blocks_of
 from torchbertscore.text.tokenizer import Tokenizer, Tokens
@@ -60,10 +55,15 @@ def scored_lengths(embedder: Embedder, texts: Iterable[str]) -> dict[str, int]:
     if not isinstance(tokenizer, Tokenizer):  # a user's own tokenizer cannot spell its tokens
         return {}
     return {
-        text: scored_length(text, tokenizer.spell(text, tokens)[tokens.start : tokens.stop])
+        text: len(text.rstrip()) - len(_unscored(text, tokenizer.spell(text, tokens), tokens))
         for text, tokens in embedder.tokenize(texts, {}).items()
         if tokens.truncated
     }
+
+
+def _unscored(text: str, spelled: list[str], tokens: Tokens) -> str:
+    scored = "".join(spelled[tokens.start : tokens.stop]).strip()
+    return text.strip()[len(scored) :].lstrip() if tokens.truncated else ""
 
 
 @dataclass(frozen=True)
@@ -87,24 +87,25 @@ class _Block:
             best = [(value.cpu().numpy().clip(-1, 1), at.cpu().numpy()) for value, at in matches]
             if max(lengths) <= MAX_PLOTTED_TOKENS:
                 matrix = self._rescale((pred @ ref.T).cpu().numpy().clip(-1, 1), 2)
-        sides, raw = [], []
+        sides, raw, ends, unknown = [], [], [], []
         for measure, (text, (similarity, match)) in enumerate(zip(pair, best, strict=True)):
             own, weights = self.tokens[text], np.zeros(len(match), np.float32)
             if bank and text in numbers:
                 weights = bank.text(numbers[text])[1].cpu().numpy()
             raw.append(weights.astype(np.float64) @ similarity)
             columns = (
-                tokenizer.spell(text, own),
+                spelled := tokenizer.spell(text, own),
                 match.tolist(),
                 self._rescale(similarity, measure).tolist(),
                 weights.tolist(),
                 [not own.start <= place < own.stop for place in range(len(own.ids))],
             )
             sides.append([TokenMatch(*fields) for fields in zip(*columns, strict=True)])
+            ends.append(_unscored(text, spelled, own))
+            places = np.flatnonzero(own.ids == tokenizer.vocabulary.unknown).tolist()
+            unknown.append(tuple(place for place in places if own.start <= place < own.stop))
         precision, recall, f1 = rescale(with_f1(np.array([raw]))[0], self.baseline).tolist()
-        kept = scored_lengths(self.embedder, (text for text in pair if self.tokens[text].truncated))
-        ends = [text[kept.get(text, len(text)) :] for text in pair]
-        extras: dict[str, Any] = {"floor": floor, "unscored": tuple(ends)}
+        extras: dict[str, Any] = {"floor": floor, "unscored": (*ends,), "unknown": (*unknown,)}
         return Alignment(sides[0], sides[1], precision, recall, f1, matrix, **extras)
 
     def _rescale(self, values: NDArray[np.floating], measure: int) -> NDArray[np.float64]:

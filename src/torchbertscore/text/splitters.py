@@ -147,4 +147,5 @@ class PythonSplitter:
         return [tokenizer.convert_tokens_to_ids(tokenizer.tokenize(text)) for text in texts]
 
     def spell(self, text: str) -> list[str]:
-        return [f" {token}" for token in self._tokenizer.tokenize(text)]
+        tokens = self._tokenizer.tokenize(text)
+        return [self._tokenizer.convert_tokens_to_string([t]).strip("#@ ") or t for t in tokens]

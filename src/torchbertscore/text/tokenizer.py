@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from torchbertscore.io.formats import digest
+from torchbertscore.text.spelling import stretches_of
 from torchbertscore.text.splitters import FastSplitter, Splitter
 
 MAX_WINDOWED_TOKENS = 32_768
@@ -160,7 +161,9 @@ class Tokenizer:
 
     def spell(self, text: str, tokens: Tokens) -> list[str]:
         """What each of the text's tokens stands for. The content's pieces join up to the text."""
-        content = self.vocabulary.splitter.spell(_clean(text))[: tokens.stop - tokens.start]
+        text, count = _clean(text), tokens.stop - tokens.start
+        pieces = self.vocabulary.splitter.spell(text)
+        content = stretches_of(text, pieces if tokens.truncated else pieces[:count])[:count]
         before, after = tokens.ids[: tokens.start].tolist(), tokens.ids[tokens.stop :].tolist()
         return [*map(self.vocabulary.name, before), *content, *map(self.vocabulary.name, after)]
 
