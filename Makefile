@@ -23,7 +23,7 @@ lint: .venv/.dev
 test-install: .venv/.dev
 	$(BIN)/pytest -m install
 
-# Needs Chromium and pdflatex on the PATH.
+# Needs Chromium, Firefox and pdflatex on the PATH.
 test-browser: .venv/.dev
 	$(BIN)/pytest -m browser
 

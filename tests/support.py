@@ -8,6 +8,7 @@ import socket
 import struct
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import torch
@@ -61,6 +62,17 @@ def free_port():
     with socket.socket() as listener:
         listener.bind(("127.0.0.1", 0))
         return listener.getsockname()[1]
+
+
+def wait_for_port(port, process):
+    """Until a process of ours listens there."""
+    for _ in range(2400):
+        assert process.poll() is None, process.stderr and process.stderr.read()
+        with socket.socket() as probe:
+            if probe.connect_ex(("127.0.0.1", port)) == 0:
+                return
+        time.sleep(0.25)
+    raise TimeoutError(f"nothing listens on port {port}")
 
 
 def start(*arguments, cwd=None, env=None, python=sys.executable, cuda=False):

@@ -1,6 +1,7 @@
 // The curve and the histogram. They are drawn in pixels, so that labels keep their size on a phone.
 const data = JSON.parse(document.getElementById("data").textContent);
 const COLOURS = ["#2563eb", "#ea580c", "#059669", "#9333ea", "#ca8a04", "#db2777", "#475569"];
+let charts = data.charts[0]; // those of the measure that is charted and compared
 
 function draw(parent, tag, attributes, text = "") {
   const shape = document.createElementNS(parent.namespaceURI, tag);
@@ -37,10 +38,11 @@ function axes(svg, [left, right], [bottom, top], title, finest) {
   return [x, y];
 }
 
-function drawCurve(onClick) {
+function drawCurve(chosen, onClick) {
   const svg = document.getElementById("curve");
   if (!svg) return;
-  const points = data.curve;
+  const points = charts.curve.map(([step, mean, ...interval]) => ({ step, mean, interval }));
+  const best = points.findIndex(({ mean }) => points.every((other) => other.mean <= mean));
   const steps = [points[0].step, Math.max(points.at(-1).step, points[0].step + 1)];
   const bounds = points.flatMap((point) => point.interval);
   const range = [Math.min(...bounds) - 0.001, Math.max(...bounds) + 0.001];
@@ -49,23 +51,40 @@ function drawCurve(onClick) {
   const band = [...along((p) => p.interval[0]), ...along((p) => p.interval[1]).reverse()];
   draw(svg, "polygon", { class: "band", points: band.join(" ") });
   draw(svg, "polyline", { class: "line", points: along((p) => p.mean).join(" ") });
-  points.forEach((point, system) => {
-    const [cx, cy] = [x(point.step), y(point.mean)];
-    if (system === data.best) draw(svg, "text", { x: cx, y: cy - 12, "text-anchor": "middle" }, "best");
-    const dot = draw(svg, "circle", { class: "point", cx, cy, r: 5, tabindex: 0, role: "button" });
-    draw(dot, "title", {}, `${data.names[system]}: ${point.mean.toFixed(4)}`);
-    dot.onclick = () => onClick(system);
+  const centres = points.map((point) => [x(point.step), y(point.mean)]);
+  const labels = points.map((point, system) => `${data.names[system]}: ${point.mean.toFixed(4)}`);
+  const dots = centres.map(([cx, cy], system) => {
+    if (system === best) draw(svg, "text", { x: cx, y: cy - 12, "text-anchor": "middle" }, "best");
+    const r = Math.min(5, 1.5 + svg.clientWidth / points.length / 4);
+    const dot = draw(svg, "circle", { cx, cy, r, tabindex: 0, role: "button", "aria-label": labels[system] });
+    dot.setAttribute("class", system === chosen ? "point chosen" : "point");
     dot.onkeydown = (event) => event.key === "Enter" && onClick(system);
+    return dot;
   });
+  // Dots overlap on a dense curve, so the pointer goes by distance and not by what lies on top.
+  const tooltip = draw(svg, "title", {});
+  const nearest = ({ clientX, clientY }) => {
+    const { left, top } = svg.getBoundingClientRect();
+    const distances = centres.map(([cx, cy]) => Math.hypot(left + cx - clientX, top + cy - clientY));
+    return distances.indexOf(Math.min(...distances));
+  };
+  let pressed; // a click's own coordinates are rounded
+  svg.onpointerdown = (event) => (pressed = nearest(event));
+  svg.onclick = (event) => onClick(pressed ?? nearest(event));
+  svg.onpointermove = (event) => {
+    const near = nearest(event);
+    tooltip.textContent = labels[near];
+    dots.forEach((dot, system) => dot.classList.toggle("near", system === near));
+  };
 }
 
 function drawHistogram(systems) {
   const svg = document.getElementById("histogram");
   const legend = document.getElementById("legend");
-  const { edges, counts, clipped } = data.histogram;
+  const { edges, counts, clipped } = charts;
   const shown = systems.slice(0, COLOURS.length);
   const tallest = Math.max(...shown.flatMap((system) => counts[system]));
-  const title = data.titles[data.measure] + (clipped ? " (the first bar includes all below it)" : "");
+  const title = charts.title + (clipped ? " (the first bar includes all below it)" : "");
   const [x, y] = axes(svg, [edges[0], edges.at(-1)], [0, tallest], title, { y: 1 });
   legend.replaceChildren();
   shown.forEach((system, k) => {

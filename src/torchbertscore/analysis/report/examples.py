@@ -1,4 +1,4 @@
-"""The examples that the report lists, as the plain values that `examples.js` reads."""
+"""The examples that the report lists, as the plain values that its scripts read."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -6,80 +6,80 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from torchbertscore.analysis.comparison import NOISE
+from torchbertscore.analysis.ranking import Ranking
+from torchbertscore.analysis.report.selection import select
 from torchbertscore.results.alignment import shaded_sides
 from torchbertscore.results.scores import Scores, values_of
+from torchbertscore.results.signs import SIGNS
 from torchbertscore.scorer import Scorer
-
-# Both count each example once for each system.
-MAX_LISTED = 50_000
-MAX_COLOURED = 1_000  # each is embedded a second time
+from torchbertscore.settings import Measure
 
 # The masks of `Scores` that call a score into doubt, and what the page calls them.
-FLAGS = {
+DOUBTS = {
     "is_empty": "empty",
     "is_truncated": "truncated",
     "is_unknown": "mostly unknown tokens",
     "is_contradicted": "contradicted",
     "is_pair_cut": "cut for the NLI model",
 }
+_FLAGS = DOUBTS | {name: sign.label for name, sign in SIGNS.items()}
 
 
-def flags_of(scores: Scores) -> dict[str, NDArray[np.bool_]]:
-    return {name: mask.numpy() for name in FLAGS if (mask := getattr(scores, name)) is not None}
+def mask_of(scores: Scores, name: str) -> NDArray[np.bool_]:
+    mask = getattr(scores, name)
+    return np.zeros(len(scores), bool) if mask is None else np.asarray(mask.numpy())
 
 
 def examples_of(
-    systems: Sequence[Scores], measures: Sequence[str], measure: str, scorer: Scorer | None
+    systems: Sequence[Scores], ranking: Ranking, charted: Sequence[Measure], scorer: Scorer | None
 ) -> dict[str, Any]:
     """The systems hold the same examples in one order. A text is given by its place in `texts`."""
-    order = _by_interest(np.stack([values_of(scores, measure) for scores in systems]))
-    rows = np.sort(order[: max(1, MAX_LISTED // len(systems))])
-    coloured = order[: MAX_COLOURED // len(systems) if scorer else 0]
+    measures = list(ranking.systems[0].means)
+    values = {m: np.stack([values_of(scores, m) for scores in systems]) for m in measures}
+    masks = {flag: np.stack([mask_of(s, name) for s in systems]) for name, flag in _FLAGS.items()}
+    compared = [values[measure] for measure in charted]
+    rows, coloured = select(compared, masks.values(), ranking.is_curve)
+    listed = [scores.select(rows) for scores in systems]
     places: dict[str, int] = {}
 
     def place(text: str) -> int:
         return places.setdefault(text, len(places))
 
-    def system(whole: Scores) -> dict[str, Any]:
-        scores = whole.select(rows)
+    def system(k: int, scores: Scores) -> dict[str, Any]:
         best = zip(scores.references, scores.best_reference.tolist(), strict=True)
-        masks = {FLAGS[name]: mask for name, mask in flags_of(scores).items()}
-        masks["repeats itself"] = scores.is_repeating.numpy()
-        alignments = scorer.explain(whole.select(coloured)) if scorer and len(coloured) else []
-        positions = np.searchsorted(rows, coloured).tolist()
+        chosen = np.flatnonzero(coloured[k]).tolist()
+        alignments = scorer.explain(scores.select(chosen)) if scorer and chosen else []
         return {
             "predictions": list(map(place, scores.predictions)),
-            "best": [place(texts[k]) for texts, k in best],
-            "values": [values_of(scores, name).round(6).tolist() for name in measures],
-            "flags": {name: np.flatnonzero(mask).tolist() for name, mask in masks.items()},
-            "shades": dict(zip(positions, map(shaded_sides, alignments), strict=True)),
+            "best": [place(texts[number]) for texts, number in best],
+            "values": [values[name][k, rows].round(7).tolist() for name in measures],
+            "flags": {flag: np.flatnonzero(mask[k, rows]).tolist() for flag, mask in masks.items()},
+            "shades": dict(zip(chosen, map(shaded_sides, alignments), strict=False)),
+            "claims": [
+                [(round(c["support"], 4), *map(place, [c["text"], *c["evidence"]])) for c in claims]
+                for claims in scores.claims or []
+            ],
+            # These two count over all the examples: by flag, and by measure and other system.
+            "flagged": {flag: int(mask[k].sum()) for flag, mask in masks.items()},
+            "worse": [(v[k] - v < -NOISE).sum(1).tolist() for v in compared],
         }
 
-    first = systems[0].select(rows)
     # Some of the systems may have been saved without these.
     sources, groups = (
-        next(
-            (getattr(s.select(rows), name) for s in systems if getattr(s, name)), [None] * len(rows)
-        )
+        next(filter(None, (getattr(scores, name) for scores in listed)), [None] * len(rows))
         for name in ("sources", "groups")
     )
     found = {
-        "systems": list(map(system, systems)),
-        "ids": list(map(str, first.ids or rows + 1)),
+        "systems": [system(k, scores) for k, scores in enumerate(listed)],
+        "ids": list(map(str, listed[0].ids or rows + 1)),
         "groups": [None if label is None else str(label) for label in groups],
         "sources": [None if text is None else place(text) for text in sources],
-        "references": [list(map(place, texts)) for texts in first.references],
-        "total": len(order),
-        "coloured": len(coloured),
+        "references": [list(map(place, texts)) for texts in listed[0].references],
+        "total": len(systems[0]),
+        "noise": NOISE,
+        "coloured": int(coloured.sum()) if scorer else 0,
     }
     lengths = {text: n for scores in systems for text, n in (scores.scored_lengths or {}).items()}
     tails = {places[text]: text[length:] for text, length in lengths.items() if text in places}
     return found | {"texts": list(places), "tails": tails}
-
-
-def _by_interest(values: NDArray[np.float64]) -> NDArray[np.intp]:
-    """The lowest examples, in turns with those on which the systems differ most."""
-    keys = [values.min(0), *([-np.ptp(values, axis=0)] if len(values) > 1 else [])]
-    ranks = [key.argsort(kind="stable").argsort() for key in keys]
-    order: NDArray[np.intp] = np.min(ranks, axis=0).argsort(kind="stable")
-    return order

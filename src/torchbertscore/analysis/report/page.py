@@ -12,13 +12,16 @@ import numpy as np
 from torchbertscore.analysis import tables
 from torchbertscore.analysis.comparison import in_order_of
 from torchbertscore.analysis.ranking import Ranking, System, rank_systems
-from torchbertscore.analysis.report.examples import FLAGS, examples_of, flags_of
+from torchbertscore.analysis.report.examples import DOUBTS, examples_of, mask_of
 from torchbertscore.io.files import PathLike, write_whole
 from torchbertscore.results.scores import Scores, group_means, length_ratio, sign_shares, values_of
+from torchbertscore.results.signs import SIGNS
 from torchbertscore.scorer import Scorer
+from torchbertscore.settings import Measure
 
 _MOST_GROUPS = 50  # in the summary
 _BINS = 40
+_FAILURES = ["length ratio", *(sign.label for sign in SIGNS.values())]
 
 
 def write_report(
@@ -33,16 +36,15 @@ def write_report(
     ranking = ranking or rank_systems([System(name, [first])], "f1", 0.95)
     systems = {name: in_order_of(first, scores) for name, scores in systems.items()}
     measures = list(ranking.systems[0].means)
-    examples = examples_of(list(systems.values()), measures, ranking.measure, scorer)
-    data = examples | {
+    charted = [ranking.measure]
+    charted += [m for m in measures if m not in (ranking.measure, "precision", "recall")]
+    data = examples_of(list(systems.values()), ranking, charted, scorer) | {
         "names": list(systems),
         "titles": list(map(tables.title_of, measures)),
-        "measure": measures.index(ranking.measure),
         "best": list(systems).index(ranking.best) if ranking.best in systems else 0,
-        "curve": _curve(ranking),
-        "histogram": _histogram([values_of(s, ranking.measure) for s in systems.values()]),
+        "charts": [_charts(list(systems.values()), ranking, measure) for measure in charted],
     }
-    script = _read("charts.js") + _read("examples.js")
+    script = "".join(map(_read, ("charts.js", "examples.js", "view.js")))
     template = jinja2.Environment(
         autoescape=True, trim_blocks=True, lstrip_blocks=True, undefined=jinja2.StrictUndefined
     ).from_string(_read("page.html"))
@@ -70,13 +72,18 @@ def _read(name: str) -> str:
 def _ranking_cells(ranking: Ranking, systems: Mapping[str, Scores]) -> tables.Cells:
     header, *rows = tables.cells_of(ranking)
     if all(row[0] in systems for row in rows):  # seeds have these in their summaries alone
-        header += ["length ratio", "repeating"]
-        rows = [row + _degeneration(systems[row[0]]) for row in rows]
-    return [header, *rows]
+        header += _FAILURES
+        rows = [row + _failures(systems[row[0]]) for row in rows]
+    # A phone shows the first three columns.
+    first = [0, header.index(tables.title_of(ranking.measure)), header.index("vs best")]
+    order = dict.fromkeys([*first, *range(len(header))])
+    return [[row[column] for column in order] for row in (header, *rows)]
 
 
-def _degeneration(scores: Scores) -> list[str]:
-    return [f"{length_ratio(scores):.2f}", f"{sign_shares(scores)['repeating']:.1%}"]
+def _failures(scores: Scores) -> list[str]:
+    shares = {key: f"{share:.1%}" for key, share in sign_shares(scores).items()}
+    shares |= {} if any(scores.sources or []) else {SIGNS["is_copy"].key: "n/a"}
+    return [f"{length_ratio(scores):.2f}", *shares.values()]
 
 
 def _summary(scores: Scores, ranking: Ranking) -> tables.Cells:
@@ -87,16 +94,16 @@ def _summary(scores: Scores, ranking: Ranking) -> tables.Cells:
     parts = [("all", scores), *((str(k), part) for k, part in groups.items() if k in lowest)]
     interval = tables.interval_title(measure, confidence)
     titles = map(tables.title_of, measures)
-    cells = [["group", "examples", *titles, interval, "length ratio", "repeating", "flagged"]]
+    cells = [["group", "examples", *titles, interval, *_FAILURES, "flagged"]]
     for label, part in parts:
-        counts = ((flag, int(rows.sum())) for flag, rows in flags_of(part).items())
+        counts = ((flag, mask_of(part, name).sum()) for name, flag in DOUBTS.items())
         cells.append(
             [
                 *(label, f"{len(part):,}"),
                 *(f"{part.mean(name):.4f}" for name in measures),
                 tables.interval_text(*part.interval(measure, confidence)),
-                *_degeneration(part),
-                ", ".join(f"{count:,} {FLAGS[flag]}" for flag, count in counts if count),
+                *_failures(part),
+                ", ".join(f"{count:,} {flag}" for flag, count in counts if count),
             ]
         )
     return cells
@@ -119,15 +126,21 @@ def _warnings(systems: Mapping[str, Scores], others: Sequence[str]) -> dict[str,
     return {message: [] for message in others} | named
 
 
-def _curve(ranking: Ranking) -> list[dict[str, Any]]:
-    rows = ranking.systems if ranking.is_curve else []
-    return [{"step": row.steps[0], "mean": row.mean, "interval": row.interval} for row in rows]
-
-
-def _histogram(values: Sequence[Any]) -> dict[str, Any]:
-    pooled = np.concatenate(values)
+def _charts(systems: Sequence[Scores], ranking: Ranking, measure: Measure) -> dict[str, Any]:
+    """One measure's histogram, and for the epochs of a run its curve."""
+    epochs = zip(ranking.systems, systems, strict=True) if ranking.is_curve else ()
+    curve, is_ranked = [], measure == ranking.measure
+    for row, scores in epochs:
+        interval = row.interval if is_ranked else scores.interval(measure, ranking.confidence)
+        curve.append((row.steps[0], row.means[measure], *interval))
+    values = np.stack([values_of(scores, measure) for scores in systems])
     # A few empty texts must not squeeze all the rest into one bar.
-    low, high = np.quantile(pooled, 0.005, method="lower"), pooled.max()
+    low, high = np.quantile(values, 0.005, method="lower"), values.max()
     edges = np.linspace(min(low, high - 0.01), high, _BINS + 1)
-    counts = [np.histogram(row.clip(edges[0], high), edges)[0].tolist() for row in values]
-    return {"edges": edges.tolist(), "counts": counts, "clipped": bool(pooled.min() < edges[0])}
+    return {
+        "title": tables.title_of(measure),
+        "curve": curve,
+        "edges": edges.tolist(),
+        "counts": [np.histogram(row.clip(edges[0], high), edges)[0].tolist() for row in values],
+        "clipped": bool(values.min() < edges[0]),
+    }
