@@ -66,8 +66,12 @@ benchmark: .venv/.dev .venv/.benchmark
 	$(BIN)/python -m benchmarks.speed
 	$(BIN)/python -m benchmarks.engines
 
+# The API reference, and then the site in build/site. A broken link or anchor fails it.
 docs: .venv/.dev
 	$(BIN)/griffe2md torchbertscore --format-md -o docs/api.md
+	rm -rf build/pages && mkdir -p build/pages
+	cp -r README.md CONTRIBUTING.md docs examples build/pages
+	$(BIN)/mkdocs build
 
 %/.torch: constraints.txt
 	$(PYTHON) -m venv $*

@@ -11,15 +11,12 @@ page are the public ones, and every other module and name is private. In a signa
 stands for the fields of `Settings`, each of which is a keyword there. The signatures use these
 type aliases:"""
 
-# Left out, as is whatever a docstring calls "Internal."
-INTERNAL = ("Scorer.score_definition", "default_device")
-
 
 class PublicAPI(griffe.Extension):
     def on_package(self, *, pkg: griffe.Module, **_: Any) -> None:
         aliases = "\n".join(
             f"{name} = {attribute.value}"
-            for module in ("io.files", "inputs", "settings")
+            for module in ("io.files", "inputs", "settings", "entry_points")
             for name, attribute in pkg[module].members.items()
             if isinstance(attribute, griffe.Attribute) and re.match("[A-Z][a-z]", name)
         )
@@ -27,7 +24,7 @@ class PublicAPI(griffe.Extension):
         settings = {*pkg["settings.Settings"].attributes}
         for thing in list(_walk(pkg)):
             text = thing.docstring.value if thing.docstring else ""
-            if text.startswith("Internal.") or thing.path.endswith(INTERNAL):
+            if text.startswith("Internal."):
                 thing.docstring = None  # the page leaves out what has none
             elif thing.docstring:
                 _tidy(thing.docstring)
@@ -58,8 +55,7 @@ def _tidy(docstring: griffe.Docstring) -> None:
 def _fold_settings(function: griffe.Function, settings: set[str]) -> None:
     if any("takes_settings" in str(decorator.value) for decorator in function.decorators):
         kind = griffe.ParameterKind
-        own = [
-            p for p in function.parameters if p.kind != kind.keyword_only or p.name not in settings
-        ]
+        named = (p for p in function.parameters if p.kind != kind.var_keyword)
+        own = [p for p in named if p.kind != kind.keyword_only or p.name not in settings]
         rest = griffe.Parameter("settings", annotation="Any", kind=kind.var_keyword)
         function.parameters = griffe.Parameters(*own, rest)

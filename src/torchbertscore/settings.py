@@ -60,7 +60,8 @@ class Settings(Record):
         encoder_dtype: The arithmetic of the linear layers.
         batch_tokens: The tokens in one pass of the encoder, which bounds working memory. Default:
             2,048 on a CPU and 16,384 on an accelerator.
-        cache_bytes: The budget of the cache, on each rank. 0 turns it off.
+        cache_bytes: The budget of the cache, on each rank: in host memory with `offload`, and
+            else on the device. 0 turns it off.
         offload: Keep the encoder and the cache in host memory between calls. Default: on in
             `BERTScore`, off in `Scorer`.
         progress: Show a progress bar on rank 0. Default: only on a terminal or in a notebook,

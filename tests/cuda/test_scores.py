@@ -92,6 +92,17 @@ def test_the_nli_model_agrees_with_the_cpu(bert, family, tmp_path, tf32):
         assert_close(getattr(ours, name), getattr(exact, name), 1e-5)
 
 
+def test_support_agrees_with_the_cpu_also_from_the_cache(bert, tmp_path, tf32):
+    save_tiny_nli("deberta-v2", tmp_path)
+    pool = [text.capitalize() for text in sentences(18, 3, longest=9)]
+    sources = [" ".join(pool[k::3]) for k in range(3)] * 2
+    ours, exact = (on(d, bert, support=tmp_path, offload=True) for d in ("cuda", "cpu"))
+    for texts in epochs(6):
+        found, expected = (scorer.score(*texts, sources=sources) for scorer in (ours, exact))
+        assert_close(found.support, expected.support, 1e-5)
+        assert found.support.std() > 1e-3
+
+
 def test_the_reward_finds_the_gpu_from_any_thread(bert):
     reward, (preds, refs) = BERTScoreReward(bert, num_layers=2), corpus(12)
     before = torch.cuda.memory_allocated()

@@ -344,6 +344,8 @@ def test_trainers_that_were_given_one_list_of_callbacks_count_each_step_once():
     *_, trainer = (L.Trainer(**QUIET, callbacks=callbacks) for _ in range(3))
     trainer.validate(module, loader(10), verbose=False)
     assert sum(isinstance(callback, Tracker) for callback in trainer.callbacks) == 1
+    steps = [Batch.decode(batch).place.step for batch in module.bertscore.batches]
+    assert steps == list(range(steps[0], steps[0] + 3))
 
 
 def test_last_scores_hold_the_test_run(scorer):
