@@ -1,7 +1,7 @@
 """Our measures beside baselines that need no model: python -m benchmarks.agreement [--only NAME...]
 
 Each set is a seeded part of a file, on which nothing was tuned. QAGS is the exception: the weight
-in support's formula comes from it, so its figure there is cross-validated.
+in support's formula comes from it, so a cross-validated figure is printed too.
 """
 
 import argparse
@@ -93,21 +93,24 @@ def line(title: str, scores: Scores, how: Any, human: list[float], inputs: list[
     return f"{title} ({len(scores):,})", found
 
 
-def cross_validated(scores: Scores, rows: Rows) -> Array:
-    """Each row's support, with the weight that is best on the other four fifths of the rows."""
-    assert scores.claims and scores.sources and scores.support is not None
-    claims = zip(scores.claims, scores.sources, strict=True)
-    overlap = np.array([np.mean(overlaps(column(own, "text"), source)) for own, source in claims])
-    entailment = (scores.support.numpy() - OVERLAP_WEIGHT * overlap) / (1 - OVERLAP_WEIGHT)
-    mixes = entailment + WEIGHTS[:, None] * (overlap - entailment)
+def cross_validated(scores: Scores, rows: Rows) -> float:
+    """The sets' mean rho on half of the rows, with the weight that is best on the other half."""
+    assert scores.claims and scores.sources
+    by_weight = np.empty((len(WEIGHTS), len(rows)))
+    for row, (claims, source) in enumerate(zip(scores.claims, scores.sources, strict=True)):
+        unshared = 1 - np.array(overlaps(column(claims, "text"), source))
+        entailment = column(claims, "support") / (1 - OVERLAP_WEIGHT * unshared)
+        by_weight[:, row] = (entailment * (1 - WEIGHTS[:, None] * unshared)).mean(1)
     human, sets = np.array(column(rows, "human")), members(column(rows, "set"))
-    folds, found = np.random.default_rng(0).permutation(len(rows)) % 5, np.empty(len(rows))
-    for fold in range(5):
-        others = [k[folds[k] != fold] for k in sets]
-        best = np.argmax([sum(spearman(mix[k], human[k]) for k in others) for mix in mixes])
-        print(f"fold {fold} chooses the weight {WEIGHTS[best]:.1f}")
-        found[folds == fold] = mixes[best, folds == fold]
-    return found
+    rng, held_out = np.random.default_rng(0), []
+    for _ in range(100):
+        halves = zip(*(np.array_split(rng.permutation(k), 2) for k in sets), strict=True)
+        first, second = (
+            np.array([np.mean([spearman(v[k], human[k]) for k in half]) for v in by_weight])
+            for half in halves
+        )
+        held_out += [second[first.argmax()], first[second.argmax()]]
+    return float(np.mean(held_out))
 
 
 class Benchmark:
@@ -170,7 +173,8 @@ class Benchmark:
         rows = self._read("qags")
         articles, human = column(rows, "source"), np.array(column(rows, "human"))
         scores = self._score("QAGS", column(rows, "prediction"), None, articles)
-        found = columns_of(scores) | {"Support": cross_validated(scores, rows)}
+        found = columns_of(scores)
+        print(f"support on QAGS, cross-validated: {cross_validated(scores, rows):.3f}")
         del found["F1"], found["chrF"]
         for k in members(column(rows, "set")):
             each = members(list(k))

@@ -17,9 +17,10 @@ from tests.trainers import (
     chat_dataset,
     one_at_a_time,
 )
-from torchbertscore import BERTScore, BERTScoreWarning, Scorer, Scores
+from torchbertscore import BERTScore, BERTScoreWarning, Scores
 from torchbertscore.cli.main import main
 from torchbertscore.hf import ComputeMetrics, attach
+from torchbertscore.scoring.engine import Engine
 
 KEY = "eval_bertscore_f1"
 TRAINING = {"per_device_train_batch_size": 4, "eval_strategy": "steps", "eval_steps": 2}
@@ -284,7 +285,7 @@ def test_wrong_keys_and_a_broken_encoder_fail_in_attach(tmp_path, monkeypatch):
     attached(trainer)
     with pytest.warns(BERTScoreWarning, match="eval_strategy is 'no'"):
         trainer.train()
-    monkeypatch.setattr(Scorer, "load", lambda _: 1 / 0)
+    monkeypatch.setattr(Engine, "load", lambda _: 1 / 0)
     with pytest.raises(ZeroDivisionError):
         attached(trainer)
 

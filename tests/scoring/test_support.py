@@ -12,7 +12,6 @@ from tests.support import SMALL, SMALL_NLI, assert_close, curve, read_wandb, sen
 from tests.tiny import save_tiny_nli
 from torchbertscore import BERTScore, BERTScoreReward, Scorer, Scores, bert_score, compare
 from torchbertscore.lightning import BERTScoreCallback
-from torchbertscore.scoring.support import OVERLAP_WEIGHT
 from torchbertscore.text.sentences import split_sentences
 
 FACT = "The council closed the old bridge on Monday."
@@ -56,7 +55,7 @@ def test_a_claim_mixes_transformers_own_entailment_with_its_word_pairs(real):
         logits = model(**tokens(" ".join(claim["evidence"]), TRUE, return_tensors="pt")).logits
     entailed = logits[0].softmax(0)[model.config.label2id["entailment"]]
     shared = 1 / 6  # "the council"
-    assert_close(claim["support"], (1 - OVERLAP_WEIGHT) * entailed + OVERLAP_WEIGHT * shared, 1e-5)
+    assert_close(claim["support"], entailed * (1 + shared) / 2, 1e-5)
 
 
 def test_it_depends_on_its_example_alone(tiny):

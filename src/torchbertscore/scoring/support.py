@@ -24,6 +24,8 @@ from torchbertscore.text.tokenizer import Tokenizer, Tokens
 FORMULA_VERSION = 1  # a change to any constant here, or to the splitting, needs a new one
 
 _EVIDENCE = 4  # sentences, at most
+# Most entailment probabilities are near 0 or 1, so shared word pairs order the claims among those.
+# They only scale the probability, so that copying words earns a false claim nothing.
 OVERLAP_WEIGHT = 0.5
 _LEAST_GAIN = 1e-4  # of a mean cosine. Batching moves one by less, and must not decide a choice
 _PACKS_PER_STEP = 8
@@ -55,7 +57,7 @@ class Support:
         for source, claims in wanted.items():
             for claim, overlap in zip(claims, overlaps(claims, source), strict=True):
                 entailment = entailed.get((source, claim), 0.0)
-                supports[source, claim] = entailment + OVERLAP_WEIGHT * (overlap - entailment)
+                supports[source, claim] = entailment * (1 - OVERLAP_WEIGHT * (1 - overlap))
         return [
             [
                 Claim(text=text, evidence=evidence.get((s, text), []), support=supports[s, text])
