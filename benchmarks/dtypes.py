@@ -5,8 +5,12 @@ Without a dtype's kernel the same rounding is emulated, so this runs on any CPU.
 
 import argparse
 import warnings
+from dataclasses import replace
 from itertools import cycle
 from pathlib import Path
+
+import torch
+from torch import Tensor
 
 from benchmarks.data import DEFAULT_FOLDER, column, mean_pearson, read_rows
 from torchbertscore import BERTScoreWarning, Scorer
@@ -19,25 +23,40 @@ def main() -> None:
     parser.add_argument("--data", type=Path, default=DEFAULT_FOLDER / "wmt16-da.jsonl")
     parser.add_argument("--pairs", type=int, default=100)
     parser.add_argument("--dtypes", nargs="+", default=list(BOUNDS))
-    parser.add_argument("--words", type=int, nargs="+", help="cut the pairs to these, by turns")
+    parser.add_argument("--words", type=int, nargs="+", help="also cut the pairs to these, by turns")
+    parser.add_argument("--num-layers", type=int)
+    parser.add_argument("--nli", action="store_true", help="the models' probabilities, not F1")
     parser.add_argument("--device", default="cpu")
     args = parser.parse_args()
     warnings.simplefilter("ignore", BERTScoreWarning)
     rows = read_rows(args.data, args.pairs)
-    texts = [column(rows, "prediction"), column(rows, "reference")]
+    sets = {"sentences": [column(rows, "prediction"), column(rows, "reference")]}
     if args.words:
-        texts = [
+        sets["fragments"] = [
             [" ".join(text.split()[:words]) for text, words in zip(side, cycle(args.words))]
-            for side in texts
+            for side in sets["sentences"]
         ]
-    print("| model | dtype | largest F1 error | shift of the mean | change in r |")
+
+    def values(model: str, dtype: str) -> dict[str, Tensor]:
+        settings = {"encoder_dtype": dtype, "device": args.device}
+        if not args.nli:
+            scorer = Scorer(model, num_layers=args.num_layers, **settings)
+            return {name: scorer.score(*texts).f1[None] for name, texts in sets.items()}
+        scorer = Scorer(model, num_layers=0, entailment=model, **settings)
+        nli = scorer.active_pipeline.checker.embedder  # no setting names its dtype
+        nli.model = replace(nli.model, plan=scorer.active_pipeline.embedder.plan)
+        found = {name: scorer.score(*texts) for name, texts in sets.items()}
+        return {name: torch.stack([s.entailment, s.contradiction]) for name, s in found.items()}
+
+    print("| model | dtype | texts | largest error | shift of the mean | change in r |")
     for model in args.models:
-        exact = Scorer(model, encoder_dtype="float32", device=args.device).score(*texts).f1
+        exact = values(model, "float32")
         for dtype in args.dtypes:
-            f1 = Scorer(model, encoder_dtype=dtype, device=args.device).score(*texts).f1
-            error, change = f1 - exact, mean_pearson(f1, rows) - mean_pearson(exact, rows)
-            figures = f"{error.abs().max():.1e} | {error.mean():+.1e} | {change:+.1e}"
-            print(f"| {model} | {dtype} | {figures} |", flush=True)
+            for name, found in values(model, dtype).items():
+                error = found - exact[name]
+                change = mean_pearson(found[0], rows) - mean_pearson(exact[name][0], rows)
+                figures = f"{error.abs().max():.1e} | {error.mean():+.1e} | {change:+.1e}"
+                print(f"| {model} | {dtype} | {name} | {figures} |", flush=True)
 
 
 if __name__ == "__main__":

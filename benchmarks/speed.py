@@ -23,7 +23,10 @@ from benchmarks import offline
 from benchmarks.data import DEFAULT_FOLDER, column, read_rows
 from torchbertscore import Scorer
 
-WORKS = ("epochs", "references", "memory", "forward", "pairwise", "ranks", "scale", "steady")
+WORKS = (
+    *("start", "epochs", "references", "memory", "forward"),
+    *("pairwise", "ranks", "scale", "steady", "entailment"),
+)
 
 Answer = dict[str, Any]
 
@@ -73,8 +76,26 @@ class Benchmark:
         with subprocess.Popen(command, env=os.environ | threads, **pipes) as process:
             worker = Worker(process)
             worker.send(**setup)
-            worker.dtype = worker.receive()["dtype"] if wait else None
+            if wait:
+                ready = worker.receive()
+                worker.dtype, worker.start_up = ready["dtype"], ready["seconds"]
             yield worker
+
+    def start(self) -> None:
+        """From a new process to its first score, in CPU seconds of all threads."""
+        runs = []
+        for _ in range(self.args.runs):
+            with self.worker("ours") as us, self.worker("bert-score") as them:
+                runs.append((us.start_up, them.start_up))
+        ours, theirs = map(median, zip(*runs, strict=True))
+        print(f"first score: {ours:.1f} CPU seconds against {theirs:.1f}, {theirs / ours:.2f}x")
+
+    def entailment(self) -> None:
+        half = [pair[row % 2] for row, pair in enumerate(zip(self.preds, reworded(self.preds, 1), strict=True))]
+        with self.worker("ours", entailment=True) as us:
+            us.ask(preds=["loads the NLI model"], refs=["before any timing"])
+            first, later = (us.ask(preds=p, refs=self.refs)["seconds"] for p in (self.preds, half))
+        print(f"entailment, half the predictions unchanged: {later / first:.2f} of the first epoch")
 
     def epochs(self) -> None:
         later = reworded(self.preds, 1)
@@ -234,7 +255,7 @@ def main() -> None:
     parser.add_argument("--model", default="distilbert-base-uncased")
     parser.add_argument("--num-layers", type=int, help="for a model outside the catalog")
     parser.add_argument("--only", nargs="+", choices=[*WORKS, "versions"], default=WORKS)
-    parser.add_argument("--runs", type=int, default=3, help="of epochs, references and versions")
+    parser.add_argument("--runs", type=int, default=3, help="of the works that repeat")
     parser.add_argument("--dtypes", nargs="+", default=["auto", "fastest"], help="for memory")
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--threads", type=int, default=os.cpu_count())

@@ -13,7 +13,8 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from tests.support import ROOT, SMALL, assert_close, corpus, run, torchrun
 from tests.tiny import save_tiny
 from torchbertscore import BERTScore, Scorer, bert_score
-from torchbertscore.encoder.isolation import isolated
+from torchbertscore.encoder.encoder import Encoder
+from torchbertscore.encoder.isolation import isolated, undisturbed_loading
 
 CPU, CUDA = torch.device("cpu"), torch.device("cuda")  # the switches exist without a GPU
 IS_NEW = torch.__version__ >= "2.9"
@@ -88,7 +89,10 @@ def test_scoring_and_constructing_touch_nothing_global_once_the_model_is_loaded(
         assert_close(Scorer(SMALL).score(*texts), expected)
         assert_close(bert_score(*texts, SMALL), expected)
         assert_close(BERTScore(SMALL).scorer.score(*texts), expected)
-    assert touched == []
+        assert touched == []
+        with undisturbed_loading():  # what a load would have shown
+            pass
+    assert {"setstate", "set_state", "set_rng_state"} <= set(touched)
 
 
 def test_another_threads_random_numbers_are_its_own(scorer):
@@ -110,7 +114,7 @@ def test_another_threads_random_numbers_are_its_own(scorer):
             pause.wait(0.0005)
     scoring.result()
     seed()
-    assert draws == [draw() for _ in draws]
+    assert len(draws) > 1 and draws == [draw() for _ in draws]
 
 
 @pytest.mark.parametrize("device", [CPU, CUDA])
@@ -130,16 +134,23 @@ def test_overlapping_calls_keep_float32_to_the_end_and_then_restore(device):
     assert switches() == before
 
 
-def test_four_threads_get_the_same_scores_and_leave_the_switches_as_they_were(scorer):
-    texts = corpus(4)
+def test_four_threads_get_the_same_scores_and_leave_the_switches_as_they_were(scorer, monkeypatch):
+    texts, seen, embed = corpus(4), set(), Encoder.embed
     expected = scorer.score(*texts)
+
+    def watched(*arguments):  # a CPU without bfloat16 gives the same scores under "medium"
+        exact = not IS_NEW or precision("mkldnn", "matmul") in ("ieee", "none")
+        seen.add((torch.get_default_dtype(), exact))
+        return embed(*arguments)
+
+    monkeypatch.setattr(Encoder, "embed", watched)
     torch.set_default_dtype(torch.bfloat16)
     torch.set_float32_matmul_precision("medium")
     before = switches()
     with ThreadPoolExecutor(4) as pool:
         for scores in pool.map(lambda _: Scorer(SMALL).score(*texts), range(16)):
             assert_close(scores, expected)
-    assert switches() == before
+    assert switches() == before and seen == {(torch.float32, True)}
 
 
 @needs_new_switches
@@ -187,6 +198,7 @@ def test_the_trainers_choice_of_attention_neither_reaches_the_encoder_nor_is_los
     expected = scorer.score(*corpus(4))
     with sdpa_kernel(getattr(SDPBackend, backend)):
         before = enabled()
+        assert before != [True, True, True, False]
         assert_close(scorer.score(*corpus(4)), expected, 0)
         with isolated(CUDA):
             assert enabled() == [True, True, True, False]

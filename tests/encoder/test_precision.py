@@ -67,9 +67,15 @@ def test_every_family_runs_in_every_dtype(name, tmp_path):
     save_tiny(name, tmp_path)
     texts = sentences(4, 0), sentences(4, 1)
     exact = Scorer(tmp_path, num_layers=2).score(*texts)
-    for dtype, tolerance in {"float16": 1e-5, "bfloat16": 0.01, "int8": 0.01}.items():
-        scores = Scorer(tmp_path, num_layers=2, encoder_dtype=dtype).score(*texts)
-        assert_close(scores, exact, tolerance)
+    for dtype, kind, tolerance in (
+        ("float16", PairedLinear, 1e-5),
+        ("bfloat16", HalfLinear, 0.01),
+        ("int8", Int8Linear, 0.01),
+    ):
+        scorer = Scorer(tmp_path, num_layers=2, encoder_dtype=dtype)
+        assert_close(scorer.score(*texts), exact, tolerance)
+        kinds = set(map(type, scorer.active_pipeline.embedder.encoder.model.modules()))
+        assert kind in kinds or name == "squeezebert"  # which has only convolutions
 
 
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16", "int8"])
@@ -122,6 +128,7 @@ def test_a_full_device_does_not_change_the_choice(monkeypatch):
         raise torch.OutOfMemoryError("CUDA out of memory")
 
     monkeypatch.setattr(torch, "mm", mm)
+    monkeypatch.setattr(device, "multiplies_rightly", device.multiplies_rightly.__wrapped__)
     with pytest.raises(torch.OutOfMemoryError):
         device.kernel_fault("float16", CPU)
 
@@ -224,4 +231,5 @@ def test_int8_constants_do_not_depend_on_the_users_text(monkeypatch):
 
     first = weights(0)
     monkeypatch.setattr(sharing, "_encoders", {})
-    assert all(map(torch.equal, first, weights(1)))
+    assert len(first) > 2 * 4 * 3  # each linear layer of both layers has its scales and shift
+    assert all(torch.equal(a, b) for a, b in zip(first, weights(1), strict=True))

@@ -13,7 +13,7 @@ from tests.tiny import save_tiny, save_tiny_nli
 from torchbertscore import BERTScore, BERTScoreReward, BERTScoreWarning, Scorer, Scores, compare
 from torchbertscore.cli.main import main
 from torchbertscore.compat import bert_score
-from torchbertscore.encoder import building
+from torchbertscore.encoder import building, device
 from torchbertscore.encoder.families import FAMILIES
 from torchbertscore.lightning import BERTScoreCallback
 from torchbertscore.results.scores import columns_of
@@ -207,3 +207,22 @@ def test_the_command_prints_saves_compares_and_reports_it(real, tmp_path, monkey
         )
         assert json.loads(capsys.readouterr().out)["systems"][0]["name"] == winner
     assert "2 contradicted" in (tmp_path / "r.html").read_text("utf-8")
+
+
+@pytest.mark.parametrize(
+    ("flags", "wanted", "expected"),
+    [
+        (["avx512_vnni"], "fastest", "float32"),
+        (["avx512_fp16"], "fastest", "float16-plain"),
+        (["avx512_fp16"], "auto", "float32"),
+        (["avx512_vnni"], "int8", "float32"),
+    ],
+)
+def test_an_nli_model_takes_only_dtypes_with_a_bound(flags, wanted, expected, tmp_path, monkeypatch):
+    save_tiny_nli("roberta", tmp_path)
+    faster = dict.fromkeys(["int8", "float16-plain"], "")
+    monkeypatch.setattr(device, "cpu_has", flags.__contains__)
+    monkeypatch.setattr(device, "multiplies_rightly", lambda *_: True)
+    monkeypatch.setattr(device, "_faster_dtypes", lambda w, *_: (faster if w != "auto" else {}, ""))
+    pipeline = Scorer(DISTILBERT, entailment=tmp_path, encoder_dtype=wanted).active_pipeline
+    assert pipeline.checker.embedder.plan.dtype == expected

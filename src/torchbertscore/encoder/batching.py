@@ -25,7 +25,7 @@ def packs(lengths: Sequence[int], batch_tokens: int) -> Iterator[list[int]]:
 def padded_batches(
     lengths: Sequence[int], batch_tokens: int, padding: float, shortest: int = 1
 ) -> Iterator[list[int]]:
-    """Positions, longest first, in batches of which at most the share `padding` is padding.
+    """Positions, longest first, in batches of which at most the fraction `padding` is padding.
 
     `shortest` is the length that the model itself pads every text to.
     """

@@ -48,7 +48,7 @@ class Recipe:
 
 
 def build(recipe: Recipe) -> Encoder:
-    """The encoder, with the plan's forward or, where that differs from transformers', a slower."""
+    """Build with the plan's forward, or a slower one if that disagrees with transformers."""
     plan = recipe.plan
     conversion = Conversion(plan.dtype, plan.native, not plan.is_accelerated)
     with recipe.source.confirmed():
@@ -86,9 +86,8 @@ def _fused(recipe: Recipe, conversion: Conversion) -> Encoder | None:
         return None
     stock = load_model(source, 1, copy_words=False)
     checkpoint = Checkpoint(source.folder, stock.base_model_prefix)
-    model = (PackedDeberta if source.family.packing == "deberta" else PackedBert)(
-        stock, source.family
-    )
+    kind = PackedDeberta if source.family.packing == "deberta" else PackedBert
+    model = kind(stock, source.family)
     encoder = Encoder(model, recipe.layers, is_causal(stock), packed=True)
 
     def read(index: int) -> BertLayer:

@@ -3,7 +3,7 @@
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
-from itertools import chain
+from itertools import chain, repeat
 from typing import Any, Protocol
 
 import numpy as np
@@ -42,7 +42,7 @@ class Embeds(Protocol):
 
 
 class Encoder:
-    """A model that gives unit-length embeddings. It is no module, so no trainer can find it."""
+    """A model that gives unit-length embeddings. Being no `nn.Module` hides it from trainers."""
 
     def __init__(
         self,
@@ -54,7 +54,7 @@ class Encoder:
     ) -> None:
         self.model = model
         self.packed = packed
-        self.padding = 0.0  # the share of a batch, if not packed
+        self.padding = 0.0  # if not packed, the fraction of a batch that may be padding
         self.layers = layers
         self.causal = causal
         self.width = 1  # of a hidden state, where it is known
@@ -89,8 +89,7 @@ class Encoder:
         if self.head is not None:
             return _row_each(self.head(states[-1][0, upload(pack.offsets[:-1], self.device)]))
         slab = unit_slab(self._normed(states))
-        starts = pack.offsets.tolist()
-        return [Span(slab, start, len(text)) for start, text in zip(starts, texts, strict=False)]
+        return list(map(Span, repeat(slab), pack.offsets.tolist(), pack.lengths))
 
     def _run_padded(self, texts: Sequence[Ids]) -> list[Span]:
         inputs = pad(texts, getattr(self.model.config, "pad_token_id", None) or 0, self.device)

@@ -4,7 +4,8 @@ from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple
 
 _FLOAT16 = frozenset({"float16"})
-_ALL = _FLOAT16 | {"float16-plain", "bfloat16", "int8"}
+_BOTH_FLOAT16 = _FLOAT16 | {"float16-plain"}
+_ALL = _BOTH_FLOAT16 | {"bfloat16", "int8"}
 
 
 class LayerNames(NamedTuple):
@@ -101,7 +102,8 @@ FAMILIES = {
     "blenderbot-small": Family(),
     "convbert": Family(pads=False),
     "deberta": replace(_DEBERTA, prefix_space=False),
-    "deberta-v2": replace(_DEBERTA, sentencepiece="plain"),
+    # DeBERTa-v3-base reaches the bounds of bfloat16 and int8 within a few dozen sentences.
+    "deberta-v2": replace(_DEBERTA, sentencepiece="plain", measured=_BOTH_FLOAT16),
     "distilbert": Family("positions", _DISTILBERT_LAYER, measured=_ALL, head=_DISTILBERT_HEAD),
     "electra": Family("positions", LayerNames()),
     "gpt2": Family("positions", prefix_space=True),

@@ -8,7 +8,9 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from torchbertscore.encoder.device import send
+from torchbertscore.encoder.device import send, upload
+
+_MOST_SLICES = 16  # for each slab. With more, one gather of its rows is quicker
 
 
 class Span(NamedTuple):
@@ -30,12 +32,16 @@ def join(spans: Sequence[Span], device: torch.device) -> tuple[Tensor, NDArray[n
     owners = np.array([numbers.setdefault(id(slab), len(numbers)) for slab in slabs])
     order = np.lexsort((old_starts, owners))
     starts, lengths = np.array(old_starts)[order], np.array(old_lengths)[order]
-    stops = starts + lengths
+    stops, places = starts + lengths, lengths.cumsum() - lengths
     # Neighbours in a slab move in one copy.
     is_apart = (np.diff(owners[order]) != 0) | (starts[1:] != stops[:-1])
     first, last = np.append(True, is_apart), np.append(is_apart, True)
-    runs = zip(order[first].tolist(), starts[first].tolist(), stops[last].tolist(), strict=True)
-    parts = [send(slabs[k][start:stop], device) for k, start, stop in runs]
-    new_starts = np.empty(len(spans), np.int64)
-    new_starts[order] = lengths.cumsum() - lengths
-    return torch.cat(parts), new_starts
+    distinct = list({id(slab): slab for slab in slabs}.values())
+    if first.sum() > _MOST_SLICES * len(distinct) and all(s.device == device for s in distinct):
+        rows = upload(np.repeat(starts - places, lengths) + np.arange(lengths.sum()), device)
+        counts = np.bincount(owners[order], lengths).astype(np.int64).tolist()
+        parts = [s.index_select(0, r) for s, r in zip(distinct, rows.split(counts), strict=True)]
+    else:
+        runs = zip(order[first].tolist(), starts[first].tolist(), stops[last].tolist(), strict=True)
+        parts = [send(slabs[k][start:stop], device) for k, start, stop in runs]
+    return torch.cat(parts), places[order.argsort()]

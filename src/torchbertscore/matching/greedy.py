@@ -48,10 +48,10 @@ def match_all(bank: Bank, preds: Ids, refs: Ids, batch_tokens: int) -> Tensor:
     return torch.cat(columns, 1)[_restoring(pred_blocks, bank)][:, _restoring(ref_blocks, bank)]
 
 
-def best_matches(source: Tensor, other: Tensor, batch_tokens: int) -> tuple[Tensor, Tensor]:
-    """For each row of `source` `[tokens, width]`, its best cosine in `other` and where it is."""
+def best_matches(text: Tensor, other: Tensor, batch_tokens: int) -> tuple[Tensor, Tensor]:
+    """For each row of `text` `[tokens, width]`, its best cosine in `other` and where it is."""
     rows = max(1, batch_tokens * _SIMILARITIES_PER_TOKEN // len(other))
-    found = [(block @ other.T).max(1) for block in source.split(rows)]
+    found = [(block @ other.T).max(1) for block in text.split(rows)]
     return torch.cat([best.values for best in found]), torch.cat([best.indices for best in found])
 
 

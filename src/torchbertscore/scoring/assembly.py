@@ -10,6 +10,7 @@ from torchbertscore.definition import Definition
 from torchbertscore.encoder.building import Output, Recipe
 from torchbertscore.encoder.device import Plan, check_device, plan_for
 from torchbertscore.encoder.encoder import Embeds
+from torchbertscore.encoder.precision.dtypes import NLI_BOUNDS
 from torchbertscore.encoder.source import Source, open_source
 from torchbertscore.matching.weights import Frequencies, weighting_for
 from torchbertscore.notices import warn
@@ -74,7 +75,10 @@ def build_pipeline(
     batch_tokens = settings.batch_tokens or Plan(device[0]).batch_tokens
 
     def recipe(source: Source, layers: int, output: Output, dtype: str) -> Recipe:
-        plan = plan_for(device, dtype, source.family, source.config, source.runs_own_code)
+        family = source.family
+        if output == "labels":
+            family = replace(family, measured=family.measured.intersection(NLI_BOUNDS))
+        plan = plan_for(device, dtype, family, source.config, source.runs_own_code)
         return Recipe(source, layers, output, plan)
 
     def embedder(tokenizer: Tokenizes, model: Recipe | Embeds, cache_bytes: int) -> Embedder:
@@ -91,8 +95,9 @@ def build_pipeline(
 
     def nli_model(setting: str) -> NliModel:
         nli = open_nli(settings, setting)
-        # The lower dtypes' bounds are for F1, and say nothing of a classifier.
-        dtype = "float32" if settings.encoder_dtype == "float32" else "auto"
+        # A dtype that is named is meant for the encoder, and may not suit a classifier.
+        wanted = settings.encoder_dtype
+        dtype = wanted if wanted in ("float32", "fastest") else "auto"
         reader = embedder(nli_tokenizer(nli), recipe(nli, nli.depth, "labels", dtype), 0)
         reader.name = f"the NLI model for {setting}"
         return NliModel(getattr(settings, setting), nli, LABELS[setting], reader, main.cache)

@@ -46,10 +46,10 @@ class ReferenceCache:
         return self.budget - 2 * (self.budget // _PARTS) - self._reference_bytes
 
     @contextmanager
-    def limited(self, share: float) -> Iterator[None]:
-        """Within the block, fill no more than this share of the budget."""
+    def limited(self, fraction: float) -> Iterator[None]:
+        """Within the block, fill no more than this fraction of the budget."""
         with self.lock:
-            budget, self.budget = self.budget, int(share * self.budget)
+            budget, self.budget = self.budget, int(fraction * self.budget)
             try:
                 yield
             finally:

@@ -106,15 +106,12 @@ class Embedder:
                     encoder.offload()
 
     def _stand_in(self, plan: Plan) -> "Embedder":
-        """It has no cache, since the embeddings that this one holds may have overflowed."""
+        """A fallback with another plan. It gets no cache, since ours may hold an overflow."""
         if not isinstance(self.model, Recipe) or plan == self.plan:
             return self
         if plan not in self._stand_ins:
-            model, cache = (
-                replace(self.model, plan=replace(plan, faults=())),
-                ReferenceCache(0, False),
-            )
-            self._stand_ins[plan] = replace(self, model=model, cache=cache)
+            model = replace(self.model, plan=replace(plan, faults=()))
+            self._stand_ins[plan] = replace(self, model=model, cache=ReferenceCache(0, False))
         return self._stand_ins[plan]
 
     def tokenize(self, texts: Iterable[str], known: Mapping[str, Tokens]) -> dict[str, Tokens]:

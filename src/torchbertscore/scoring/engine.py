@@ -81,7 +81,7 @@ class Engine:
         if pipeline.support:
             nli["support"] = f"{pipeline.support.nli.identity},{support.FORMULA_VERSION}"
         files = self.files
-        return self.definition.signature(files, dtype or pipeline.embedder.plan.dtype, nli)
+        return self.definition.signature(files, dtype or pipeline.dtype, nli)
 
     def score(self, examples: Examples, ranks: Ranks) -> Scores:
         """Score together with the other ranks. An id counts once."""

@@ -1,4 +1,8 @@
-"""The steps from examples to each one's scores, on any number of ranks."""
+"""The steps from examples to each one's scores, on any number of ranks.
+
+Every rank holds all the examples. It scores its share of them, and the ranks then exchange their
+results. With `idf=True`, they first add up their counts of tokens in the same way.
+"""
 
 import hashlib
 import weakref
@@ -40,8 +44,6 @@ class _Part(NamedTuple):
 
     rows: list[int]
     scores: LayerScores
-    claims: list[list[Claim]]
-    dtype: str
     warnings: list[str]
 
 
@@ -60,6 +62,12 @@ class Pipeline:
         models = self.checker, self.support and self.support.nli
         return [self.embedder, *(model.embedder for model in models if model)]
 
+    @property
+    def dtype(self) -> str:
+        """For the signature: the encoder's, then any NLI model's that is neither it nor float32."""
+        own, *others = (embedder.plan.dtype for embedder in self.embedders)
+        return ",".join([own, *sorted(set(others) - {own, "float32"})])
+
     def score_across(self, examples: Examples, ranks: Ranks) -> LayerScores:
         """Every rank passes the same examples, scores its share, and gets all the raw scores."""
         rows = share(examples.references, ranks.rank, ranks.size)
@@ -68,7 +76,8 @@ class Pipeline:
         if weighting is None:
             frequencies = self.count(list(chain.from_iterable(mine.references)), ranks)
             weighting = weighting_for(self.embedder.tokenizer, frequencies)
-        # Equal only for equal weights, and it keeps no table of them in memory.
+        # Cached scores hold only for the same token weights, so this is part of their key. A weak
+        # reference or a digest tells weightings apart without keeping their tables in memory.
         weights_key = weakref.ref(weighting) if frequencies is None else _digest(frequencies)
 
         def work() -> _Part:
@@ -78,27 +87,29 @@ class Pipeline:
             with collected_warnings() as warned:
                 scores = self._best_of_references(mine, weighting, weights_key, progress)
                 self._check_best_references(mine, scores, progress)
-                claims = self.support.claims_of(sourced, progress) if self.support else []
-                self.embedder.warn_of_faults()  # also where every pair came from the cache
-            return _Part(rows, scores, claims, self.embedder.plan.dtype, warned)
+                claims = self.support and self.support.claims_of(sourced, progress)
+                self.embedder.warn_of_faults()  # even if the cache had every pair
+            return _Part(rows, scores._replace(claims=claims, dtype=self.dtype), warned)
 
         parts = ranks.split(work)
-        for rank, part in enumerate(parts):  # users watch rank 0, and any rank may step down
+        # Users often see only rank 0's output, so each rank repeats the others' warnings.
+        for rank, part in enumerate(parts):
             for message in part.warnings:
                 if message not in parts[ranks.rank].warnings:
                     self.once.warn(message, f"on rank {rank}, {message}")
+        # From the order of the ranks' shares back to that of the examples.
         order = np.argsort(list(chain.from_iterable(part.rows for part in parts)))
         values, best, flags, checks = (
             np.concatenate([part.scores[column] for part in parts])[order] for column in range(4)
         )
         self.warn_of(flags)
-        dtypes = {part.dtype for part in parts if part.rows or not examples}
-        found = LayerScores(values, best, flags, checks, frequencies, "+".join(sorted(dtypes)))
-        claims = list(chain.from_iterable(part.claims for part in parts))
+        dtype = "+".join(sorted({part.scores.dtype for part in parts if part.rows or not examples}))
+        found = LayerScores(values, best, flags, checks, frequencies, dtype)
+        claims = list(chain.from_iterable(part.scores.claims or () for part in parts))
         return found._replace(claims=[claims[k] for k in order]) if self.support else found
 
     def _with_sources(self, examples: Examples, rows: list[int]) -> list[Pair]:
-        """These rows' predictions and sources, if support is asked for and each source fits."""
+        """With `support`, these rows' predictions and sources. A source that is too long raises."""
         if self.support is None:
             return []
         sources = examples.required_sources()
@@ -175,6 +186,7 @@ class Pipeline:
         counts = np.array([len(references) for references in examples.references])
         starts = counts.cumsum() - counts
         values = by_pair[places]
+        # The pairs by example, and within each example with the highest F1 first.
         by_f1 = np.lexsort((-values[:, -1, 2], np.repeat(starts, counts)))
         return LayerScores(
             np.maximum.reduceat(values, starts),
@@ -186,7 +198,7 @@ class Pipeline:
     def _check_best_references(
         self, examples: Examples, scores: LayerScores, progress: bool | None
     ) -> None:
-        """Fill in the NLI model's results. A pair with an empty text, so an F1 of 0, keeps 0."""
+        """Fill in the NLI model's results. Pairs with an empty text, whose F1 is 0, are skipped."""
         rows = np.flatnonzero(scores.values[:, -1, 2])
         if self.checker is None or not len(rows):
             return
@@ -209,6 +221,7 @@ class Pipeline:
         keys = [(weights_key, *pair) for pair in pairs]
         stored = cache.find_scores(keys)
         is_new = np.array([record is None for record in stored])
+        # The cache holds each pair's result as the bytes of one such record.
         found = np.empty(
             len(pairs), [("values", np.float64, (self.layers, 3)), ("flags", np.uint8)]
         )
@@ -219,7 +232,7 @@ class Pipeline:
             found["values"][is_new], found["flags"][is_new] = values, flags
         if cache.budget:
             records = found.view(f"V{found.itemsize}").tolist()
-            # Pairs that came again are the likeliest to come once more, so they go in last.
+            # The cache evicts its oldest first. A pair seen twice will likely return, so it goes last.
             order = np.argsort(~is_new, kind="stable").tolist()
             cache.keep_scores({keys[row]: records[row] for row in order})
         return found

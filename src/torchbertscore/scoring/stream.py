@@ -18,7 +18,7 @@ from torchbertscore.text.tokenizer import Tokens
 Pair = tuple[str, str]  # a prediction and one reference
 
 _PACKS_PER_STEP = 8  # a step's texts are sorted by length together, and matched together
-_SHORT_STEPS = 2
+_SHORT_STEPS = 2  # the first steps on an accelerator have a quarter and a half of the size
 _PAIRS_PER_BLOCK = 512  # tokenized at a time
 _CHARACTERS_PER_BLOCK = 2**20
 

@@ -10,6 +10,7 @@ Encode = Callable[[Sequence[str]], list[list[int]]]
 
 _MOST_WORDS = 2**16  # about 10 MiB. Then the table starts afresh
 _LONGEST_WORD = 40  # longer ones, such as links or Chinese clauses, seldom come again
+_FIRST = "\n"  # marks the first word of a text, the only one that has no space before it
 
 
 def splits_at_spaces(backend: Any) -> bool:
@@ -35,26 +36,27 @@ class WordTable:
         if len(self._ids) > _MOST_WORDS:
             self._ids = {}  # not cleared, since another thread may be reading it
         known = self._ids
-        found = [_look_up(text, known) for text in texts]
-        missed = {row: _words(texts[row]) for row, ids in enumerate(found) if ids is None}
-        new = list({word for words in missed.values() for word in words}.difference(known))
-        packed = [array("q", ids).tobytes() for ids in self._encode(new)]
-        fresh = dict(zip(new, packed, strict=True))
+        split = list(map(_words, texts))
+        found = [_look_up(words, known) for words in split]
+        missed = [row for row, ids in enumerate(found) if ids is None]
+        new = list(set().union(*(split[row] for row in missed)).difference(known))
+        encoded = self._encode([word[1:] if word[:1] == _FIRST else f" {word}" for word in new])
+        fresh = {word: array("q", ids).tobytes() for word, ids in zip(new, encoded, strict=True)}
         known.update((word, ids) for word, ids in fresh.items() if len(word) <= _LONGEST_WORD)
-        for row, words in missed.items():
-            found[row] = b"".join([fresh[w] if w in fresh else known[w] for w in words])
+        for row in missed:
+            found[row] = b"".join([fresh[w] if w in fresh else known[w] for w in split[row]])
         return [array("q", ids or b"").tolist() for ids in found]
 
 
-def _look_up(text: str, known: dict[str, bytes]) -> bytes | None:
+def _look_up(words: list[str], known: dict[str, bytes]) -> bytes | None:
     try:
-        return b"".join(map(known.__getitem__, _words(text)))
+        return b"".join(map(known.__getitem__, words))
     except KeyError:
         return None
 
 
 def _words(text: str) -> list[str]:
-    """Words with their leading space. A text with unusual whitespace stays whole."""
+    """A text with unusual whitespace stays whole."""
     if not text.isprintable() or "  " in text:
-        return [text]
-    return text.replace(" ", "\n ").split("\n")
+        return [_FIRST + text]
+    return (_FIRST + text).split(" ")

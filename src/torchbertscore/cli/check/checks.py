@@ -14,7 +14,7 @@ from torchbertscore.catalog import models
 from torchbertscore.distributed import Ranks
 from torchbertscore.encoder.device import memory_in_use
 from torchbertscore.encoder.location import is_folder
-from torchbertscore.encoder.precision.dtypes import BOUNDS
+from torchbertscore.encoder.precision.dtypes import BOUNDS, NLI_BOUNDS
 from torchbertscore.inputs import check_examples
 from torchbertscore.results.scores import Scores
 from torchbertscore.scorer import Scorer, engine_of
@@ -35,7 +35,6 @@ _PLAIN: dict[str, Any] = {
 }
 _ON_THE_CPU: dict[str, Any] = {"device": "cpu", "encoder_dtype": "float32"}
 _FLOAT32_BOUND = 1e-5
-_NLI_BOUND = 1e-3  # of a probability, which moves more than a mean of cosines does
 
 
 @dataclass(frozen=True)
@@ -85,7 +84,8 @@ def nli_model(name: str, scorer: Scorer, setting: str, outputs: tuple[str, ...])
         _values(_score(plain(scorer, **{setting: model, "num_layers": 0} | on)), outputs)
         for on in ({}, _ON_THE_CPU)
     )
-    return _within(name, found, exact, _NLI_BOUND, "float32 on the CPU")
+    bound = max(NLI_BOUNDS[nli.plan.dtype] for nli in engine_of(scorer).pipeline.embedders[1:])
+    return _within(name, found, exact, bound, "float32 on the CPU")
 
 
 def trainers_precision(name: str, scorer: Scorer) -> Finding:
