@@ -23,7 +23,7 @@ def main() -> None:
     parser.add_argument("--data", type=Path, default=DEFAULT_FOLDER / "wmt16-da.jsonl")
     parser.add_argument("--pairs", type=int, default=100)
     parser.add_argument("--dtypes", nargs="+", default=list(BOUNDS))
-    parser.add_argument("--words", type=int, nargs="+", help="also cut the pairs to these, by turns")
+    parser.add_argument("--words", type=int, nargs="+", help="also cut the pairs to these")
     parser.add_argument("--num-layers", type=int)
     parser.add_argument("--nli", action="store_true", help="the models' probabilities, not F1")
     parser.add_argument("--device", default="cpu")

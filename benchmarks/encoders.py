@@ -1,38 +1,59 @@
-"""The table for choosing an encoder: python -m benchmarks.encoders MODEL..."""
+"""The table and the plot for choosing an encoder: python -m benchmarks.encoders MODEL[:LAYER]..."""
 
 import argparse
-import time
+import json
 from pathlib import Path
-
-import numpy as np
+from typing import Any
 
 from benchmarks.data import DEFAULT_FOLDER, column, mean_pearson, read_rows
+from benchmarks.worker import clock
 from torchbertscore import Scorer
+
+
+def measure(model: str, sets: dict[str, list[dict[str, Any]]]) -> dict[str, Any]:
+    """The speed on the first set of pairs, and Pearson's r on each of the others."""
+    name, _, layer = model.partition(":")
+    scorer = Scorer(name, num_layers=int(layer) if layer else None, cache_bytes=0)
+    scorer.score("loads the model", "before the timing")
+    found = {"model": name.rpartition("/")[2], "layer": scorer.settings.num_layers}
+    for key, rows in sets.items():
+        start = clock()
+        f1 = scorer.score(column(rows, "prediction"), column(rows, "reference")).f1
+        found[key] = len(rows) / (clock() - start) if key == "speed" else mean_pearson(f1, rows)
+    return found
+
+
+def plot(table: list[dict[str, Any]], key: str, path: Path) -> None:
+    from matplotlib import pyplot, ticker
+
+    figure, axes = pyplot.subplots(figsize=(6.4, 3.6), layout="constrained")
+    axes.scatter(column(table, "speed"), column(table, key), color="#2563eb")
+    for row in table:
+        place = {"xytext": (0, 6), "textcoords": "offset points", "ha": "center", "size": 8}
+        axes.annotate(row["model"], (row["speed"], row[key]), **place)
+    axes.set(xscale="log", xlabel="pairs a second", ylabel=f"Pearson r on {key.upper()}")
+    axes.xaxis.set_major_formatter(ticker.ScalarFormatter())
+    axes.margins(0.15)
+    axes.grid(alpha=0.3)
+    figure.savefig(path, dpi=120)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("models", nargs="+")
     parser.add_argument("--data", type=Path, default=DEFAULT_FOLDER)
-    parser.add_argument("--pairs", type=int, default=420, help="a sample of WMT17")
-    parser.add_argument("--articles", type=int, default=8, help="the first of SummEval")
+    parser.add_argument("--pairs", type=int, default=48, help="of WMT17, for the speed")
+    parser.add_argument("--sets", nargs="*", default=["wmt16", "wmt17"], help="scored whole, for r")
+    parser.add_argument("--plot", type=Path, help="r on the first set, against speed")
     args = parser.parse_args()
-    news = read_rows(args.data / "wmt17-da.jsonl", args.pairs)
-    summaries = read_rows(args.data / "summeval.jsonl")
-    articles = list(dict.fromkeys(column(summaries, "id")))[: args.articles]
-    summaries = [row for row in summaries if row["id"] in articles]
-    print("| model | layer | pairs a second | WMT17 r | SummEval r (relevance) |")
+    sets = {"speed": read_rows(args.data / "wmt17-da.jsonl", args.pairs)}
+    sets |= {name: read_rows(args.data / f"{name}-da.jsonl") for name in args.sets}
+    table = []
     for model in args.models:
-        scorer = Scorer(model, cache_bytes=0)
-        scorer.score("loads the model", "before the timing")
-        start = time.perf_counter()
-        f1 = scorer.score(column(news, "prediction"), column(news, "reference")).f1
-        rate = len(news) / (time.perf_counter() - start)
-        own = [row["references"][0] for row in summaries]  # the article's own summary
-        relevance = [row["ratings"]["relevance"] for row in summaries]
-        r = np.corrcoef(scorer.score(column(summaries, "prediction"), own).f1, relevance)[0, 1]
-        figures = f"{rate:.0f} | {mean_pearson(f1, news):.3f} | {r:.3f}"
-        print(f"| {model} | {scorer.settings.num_layers} | {figures} |", flush=True)
+        table.append(measure(model, sets))
+        print(json.dumps(table[-1]), flush=True)
+    if args.plot:
+        plot(table, args.sets[0], args.plot)
 
 
 if __name__ == "__main__":

@@ -167,18 +167,18 @@ def main() -> None:
     texts = column(rows, "prediction"), column(rows, "reference")
     ours = partial(Scorer, args.model, device="cpu", cache_bytes=0)
     exact = ours(encoder_dtype="float32")
-    source, expected = exact.model_source, exact.score(*texts).f1
+    files, expected = exact.model_source, exact.score(*texts).f1
     distinct = [
         t.ids for t in exact.active_pipeline.embedder.tokenizer(list({*texts[0], *texts[1]}))
     ]
     with undisturbed_loading():
-        model = load_model(source, exact.settings.num_layers)
+        model = load_model(files, exact.settings.num_layers)
     tokens = sum(map(len, distinct))
     print(f"{args.model}, {len(rows)} pairs, {tokens} tokens, {args.threads} threads")
     with tempfile.TemporaryDirectory() as folder:
         engines = {
-            "CTranslate2": partial(with_ctranslate2, model, source.tokenizer),
-            "ONNX Runtime": partial(with_onnxruntime, model, source.family.bert_layer),
+            "CTranslate2": partial(with_ctranslate2, model, files.tokenizer),
+            "ONNX Runtime": partial(with_onnxruntime, model, files.family.bert_layer),
         }
         for dtype in args.dtypes:
             scorers = {"Ours": exact if dtype == "float32" else ours(encoder_dtype="fastest")}
@@ -187,7 +187,7 @@ def main() -> None:
                 engine = Engine(build(Path(folder), dtype, args.threads))
                 engine.tune(distinct)
                 label = f"{name}, batches of {engine.batch_tokens} tokens"
-                scorers[label] = Scorer.from_parts(exact.score_definition, source, encoder=engine)
+                scorers[label] = Scorer.from_parts(exact.score_definition, files, encoder=engine)
             runs = [
                 {name: timed(partial(scorer.score, *texts)) for name, scorer in scorers.items()}
                 for _ in range(args.runs)

@@ -91,7 +91,8 @@ class Benchmark:
         print(f"first score: {ours:.1f} CPU seconds against {theirs:.1f}, {theirs / ours:.2f}x")
 
     def entailment(self) -> None:
-        half = [pair[row % 2] for row, pair in enumerate(zip(self.preds, reworded(self.preds, 1), strict=True))]
+        half = reworded(self.preds, 1)
+        half[::2] = self.preds[::2]
         with self.worker("ours", entailment=True) as us:
             us.ask(preds=["loads the NLI model"], refs=["before any timing"])
             first, later = (us.ask(preds=p, refs=self.refs)["seconds"] for p in (self.preds, half))

@@ -11,7 +11,7 @@ from torchbertscore.catalog import models
 from torchbertscore.catalog.baselines import find_baselines
 from torchbertscore.encoder.building import Output
 from torchbertscore.encoder.location import checksum, is_folder
-from torchbertscore.encoder.source import Source
+from torchbertscore.encoder.model_files import ModelFiles
 from torchbertscore.io.formats import digest
 from torchbertscore.notices import warn
 from torchbertscore.results.signature import make_signature
@@ -29,16 +29,16 @@ class Definition:
     idf: IdfTable | None
 
     @classmethod
-    def resolve(cls, settings: Settings, source: Source, output: Output) -> "Definition":
+    def resolve(cls, settings: Settings, files: ModelFiles, output: Output) -> "Definition":
         model = str(settings.model)
         is_local = is_folder(model)
         entry = models.find(settings.known_as or ("" if is_local else model))
-        name = entry.name if entry else source.folder.name if is_local else model
-        layer = _layer(settings, source, entry) if output == "last" else source.depth
-        max_length = settings.max_length or source.max_length
-        if max_length > source.max_length:
+        name = entry.name if entry else files.folder.name if is_local else model
+        layer = _layer(settings, files, entry) if output == "last" else files.depth
+        max_length = settings.max_length or files.max_length
+        if max_length > files.max_length:
             raise ValueError(
-                f"max_length is {max_length}, but {name} takes at most {source.max_length} "
+                f"max_length is {max_length}, but {name} takes at most {files.max_length} "
                 "tokens; long_text='window' scores longer texts"
             )
         baseline = None
@@ -47,7 +47,7 @@ class Definition:
             known_name = entry.name if entry else model
             baseline = find_baselines(known_name, settings.lang, settings.baseline_path, layers)
         settings = replace(settings, num_layers=layer, max_length=max_length)
-        return cls(settings, name, output, baseline, _idf_table(settings, source))
+        return cls(settings, name, output, baseline, _idf_table(settings, files))
 
     @property
     def layers(self) -> int:
@@ -74,7 +74,7 @@ class Definition:
         layer = self.settings.num_layers or 0
         return {lang: rows[layer] for lang, rows in tables.items() if layer < len(rows)}
 
-    def signature(self, source: Source, dtype: str, check: Mapping[str, str]) -> str:
+    def signature(self, files: ModelFiles, dtype: str, check: Mapping[str, str]) -> str:
         import transformers
 
         settings = self.settings
@@ -85,7 +85,7 @@ class Definition:
         if self.baseline is not None:
             baseline = ",".join(f"{value:.8g}" for value in self.baseline[-1])
         prefix_space = None
-        if source.vocabulary.changed_by(settings.prefix_space):
+        if files.vocabulary.changed_by(settings.prefix_space):
             prefix_space = "yes" if settings.prefix_space else "no"
         return make_signature(
             {
@@ -95,12 +95,12 @@ class Definition:
                 "baseline": baseline,
                 "long_text": settings.long_text,
                 "max_length": settings.max_length,
-                "tokenizer": "fast" if source.lacks_sentencepiece else None,
+                "tokenizer": "fast" if files.lacks_sentencepiece else None,
                 "prefix_space": prefix_space,
-                "weights": source.weights,
-                "checksum": checksum(source.files),
-                "config": source.config_digest,
-                "tokenization": source.tokenizer_digest,
+                "weights": files.weights,
+                "checksum": checksum(files.states),
+                "config": files.config_digest,
+                "tokenization": files.tokenizer_digest,
                 **check,
                 "revision": settings.revision,
                 "dtype": dtype,
@@ -136,30 +136,30 @@ class Definition:
         return cls(Settings(**settings), values["name"], values["output"], baseline, table)
 
 
-def _layer(settings: Settings, source: Source, entry: models.Entry | None) -> int:
+def _layer(settings: Settings, files: ModelFiles, entry: models.Entry | None) -> int:
     layer = settings.num_layers
     if layer is None and entry is not None:
         layer = entry.layer
     elif layer is None:
-        layer = models.default_layer(source.depth)
+        layer = models.default_layer(files.depth)
         warn(
             f"{settings.model} has no tuned layer in the catalog, so layer {layer} of "
-            f"{source.depth} is taken. Set num_layers or known_as, or find the best layer with "
+            f"{files.depth} is taken. Set num_layers or known_as, or find the best layer with "
             "`torchbertscore calibrate layer`"
         )
-    if layer > source.depth:
+    if layer > files.depth:
         raise ValueError(
-            f"num_layers is {layer}, but {settings.model} has {source.depth} layers; expected 0 "
-            f"to {source.depth}"
+            f"num_layers is {layer}, but {settings.model} has {files.depth} layers; expected 0 "
+            f"to {files.depth}"
         )
     return layer
 
 
-def _idf_table(settings: Settings, source: Source) -> IdfTable | None:
+def _idf_table(settings: Settings, files: ModelFiles) -> IdfTable | None:
     if isinstance(settings.idf, bool):
         return None
     table = IdfTable.load(settings.idf) if isinstance(settings.idf, str) else settings.idf
-    if table.tokenizer != source.vocabulary.fingerprint:
+    if table.tokenizer != files.vocabulary.fingerprint:
         raise ValueError(
             f"the idf table was made with the tokenizer of {table.model}, and {settings.model} "
             "has another; make a new one with `torchbertscore calibrate idf`"

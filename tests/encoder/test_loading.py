@@ -131,21 +131,21 @@ def test_a_loaded_encoder_outlasts_its_files(folder, name):
 
 
 def test_files_that_change_during_the_load_are_an_error(folder):
-    source = Scorer(folder, num_layers=1).model_source
-    source.confirm()
+    files = Scorer(folder, num_layers=1).model_source
+    files.confirm()
     change_bias(folder)
     with pytest.raises(ValueError, match="changed while they were in use"):
-        source.confirm()
+        files.confirm()
 
 
 def test_construction_reads_only_samples_and_later_checks_read_nothing(folder, monkeypatch):
     reads = location.checksum.cache_info()
     scorer = Scorer(folder, num_layers=1)
     assert location.checksum.cache_info() == reads
-    source = scorer.model_source
+    files = scorer.model_source
     (folder / "metrics.json").write_text("{}")  # no file of the model's
     monkeypatch.setattr("pathlib.Path.open", None)
-    assert scorer.model_source is source
+    assert scorer.model_source is files
 
 
 def as_pickle(folder, **options):

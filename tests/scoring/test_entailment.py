@@ -218,7 +218,7 @@ def test_the_command_prints_saves_compares_and_reports_it(real, tmp_path, monkey
         (["avx512_vnni"], "int8", "float32"),
     ],
 )
-def test_an_nli_model_takes_only_dtypes_with_a_bound(flags, wanted, expected, tmp_path, monkeypatch):
+def test_nli_takes_only_dtypes_with_a_bound(flags, wanted, expected, tmp_path, monkeypatch):
     save_tiny_nli("roberta", tmp_path)
     faster = dict.fromkeys(["int8", "float16-plain"], "")
     monkeypatch.setattr(device, "cpu_has", flags.__contains__)

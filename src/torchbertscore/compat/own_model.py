@@ -17,7 +17,7 @@ from torchbertscore.encoder.batching import MAX_PADDING, padded_batches
 from torchbertscore.encoder.encoder import in_batches, pad, unpad
 from torchbertscore.encoder.families import Family, family_of
 from torchbertscore.encoder.loading import find_final_norm
-from torchbertscore.encoder.source import length_limit, vocabulary_of
+from torchbertscore.encoder.model_files import length_limit, vocabulary_of
 from torchbertscore.encoder.spans import Span
 from torchbertscore.text.tokenizer import Ids, Tokenizer, Tokenizes, Tokens
 

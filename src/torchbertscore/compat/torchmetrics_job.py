@@ -23,7 +23,7 @@ from torchbertscore.definition import Definition
 from torchbertscore.distributed import Ranks
 from torchbertscore.encoder.isolation import undisturbed_loading
 from torchbertscore.encoder.loading import load_model
-from torchbertscore.encoder.source import depth_of, open_source
+from torchbertscore.encoder.model_files import depth_of, open_model
 from torchbertscore.inputs import Examples
 from torchbertscore.notices import rewording, warn
 from torchbertscore.scoring.assembly import resolve
@@ -105,13 +105,13 @@ class Job:
     @cached_property
     def engine(self) -> Engine:
         with raised_as(ValueAndOSError, _reword):
-            source = open_source(Settings(self.name))
+            files = open_model(Settings(self.name))
         settings = Settings(
             self.name,
-            num_layers=source.depth if self.num_layers is None else self.num_layers,
+            num_layers=files.depth if self.num_layers is None else self.num_layers,
             idf=self.idf,
             device=self.device,
-            max_length=min(self.max_length, source.max_length),
+            max_length=min(self.max_length, files.max_length),
             long_text="truncate" if self.truncation else "error",
             progress=bool(self.verbose),
             cache_bytes=Settings.cache_bytes if self.cache_bytes is None else self.cache_bytes,

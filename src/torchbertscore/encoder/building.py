@@ -18,13 +18,13 @@ from torchbertscore.encoder.device import CPU, Plan
 from torchbertscore.encoder.encoder import Encoder, pad
 from torchbertscore.encoder.families import FAMILIES
 from torchbertscore.encoder.loading import find_final_norm, is_causal, load_model
+from torchbertscore.encoder.model_files import ModelFiles
 from torchbertscore.encoder.packed.attention import Pack
 from torchbertscore.encoder.packed.bert import BertLayer, PackedBert
 from torchbertscore.encoder.packed.deberta import PackedDeberta
 from torchbertscore.encoder.packed.model import PackedModel
 from torchbertscore.encoder.precision.activation import use_in_place_gelu
 from torchbertscore.encoder.precision.conversion import Conversion
-from torchbertscore.encoder.source import Source
 from torchbertscore.text.tokenizer import Ids, Tokenizer
 
 # The last layer alone; every layer as the model gives it; each with the final norm applied; or, for
@@ -36,7 +36,7 @@ _log = logging.getLogger("torchbertscore")
 
 @dataclass(frozen=True)
 class Recipe:
-    source: Source
+    files: ModelFiles
     num_layers: int
     output: Output
     plan: Plan
@@ -51,12 +51,12 @@ def build(recipe: Recipe) -> Encoder:
     """Build with the plan's forward, or a slower one if that disagrees with transformers."""
     plan = recipe.plan
     conversion = Conversion(plan.dtype, plan.native, not plan.is_accelerated)
-    with recipe.source.confirmed():
+    with recipe.files.confirmed():
         encoder = _fused(recipe, conversion) or _from_transformers(recipe, conversion)
         if recipe.output == "labels":
-            encoder.head = Head(recipe.source)
+            encoder.head = Head(recipe.files)
     encoder.plan = _as_built(plan, encoder)
-    encoder.width = getattr(recipe.source.config, "hidden_size", 1)
+    encoder.width = getattr(recipe.files.config, "hidden_size", 1)
     return encoder
 
 
@@ -81,13 +81,13 @@ def _fused(recipe: Recipe, conversion: Conversion) -> Encoder | None:
 
     Layers are read and converted one at a time, so the model is never in memory in two dtypes.
     """
-    source, names = recipe.source, recipe.source.family.bert_layer
+    files, names = recipe.files, recipe.files.family.bert_layer
     if names is None or recipe.plan.forward != "fused":
         return None
-    stock = load_model(source, 1, copy_words=False)
-    checkpoint = Checkpoint(source.folder, stock.base_model_prefix)
-    kind = PackedDeberta if source.family.packing == "deberta" else PackedBert
-    model = kind(stock, source.family)
+    stock = load_model(files, 1, copy_words=False)
+    checkpoint = Checkpoint(files.folder, stock.base_model_prefix)
+    kind = PackedDeberta if files.family.packing == "deberta" else PackedBert
+    model = kind(stock, files.family)
     encoder = Encoder(model, recipe.layers, is_causal(stock), packed=True)
 
     def read(index: int) -> BertLayer:
@@ -96,20 +96,20 @@ def _fused(recipe: Recipe, conversion: Conversion) -> Encoder | None:
         def tensor(name: str) -> Tensor:
             found = checkpoint.take(f"{path}.{name}")
             if found.ndim == 2:
-                refuse_zeros(source.folder, f"{path}.{name}", found)
+                refuse_zeros(files.folder, f"{path}.{name}", found)
             return found
 
         return model.new_layer(stock, names, tensor)
 
     try:
         model.layers.append(read(0))
-        if not _packs_rightly(encoder, Encoder(stock, recipe.layers, encoder.causal), source):
+        if not _packs_rightly(encoder, Encoder(stock, recipe.layers, encoder.causal), files):
             return None
         first = model.layers.pop(0)
         # From here on, only the shapes of transformers' layer are needed.
         del stock.embeddings
         stock.get_submodule(names.stack).to("meta")
-        calibration = _Calibration(model, source)
+        calibration = _Calibration(model, files)
         for index in range(recipe.num_layers):
             layer = read(index) if index else first
             conversion.apply(layer, True, partial(calibration.run, layer))
@@ -122,13 +122,13 @@ def _fused(recipe: Recipe, conversion: Conversion) -> Encoder | None:
 class _Calibration:
     """The calibration text's hidden states, on their way through the layers."""
 
-    def __init__(self, model: PackedBert, source: Source) -> None:
-        self._model, self._source = model, source
+    def __init__(self, model: PackedBert, files: ModelFiles) -> None:
+        self._model, self._files = model, files
         self._state: tuple[Tensor, Pack] | None = None  # made on first use: float32 needs none
 
     def run(self, layer: nn.Module) -> None:
         if self._state is None:
-            texts = sorted(calibration_texts(self._source), key=len, reverse=True)
+            texts = sorted(calibration_texts(self._files), key=len, reverse=True)
             pack = Pack([len(text) for text in texts], CPU)
             self._state = self._model.embed(np.concatenate(texts), pack)[: pack.offsets[-1]], pack
         self._state = layer(*self._state), self._state[1]
@@ -136,49 +136,49 @@ class _Calibration:
 
 def _from_transformers(recipe: Recipe, conversion: Conversion) -> Encoder:
     """transformers' own layers: packed where that gives the same result, and else padded."""
-    source = recipe.source
+    files = recipe.files
     encoder = _stock(recipe)
-    can_pack = recipe.plan.forward != "transformers" and source.family.packing != "deberta"
-    encoder = (_packed(encoder, source) if can_pack else None) or _padded(encoder, source)
+    can_pack = recipe.plan.forward != "transformers" and files.family.packing != "deberta"
+    encoder = (_packed(encoder, files) if can_pack else None) or _padded(encoder, files)
     # Unknown code may read a layer's weight directly, so its float32 layers stay as they are.
-    is_known = source.config.model_type in FAMILIES and not source.runs_own_code
+    is_known = files.config.model_type in FAMILIES and not files.runs_own_code
     if is_known or recipe.plan.dtype != "float32":
-        calibrate = partial(encoder.embed, calibration_texts(source), 2048)
+        calibrate = partial(encoder.embed, calibration_texts(files), 2048)
         conversion.apply(encoder.model, encoder.packed, calibrate)
     return encoder
 
 
-def calibration_texts(source: Source) -> list[Ids]:
+def calibration_texts(files: ModelFiles) -> list[Ids]:
     lines = models.data_file("calibration.txt").splitlines()
-    return [tokens.ids for tokens in Tokenizer(source.vocabulary, source.max_length)(lines)]
+    return [tokens.ids for tokens in Tokenizer(files.vocabulary, files.max_length)(lines)]
 
 
 def _stock(recipe: Recipe) -> Encoder:
     """transformers' own forward, on padded batches."""
-    model = load_model(recipe.source, recipe.num_layers)
+    model = load_model(recipe.files, recipe.num_layers)
     final_norm = None
     if recipe.output == "normed":
-        final_norm = find_final_norm(model, pad(_probes(recipe.source)[:1], 0, CPU))
+        final_norm = find_final_norm(model, pad(_probes(recipe.files)[:1], 0, CPU))
     return Encoder(model, recipe.layers, is_causal(model), final_norm)
 
 
-def _packed(stock: Encoder, source: Source) -> Encoder | None:
+def _packed(stock: Encoder, files: ModelFiles) -> Encoder | None:
     """The packed encoder, if it agrees with texts run alone."""
     # Packing rewires the model. It gets a copy that shares the weights, in case it fails.
     shared = {id(tensor): tensor for tensor in stock.model.parameters()}
     try:
         model, final_norm = deepcopy((stock.model, stock.final_norm), shared)
-        model = PackedModel(model, source.family)
+        model = PackedModel(model, files.family)
         use_in_place_gelu(model)
     except Exception:  # whatever this version of transformers makes of being packed
-        _log.info("%s does not pack; padding it", source.config.model_type, exc_info=True)
+        _log.info("%s does not pack; padding it", files.config.model_type, exc_info=True)
         return None
     encoder = Encoder(model, stock.layers, stock.causal, final_norm, packed=True)
-    return encoder if _packs_rightly(encoder, stock, source) else None
+    return encoder if _packs_rightly(encoder, stock, files) else None
 
 
-def _packs_rightly(encoder: Encoder, stock: Encoder, source: Source) -> bool:
-    probes = _probes(source)
+def _packs_rightly(encoder: Encoder, stock: Encoder, files: ModelFiles) -> bool:
+    probes = _probes(files)
     expected = _alone(stock, probes)
     try:
         if _agrees(encoder, probes, expected):
@@ -189,20 +189,20 @@ def _packs_rightly(encoder: Encoder, stock: Encoder, source: Source) -> bool:
     return False
 
 
-def _padded(encoder: Encoder, source: Source) -> Encoder:
-    if source.family.pads:
-        probes = _probes(source)
+def _padded(encoder: Encoder, files: ModelFiles) -> Encoder:
+    if files.family.pads:
+        probes = _probes(files)
         expected = _alone(encoder, probes)
         encoder.padding = 1.0  # so that the probes share a batch
         encoder.padding = MAX_PADDING if _agrees(encoder, probes, expected) else 0.0
     return encoder
 
 
-def _probes(source: Source) -> list[Ids]:
+def _probes(files: ModelFiles) -> list[Ids]:
     """Two texts. The first is longer than the model's sliding window, if it has one."""
-    vocabulary = source.vocabulary
+    vocabulary = files.vocabulary
     words = vocabulary.splitter.ids(["the ferry left the harbour at nine, and nobody was late"])[0]
-    longest = min(getattr(source.config, "local_attention", 0) // 2 + 12, source.max_length)
+    longest = min(getattr(files.config, "local_attention", 0) // 2 + 12, files.max_length)
     wrapped = np.array([*vocabulary.prefix, *words, *vocabulary.suffix], dtype=np.int64)
     return [np.resize(wrapped, longest), np.resize(wrapped[::-1], max(1, longest // 2))]
 

@@ -8,47 +8,47 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from torchbertscore.encoder.checkpoint import Checkpoint, reading
-from torchbertscore.encoder.source import Source
+from torchbertscore.encoder.model_files import ModelFiles
 
 
 class Head(nn.Module):
     """From the first token's last hidden state to each label's probability, in float32."""
 
-    def __init__(self, source: Source) -> None:
+    def __init__(self, files: ModelFiles) -> None:
         from transformers.activations import ACT2FN
 
         super().__init__()
-        names = source.family.head
+        names = files.family.head
         assert names is not None
-        checkpoint = Checkpoint(source.folder, source.config.model_type)
+        checkpoint = Checkpoint(files.folder, files.config.model_type)
         tensors = {}
         for part, name in (("dense", names.dense), ("out", names.out)):
             for kind in ("weight", "bias"):
                 if f"{name}.{kind}" not in checkpoint:
                     raise ValueError(
-                        f"the weights in {source.folder} lack {name}.{kind}, so the model has no "
+                        f"the weights in {files.folder} lack {name}.{kind}, so the model has no "
                         "trained classifier"
                     )
                 tensors[f"{name}.{kind}"] = checkpoint.take(f"{name}.{kind}")
                 self.register_buffer(f"{part}_{kind}", tensors[f"{name}.{kind}"])
-        self._activation = ACT2FN[getattr(source.config, "pooler_hidden_act", names.activation)]
-        self._check(source, tensors)
+        self._activation = ACT2FN[getattr(files.config, "pooler_hidden_act", names.activation)]
+        self._check(files, tensors)
 
-    def _check(self, source: Source, tensors: dict[str, Tensor]) -> None:
+    def _check(self, files: ModelFiles, tensors: dict[str, Tensor]) -> None:
         """Compare with transformers' classifier, given these tensors and a small, random body."""
         from transformers import AutoModelForSequenceClassification
 
-        config = deepcopy(source.config)
+        config = deepcopy(files.config)
         config.pad_token_id, config.vocab_size, config.num_hidden_layers = 0, 2, 1
-        options: dict[str, Any] = {"trust_remote_code": source.trust_remote_code}
+        options: dict[str, Any] = {"trust_remote_code": files.trust_remote_code}
         model = AutoModelForSequenceClassification.from_config(config, **options).float().eval()
         ids = torch.ones(1, 2, dtype=torch.int64)
-        with reading(source.folder):
+        with reading(files.folder):
             model.load_state_dict(tensors, strict=False)
         error = self(model.base_model(ids)[0][:, 0]) - model(ids).logits.softmax(-1)
         if not error.abs().max() < 1e-5:
             raise ValueError(
-                f"the classifier in {source.folder} is not the usual one of a "
+                f"the classifier in {files.folder} is not the usual one of a "
                 f"{config.model_type} model, so its probabilities would be wrong; use another model"
             )
 

@@ -9,8 +9,8 @@ from torch import Tensor, nn
 
 from torchbertscore.encoder.checkpoint import Checkpoint, reading, refuse_zeros
 from torchbertscore.encoder.location import weight_files
+from torchbertscore.encoder.model_files import ModelFiles
 from torchbertscore.encoder.precision.conversion import linear_layers
-from torchbertscore.encoder.source import Source
 
 _UNUSED = ("pooler", "decoder", "position_ids")
 
@@ -19,7 +19,7 @@ class CannotCutError(ValueError):
     """The model can only run with all its layers."""
 
 
-def load_model(source: Source, num_layers: int, copy_words: bool = True) -> Any:
+def load_model(files: ModelFiles, num_layers: int, copy_words: bool = True) -> Any:
     """transformers' own encoder, in float32 on the CPU, with its first `num_layers` layers.
 
     It owns its memory, so nothing that happens to the files later can change it. Without
@@ -27,45 +27,45 @@ def load_model(source: Source, num_layers: int, copy_words: bool = True) -> Any:
     """
     import transformers
 
-    family, config, depth = source.family, deepcopy(source.config), source.depth
+    family, config, depth = files.family, deepcopy(files.config), files.depth
     config.update(dict(family.config))
     if family.bert_layer and not getattr(config, "pruned_heads", None):  # read no other layers
         depth = config.num_hidden_layers = max(1, num_layers)
     dtype = "torch_dtype" if transformers.__version__.startswith("4.") else "dtype"
-    options: dict[str, Any] = {dtype: torch.float32, "trust_remote_code": source.trust_remote_code}
+    options: dict[str, Any] = {dtype: torch.float32, "trust_remote_code": files.trust_remote_code}
     if family.attention:
         options["attn_implementation"] = family.attention
-    with reading(source.folder):
+    with reading(files.folder):
         whole, report = getattr(transformers, family.loader).from_pretrained(
-            source.folder, config=config, weights_only=True, output_loading_info=True, **options
+            files.folder, config=config, weights_only=True, output_loading_info=True, **options
         )
     has_decoder = hasattr(whole, "encoder") and hasattr(whole, "decoder")
     model = whole.encoder if has_decoder or family.loader != "AutoModel" else whole
     optional = _UNUSED + family.computed
     if missing := [key for key in report["missing_keys"] if not any(p in key for p in optional)]:
         raise ValueError(
-            f"the weights in {source.folder} lack {len(missing)} tensors of the encoder, such as "
+            f"the weights in {files.folder} lack {len(missing)} tensors of the encoder, such as "
             f"{min(missing)}, which would be random"
         )
-    _cut(model, source, depth, num_layers)
+    _cut(model, files, depth, num_layers)
     left = None if copy_words else model.get_input_embeddings().weight
-    _copy_out_of_files(model, whole, source, left)
+    _copy_weights(model, whole, files, left)
     words = (name for name, m in model.named_modules() if isinstance(m, nn.Embedding))
     for name in [*list(words)[:1], *linear_layers(model)]:
-        refuse_zeros(source.folder, name, model.get_submodule(name).weight)
+        refuse_zeros(files.folder, name, model.get_submodule(name).weight)
     model.config.use_cache = False
     return model.eval().requires_grad_(False)
 
 
-def _copy_out_of_files(model: nn.Module, whole: Any, source: Source, left: Tensor | None) -> None:
+def _copy_weights(model: nn.Module, whole: Any, files: ModelFiles, left: Tensor | None) -> None:
     """transformers leaves the tensors in a mapping of the file.
 
     Copying them through that mapping would double the peak memory, since it lasts until its last
     tensor is gone. So a tensor that safetensors holds under the same name is read separately.
     """
     checkpoint = None
-    if all(path.suffix == ".safetensors" for path in weight_files(source.folder)):
-        checkpoint = Checkpoint(source.folder, whole.base_model_prefix)
+    if all(path.suffix == ".safetensors" for path in weight_files(files.folder)):
+        checkpoint = Checkpoint(files.folder, whole.base_model_prefix)
     names = {id(tensor): name for name, tensor in whole.named_parameters()}
     for tensor in chain(model.parameters(), model.buffers()):
         if tensor is left:
@@ -103,8 +103,8 @@ def _is_outside_layers(name: str) -> bool:
     return not any(part.isdigit() for part in name.split("."))
 
 
-def _cut(model: Any, source: Source, depth: int, num_layers: int) -> None:
-    if source.family.layers == "repeated":
+def _cut(model: Any, files: ModelFiles, depth: int, num_layers: int) -> None:
+    if files.family.layers == "repeated":
         model.encoder.config.num_hidden_layers = num_layers
         return
     stacks = [
@@ -112,11 +112,11 @@ def _cut(model: Any, source: Source, depth: int, num_layers: int) -> None:
         for name, module in model.named_modules()
         if isinstance(module, nn.ModuleList) and len(module) == depth and _is_outside_layers(name)
     ]
-    if source.family.layers == "parts":
+    if files.family.layers == "parts":
         model.n_layers = num_layers
     elif len(stacks) != 1 and num_layers < depth:
         raise CannotCutError(
-            f"cannot tell the layers of a {source.config.model_type} model apart, so it can only "
+            f"cannot tell the layers of a {files.config.model_type} model apart, so it can only "
             f"run whole: pass num_layers={depth}"
         )
     for stack in stacks:

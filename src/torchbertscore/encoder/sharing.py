@@ -56,8 +56,8 @@ def _proven_plan(recipe: Recipe) -> Plan:
 @lru_cache(maxsize=2)
 def _on_the_cpu(sample: Recipe) -> tuple[list[Ids], list[Tensor]]:
     """The proof's texts, and what transformers' own forward makes of them in float32."""
-    source = sample.source
-    texts = proof.probe_texts(calibration_texts(source), source.vocabulary, source.max_length)
+    files = sample.files
+    texts = proof.probe_texts(calibration_texts(files), files.vocabulary, files.max_length)
     return texts, proof.outputs_of(build(sample), texts)
 
 
@@ -68,8 +68,8 @@ def _warn_of_dtype(recipe: Recipe, plan: Plan) -> None:
             f"this {plan.device.type} has no {dtype} kernel, so it is emulated, which is "
             "slower than float32; encoder_dtype='fastest' picks by the hardware"
         )
-    if dtype != "float32" and dtype not in recipe.source.family.measured:
+    if dtype != "float32" and dtype not in recipe.files.family.measured:
         warn(
             f"{dtype} is not known to keep F1 within {BOUNDS[dtype]:g} for "
-            f"{recipe.source.config.model_type} models; compare it with float32 on your data"
+            f"{recipe.files.config.model_type} models; compare it with float32 on your data"
         )

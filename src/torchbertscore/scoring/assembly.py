@@ -10,8 +10,8 @@ from torchbertscore.definition import Definition
 from torchbertscore.encoder.building import Output, Recipe
 from torchbertscore.encoder.device import Plan, check_device, plan_for
 from torchbertscore.encoder.encoder import Embeds
+from torchbertscore.encoder.model_files import ModelFiles, open_model
 from torchbertscore.encoder.precision.dtypes import NLI_BOUNDS
-from torchbertscore.encoder.source import Source, open_source
 from torchbertscore.matching.weights import Frequencies, weighting_for
 from torchbertscore.notices import warn
 from torchbertscore.scoring.cache import ReferenceCache
@@ -23,7 +23,7 @@ from torchbertscore.settings import Settings, default_model
 from torchbertscore.text.tokenizer import Tokenizer, Tokenizes
 
 
-def resolve(settings: Settings, output: Output = "last") -> tuple[Definition, Source]:
+def resolve(settings: Settings, output: Output = "last") -> tuple[Definition, ModelFiles]:
     """Find the model, and check the settings against it and against this machine."""
     if settings.model is None:
         lang = settings.lang or "en"
@@ -34,11 +34,11 @@ def resolve(settings: Settings, output: Output = "last") -> tuple[Definition, So
     settings = replace(settings, **defaults)
     if settings.device is not None:
         check_device(settings.device, settings.encoder_dtype)
-    source = open_source(settings)
-    definition = Definition.resolve(settings, source, output)
-    _tokenizer(definition.settings, source)
+    files = open_model(settings)
+    definition = Definition.resolve(settings, files, output)
+    _tokenizer(definition.settings, files)
     _check_nli_models(definition)
-    return definition, source
+    return definition, files
 
 
 def _check_nli_models(definition: Definition) -> None:
@@ -62,34 +62,34 @@ def _check_nli_models(definition: Definition) -> None:
 
 def build_pipeline(
     definition: Definition,
-    source: Source | None,
+    files: ModelFiles | None,
     device: tuple[torch.device, str],
     tokenizer: Tokenizes | None = None,
     encoder: Embeds | None = None,
 ) -> Pipeline:
-    """It loads no weights. With both a tokenizer and an encoder given, it needs no source.
+    """It loads no weights. With both a tokenizer and an encoder given, it needs no model files.
 
     `device` comes with the reason for which it was chosen.
     """
     settings = definition.settings
     batch_tokens = settings.batch_tokens or Plan(device[0]).batch_tokens
 
-    def recipe(source: Source, layers: int, output: Output, dtype: str) -> Recipe:
-        family = source.family
+    def recipe(files: ModelFiles, layers: int, output: Output, dtype: str) -> Recipe:
+        family = files.family
         if output == "labels":
             family = replace(family, measured=family.measured.intersection(NLI_BOUNDS))
-        plan = plan_for(device, dtype, family, source.config, source.runs_own_code)
-        return Recipe(source, layers, output, plan)
+        plan = plan_for(device, dtype, family, files.config, files.runs_own_code)
+        return Recipe(files, layers, output, plan)
 
     def embedder(tokenizer: Tokenizes, model: Recipe | Embeds, cache_bytes: int) -> Embedder:
         cache = ReferenceCache(cache_bytes, on_host=settings.offload)
         return Embedder(tokenizer, model, cache, batch_tokens, settings.offload)
 
     model: Recipe | Embeds | None = encoder
-    if source is not None:
-        tokenizer = tokenizer or _tokenizer(settings, source)
+    if files is not None:
+        tokenizer = tokenizer or _tokenizer(settings, files)
         layers = settings.num_layers or 0
-        model = model or recipe(source, layers, definition.output, settings.encoder_dtype)
+        model = model or recipe(files, layers, definition.output, settings.encoder_dtype)
     assert tokenizer is not None and model is not None
     main = embedder(tokenizer, model, settings.cache_bytes)
 
@@ -113,6 +113,6 @@ def build_pipeline(
     return Pipeline(main, definition.layers, weighting, settings.progress, checker, support)
 
 
-def _tokenizer(settings: Settings, source: Source) -> Tokenizer:
-    vocabulary = source.vocabulary.with_prefix_space(settings.prefix_space)
+def _tokenizer(settings: Settings, files: ModelFiles) -> Tokenizer:
+    vocabulary = files.vocabulary.with_prefix_space(settings.prefix_space)
     return Tokenizer(vocabulary, settings.max_length or 0, settings.long_text)

@@ -12,7 +12,7 @@ from torchbertscore.definition import Definition
 from torchbertscore.distributed import Ranks
 from torchbertscore.encoder.device import choose_device
 from torchbertscore.encoder.encoder import Embeds
-from torchbertscore.encoder.source import Source, open_source
+from torchbertscore.encoder.model_files import ModelFiles, open_model
 from torchbertscore.inputs import Examples
 from torchbertscore.matching.weights import Weighting
 from torchbertscore.notices import collected_warnings
@@ -35,7 +35,7 @@ class Engine:
     def __init__(
         self,
         definition: Definition,
-        files: Source | None = None,
+        files: ModelFiles | None = None,
         *,
         tokenizer: Tokenizes | None = None,
         encoder: Embeds | None = None,
@@ -43,17 +43,17 @@ class Engine:
         self.definition = definition
         self.default_device: torch.device | None = None  # where an owning metric lives
         self._files, self._given = files, (tokenizer, encoder)
-        self._pipelines: dict[tuple[torch.device, Source | None], Pipeline] = {}
+        self._pipelines: dict[tuple[torch.device, ModelFiles | None], Pipeline] = {}
 
     @property
     def device(self) -> torch.device:
         return choose_device(self.definition.settings.device, self.default_device)[0]
 
     @property
-    def files(self) -> Source:
+    def files(self) -> ModelFiles:
         """The model's files as they are now, or as they were when the weights loaded."""
         if self._files is None:  # a pickle finds this machine's copy of the model
-            self._files = open_source(self.definition.settings)
+            self._files = open_model(self.definition.settings)
         elif not self._is_loaded() and self._files.has_changed():
             self.definition, self._files = resolve(self.definition.settings, self.definition.output)
         return self._files

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from torchbertscore.encoder.families import FAMILIES
 from torchbertscore.encoder.location import checksum, is_folder
-from torchbertscore.encoder.source import Source, open_source
+from torchbertscore.encoder.model_files import ModelFiles, open_model
 from torchbertscore.io.formats import digest
 from torchbertscore.notices import progress_bar
 from torchbertscore.scoring.cache import ReferenceCache
@@ -26,37 +26,37 @@ LABELS = {"entailment": ("entailment", "contradiction"), "support": ("entailment
 _CHARACTERS_PER_BLOCK = 2**18  # tokenized and sorted by length together
 
 
-def open_nli(settings: Settings, setting: str) -> Source:
+def open_nli(settings: Settings, setting: str) -> ModelFiles:
     """Find the model that a setting names, and refuse one that is no NLI model."""
     name = getattr(settings, setting)
-    source = open_source(replace(settings, model=name, known_as=None, revision=None))
-    if not set(LABELS[setting]) <= (labels := _columns(source)).keys():
+    files = open_model(replace(settings, model=name, known_as=None, revision=None))
+    if not set(LABELS[setting]) <= (labels := _columns(files)).keys():
         raise ValueError(
             f"{setting} is {name!r}, whose labels are {list(labels)[:6]}; expected an NLI model, "
             f"with {' and '.join(map(repr, LABELS[setting]))} in its config's id2label"
         )
-    if source.family.head is None:
+    if files.family.head is None:
         known = ", ".join(kind for kind, family in FAMILIES.items() if family.head)
         raise ValueError(
-            f"{setting} is {name!r}, a {source.config.model_type} model; the check runs on these "
+            f"{setting} is {name!r}, a {files.config.model_type} model; the check runs on these "
             f"families: {known}"
         )
-    return source
+    return files
 
 
-def _columns(source: Source) -> dict[str, int]:
-    return {str(label).lower(): int(k) for k, label in source.config.id2label.items()}
+def _columns(files: ModelFiles) -> dict[str, int]:
+    return {str(label).lower(): int(k) for k, label in files.config.id2label.items()}
 
 
-def nli_tokenizer(source: Source) -> Tokenizer:
+def nli_tokenizer(files: ModelFiles) -> Tokenizer:
     """As transformers tokenizes, which is how the model was trained."""
-    return Tokenizer(source.vocabulary.with_prefix_space(False), source.max_length)
+    return Tokenizer(files.vocabulary.with_prefix_space(False), files.max_length)
 
 
 @dataclass(frozen=True)
 class NliModel:
     name: str
-    source: Source
+    files: ModelFiles
     labels: tuple[str, ...]
     embedder: Embedder  # whose encoder gives each label's probability
     cache: ReferenceCache  # the main encoder's, so that one budget covers both
@@ -64,21 +64,21 @@ class NliModel:
     @cached_property
     def identity(self) -> str:
         """For the signature."""
-        source = self.source
-        parts = [checksum(source.files), source.config_digest, source.tokenizer_digest]
-        name = source.folder.name if is_folder(self.name) else self.name
+        files = self.files
+        parts = [checksum(files.states), files.config_digest, files.tokenizer_digest]
+        name = files.folder.name if is_folder(self.name) else self.name
         return f"{name},{digest([*parts, self._wanted])[:8]}"
 
     @property
     def _wanted(self) -> list[int]:
-        return [_columns(self.source)[label] for label in self.labels]
+        return [_columns(self.files)[label] for label in self.labels]
 
     @property
     def room(self) -> int:
         """How many tokens the two texts may have together."""
-        vocabulary = self.source.vocabulary
+        vocabulary = self.files.vocabulary
         added = vocabulary.prefix + vocabulary.separator + vocabulary.suffix
-        return self.source.max_length - len(added)
+        return self.files.max_length - len(added)
 
     def read(
         self, pairs: Sequence[Pair], progress: bool | None
@@ -110,9 +110,9 @@ class NliModel:
 
     def _inputs(self, pairs: Sequence[Pair]) -> tuple[list[Ids], list[bool]]:
         tokens, room = self.embedder.tokenize(chain.from_iterable(pairs), {}), self.room
-        vocabulary = self.source.vocabulary
+        vocabulary = self.files.vocabulary
         before, between, after = vocabulary.prefix, vocabulary.separator, vocabulary.suffix
-        has_types = getattr(self.source.config, "type_vocab_size", 0) > 1
+        has_types = getattr(self.files.config, "type_vocab_size", 0) > 1
         inputs, cut = [], []
         for pair in pairs:
             a, b = (t.ids[t.start : t.stop] for t in map(tokens.__getitem__, pair))

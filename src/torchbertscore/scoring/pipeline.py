@@ -87,7 +87,7 @@ class Pipeline:
             with collected_warnings() as warned:
                 scores = self._best_of_references(mine, weighting, weights_key, progress)
                 self._check_best_references(mine, scores, progress)
-                claims = self.support and self.support.claims_of(sourced, progress)
+                claims = self.support.claims_of(sourced, progress) if self.support else None
                 self.embedder.warn_of_faults()  # even if the cache had every pair
             return _Part(rows, scores._replace(claims=claims, dtype=self.dtype), warned)
 
@@ -232,7 +232,7 @@ class Pipeline:
             found["values"][is_new], found["flags"][is_new] = values, flags
         if cache.budget:
             records = found.view(f"V{found.itemsize}").tolist()
-            # The cache evicts its oldest first. A pair seen twice will likely return, so it goes last.
+            # The oldest are evicted first. A pair seen twice will likely return, so it goes last.
             order = np.argsort(~is_new, kind="stable").tolist()
             cache.keep_scores({keys[row]: records[row] for row in order})
         return found

@@ -12,7 +12,7 @@ import numpy as np
 import torch
 
 from torchbertscore.distributed import Ranks
-from torchbertscore.encoder.source import Source, open_source
+from torchbertscore.encoder.model_files import ModelFiles, open_model
 from torchbertscore.matching.weights import Weighting, lookup, weighting_for
 from torchbertscore.notices import warn
 from torchbertscore.scoring.assembly import resolve
@@ -24,11 +24,11 @@ USE_A_FOLDER = "save the model and its tokenizer in a folder, and pass that as m
 
 def open_tokenizer(engine: Engine) -> Any:
     """A copy of the model's transformers tokenizer, which the user is free to change."""
-    source, settings = engine.files, engine.definition.settings
-    tokenizer = copy.deepcopy(source.tokenizer)
+    files, settings = engine.files, engine.definition.settings
+    tokenizer = copy.deepcopy(files.tokenizer)
     tokenizer.model_max_length, tokenizer.truncation_side = settings.max_length, "right"
     tokenizer.torchbertscore_settings = Settings(  # for `engine_for`
-        str(source.folder),
+        str(files.folder),
         long_text=settings.long_text,
         trust_remote_code=settings.trust_remote_code,
         prefix_space=settings.prefix_space,
@@ -48,22 +48,22 @@ def engine_for(tokenizer: Any) -> Engine:
 
 @lru_cache(maxsize=2)
 def _engine(settings: Settings, limit: int) -> Engine:
-    max_length = min(limit, open_source(settings).max_length)
+    max_length = min(limit, open_model(settings).max_length)
     return Engine(*resolve(replace(settings, max_length=max_length)))
 
 
-def capped(limit: int, source: Source) -> int:
-    if limit > source.max_length:
+def capped(limit: int, files: ModelFiles) -> int:
+    if limit > files.max_length:
         warn(
             f"_tokenizer.model_max_length is {limit}, but the model states a limit of "
-            f"{source.max_length} tokens, which is used; long_text='window' scores longer texts"
+            f"{files.max_length} tokens, which is used; long_text='window' scores longer texts"
         )
-    return min(limit, source.max_length)
+    return min(limit, files.max_length)
 
 
-def prefix_space_of_fast_tokenizer(source: Source) -> bool:
+def prefix_space_of_fast_tokenizer(files: ModelFiles) -> bool:
     """bert-score adds no space for a fast tokenizer, so the tokenizer's own files decide."""
-    return bool(getattr(source.tokenizer, "add_prefix_space", False))
+    return bool(getattr(files.tokenizer, "add_prefix_space", False))
 
 
 def idf_dict(engine: Engine, texts: Sequence[str]) -> defaultdict[int, float]:

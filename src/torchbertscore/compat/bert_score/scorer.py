@@ -20,7 +20,7 @@ from torchbertscore.compat.errors import ValueAndAssertionError, ValueAndOSError
 from torchbertscore.compat.results import as_tensor
 from torchbertscore.distributed import Ranks
 from torchbertscore.encoder import device as devices
-from torchbertscore.encoder.source import open_source
+from torchbertscore.encoder.model_files import open_model
 from torchbertscore.inputs import check_texts
 from torchbertscore.io.formats import Pickled
 from torchbertscore.notices import warn
@@ -166,11 +166,11 @@ class BERTScorer(Pickled):
         key = settings, limit, bool(self.all_layers), bool(self.use_fast_tokenizer)
         if self._made is None or self._made[0] != key:
             with raised_as(ValueAndOSError):
-                source = open_source(settings)
+                files = open_model(settings)
             if limit is not None:
-                settings = replace(settings, max_length=parts.capped(limit, source))
+                settings = replace(settings, max_length=parts.capped(limit, files))
             if self.use_fast_tokenizer and settings.prefix_space is None:
-                space = parts.prefix_space_of_fast_tokenizer(source)
+                space = parts.prefix_space_of_fast_tokenizer(files)
                 settings = replace(settings, prefix_space=space)
             resolved = resolve(settings, "hidden" if self.all_layers else "last")
             self._made = key, Engine(*resolved)

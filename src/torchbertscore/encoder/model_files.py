@@ -38,10 +38,10 @@ _PROBE = "The NATO envoy's caf\u00e9 in Z\u00fcrich sold 1234 hats (\u4e2d\u6587
 
 
 @dataclass(frozen=True)
-class Source:
-    """Two sources are equal if they were read from the same files, with no write in between."""
+class ModelFiles:
+    """Two are equal if they were read from the same files, with no write in between."""
 
-    files: location.FileStates
+    states: location.FileStates
     weights: str  # a digest of samples
     trust_remote_code: bool
     config: Any = field(compare=False)
@@ -52,16 +52,16 @@ class Source:
 
     @property
     def folder(self) -> Path:
-        return self.files.folder
+        return self.states.folder
 
     def has_changed(self) -> bool:
         """Whether the weights, config or tokenizer were written to since. It reads no file."""
-        return self.files.have_changed()
+        return self.states.have_changed()
 
     def confirm(self) -> None:
         """Make sure that the signature describes the files as they are now."""
-        location.checksum(self.files)
-        self.files.check_unchanged()
+        location.checksum(self.states)
+        self.states.check_unchanged()
 
     @contextmanager
     def confirmed(self) -> Iterator[None]:
@@ -110,11 +110,11 @@ class Source:
         )
 
 
-def open_source(settings: Settings) -> Source:
+def open_model(settings: Settings) -> ModelFiles:
     """Find the model. If it is already open, this touches no global state."""
-    files = _locate(settings)
+    states = _locate(settings)
     try:
-        return _open(files, location.sampled_digest(files), settings.trust_remote_code)
+        return _open(states, location.sampled_digest(states), settings.trust_remote_code)
     except (ValueError, OSError, KeyError, TypeError, ImportError) as error:
         raise ValueError(f"model {settings.model!r} cannot be used: {error}") from error
 
@@ -143,12 +143,12 @@ def _locate(settings: Settings) -> location.FileStates:
 
 @lru_cache(maxsize=4)
 @undisturbed_loading()
-def _open(files: location.FileStates, weights: str, trust_remote_code: bool) -> Source:
+def _open(states: location.FileStates, weights: str, trust_remote_code: bool) -> ModelFiles:
     from transformers import AutoConfig, AutoTokenizer
 
-    for path in files.weights:
+    for path in states.weights:
         location.check_header(path)
-    folder = files.folder
+    folder = states.folder
     entries = location.read_config(folder)
     _refuse_unsupported(entries, trust_remote_code)
     config = AutoConfig.from_pretrained(folder, trust_remote_code=trust_remote_code)
@@ -165,8 +165,8 @@ def _open(files: location.FileStates, weights: str, trust_remote_code: bool) -> 
     limit = length_limit(tokenizer, config, family)
     relevant = {name: value for name, value in entries.items() if name not in _BOOKKEEPING}
     config_digest = digest(json.dumps(relevant, sort_keys=True))[:8]
-    return Source(
-        files, weights, trust_remote_code, config, config_digest, tokenizer, vocabulary, limit
+    return ModelFiles(
+        states, weights, trust_remote_code, config, config_digest, tokenizer, vocabulary, limit
     )
 
 
