@@ -88,7 +88,8 @@ def heat_map(alignment: Alignment) -> str:
     body = "".join(f"<tr>{label(0, r)}{''.join(cell(r, c) for c in columns)}</tr>" for r in rows)
     return (
         "<p><small>The similarity of each token of the prediction (rows) to each of the reference "
-        '(columns). Best matches are framed.</small></p><div class="heatmap" tabindex="0">'
+        "(columns). Best matches are framed, and a large map scrolls.</small></p>"
+        '<div class="heatmap" tabindex="0">'
         f"<table><thead><tr><th></th>{head}</tr></thead><tbody>{body}</tbody></table></div>"
     )
 

@@ -369,6 +369,7 @@ def supported(tmp_path_factory):
 
 def test_each_sign_of_failure_is_a_filter_and_a_column(page, supported):
     page.goto(supported[0])
+    expect(page.locator("#warnings")).to_contain_text("Warning: 1 of 5 predictions repeat")
     for row, flag in enumerate(FAILURES, 3):
         page.select_option("#flag", flag)
         assert listed(page) == [row]

@@ -11,6 +11,7 @@ def stretches_of(text: str, pieces: list[str]) -> list[str]:
     """For each piece, the stretch of `text` that it stands for. Together they are all of it."""
     if not pieces or "".join(pieces).strip() == text:
         return pieces
+    # Both are compared by their letters alone. `places` leads from a letter back into the text.
     places = [*(place for place, c in enumerate(text) for _ in _letters(c)), len(text)]
     letters, done, stops = "".join(map(_letters, text)), 0, [0]
     for piece in pieces[:-1]:

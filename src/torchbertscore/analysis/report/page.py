@@ -13,6 +13,7 @@ from torchbertscore.analysis import tables
 from torchbertscore.analysis.comparison import in_order_of
 from torchbertscore.analysis.ranking import Ranking, System, rank_systems
 from torchbertscore.analysis.report.examples import DOUBTS, examples_of, mask_of
+from torchbertscore.analysis.systems import warnings_of
 from torchbertscore.io.files import PathLike, write_whole
 from torchbertscore.results.scores import Scores, group_means, length_ratio, sign_shares, values_of
 from torchbertscore.results.signs import SIGNS
@@ -56,7 +57,7 @@ def write_report(
         ranking_note=tables.note_on(ranking),
         summaries=[_summary(scores, ranking) for scores in systems.values()],
         groups=len(group_means(first, ranking.measure)),
-        warnings=_warnings(systems, warnings),
+        warnings={message: [] for message in warnings} | warnings_of(systems),
         style=_read("page.css"),
         script=script,
         script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
@@ -107,23 +108,6 @@ def _summary(scores: Scores, ranking: Ranking) -> tables.Cells:
             ]
         )
     return cells
-
-
-def _warnings(systems: Mapping[str, Scores], others: Sequence[str]) -> dict[str, list[str]]:
-    """Each warning, with the systems that it concerns unless that is all of them."""
-    found: dict[str, list[str]] = {}
-    for name, scores in systems.items():
-        messages, total = list(scores.warnings), len(scores)
-        if scores.empty:
-            messages.append(
-                f"{scores.empty} of {total} examples have an empty prediction or reference"
-            )
-        if scores.truncated and not scores.warnings:  # 0.1.0 saved no warnings
-            messages.append(f"texts in {scores.truncated} of {total} examples were cut short")
-        for message in messages:
-            found.setdefault(message, []).append(name)
-    named = {text: names if len(names) < len(systems) else [] for text, names in found.items()}
-    return {message: [] for message in others} | named
 
 
 def _charts(systems: Sequence[Scores], ranking: Ranking, measure: Measure) -> dict[str, Any]:
