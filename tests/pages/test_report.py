@@ -316,6 +316,7 @@ def test_the_bold_figure_is_the_one_that_is_sorted_by(report):
     }.items():
         report.select_option("#sort", order)
         expect(report.locator(".example").first.locator(".headline")).to_have_text(re.compile(bold))
+    expect(report.locator(".example header").first).to_contain_text("gap in F1")
 
 
 def test_ids_sort_naturally_and_are_found_and_marked(page, scorer, tmp_path):

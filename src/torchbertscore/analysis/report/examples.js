@@ -130,7 +130,7 @@ function card(item, sortedBy) {
     "header",
     "",
     sortedBy !== "gap" && part(measure, "", figure(systems[0], measure)),
-    isPair && part("gap", trend, change),
+    isPair && part("gap", trend, [sortedBy !== "gap" && "gap in ", change]),
     part("id", "id", ["example ", element("span", "label", data.ids[row])]),
     data.groups[row] !== null && element("span", "group", data.groups[row]),
     !isPair && badges(systems[0]),
