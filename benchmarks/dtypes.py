@@ -15,6 +15,7 @@ from torch import Tensor
 from benchmarks.data import DEFAULT_FOLDER, column, mean_pearson, read_rows
 from torchbertscore import BERTScoreWarning, Scorer
 from torchbertscore.encoder.precision.dtypes import BOUNDS
+from torchbertscore.scorer import engine_of
 
 
 def main() -> None:
@@ -43,8 +44,8 @@ def main() -> None:
             scorer = Scorer(model, num_layers=args.num_layers, **settings)
             return {name: scorer.score(*texts).f1[None] for name, texts in sets.items()}
         scorer = Scorer(model, num_layers=0, entailment=model, **settings)
-        nli = scorer.active_pipeline.checker.embedder  # no setting names its dtype
-        nli.model = replace(nli.model, plan=scorer.active_pipeline.embedder.plan)
+        nli = engine_of(scorer).pipeline.checker.embedder  # no setting names its dtype
+        nli.model = replace(nli.model, plan=engine_of(scorer).pipeline.embedder.plan)
         found = {name: scorer.score(*texts) for name, texts in sets.items()}
         return {name: torch.stack([s.entailment, s.contradiction]) for name, s in found.items()}
 

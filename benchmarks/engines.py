@@ -34,6 +34,8 @@ from torchbertscore.encoder.families import LayerNames
 from torchbertscore.encoder.isolation import undisturbed_loading
 from torchbertscore.encoder.loading import load_model
 from torchbertscore.encoder.spans import Span
+from torchbertscore.scorer import engine_of, scorer_of
+from torchbertscore.scoring.engine import Engine
 from torchbertscore.text.tokenizer import Ids
 
 BATCH_TOKENS = (128, 256, 512, 1024, 2048)
@@ -42,7 +44,7 @@ Forward = Callable[[Sequence[Ids]], Tensor]
 
 
 @dataclass
-class Engine:
+class Runtime:
     """An engine's forward pass, as an encoder for `Scorer`."""
 
     forward: Forward
@@ -100,7 +102,7 @@ def with_onnxruntime(
     session = onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
 
     def forward(texts: Sequence[Ids]) -> Tensor:
-        ids = pad(texts, model.config.pad_token_id, Engine.device)["input_ids"]
+        ids = pad(texts, model.config.pad_token_id, Runtime.device)["input_ids"]
         lengths = np.array([len(text) for text in texts], np.int32)
         inputs = {"embedded": model.embeddings(ids).numpy(), "lengths": lengths}
         return torch.from_numpy(session.run(None, inputs)[0])
@@ -167,9 +169,9 @@ def main() -> None:
     texts = column(rows, "prediction"), column(rows, "reference")
     ours = partial(Scorer, args.model, device="cpu", cache_bytes=0)
     exact = ours(encoder_dtype="float32")
-    files, expected = exact.model_source, exact.score(*texts).f1
+    files, expected = engine_of(exact).files, exact.score(*texts).f1
     distinct = [
-        t.ids for t in exact.active_pipeline.embedder.tokenizer(list({*texts[0], *texts[1]}))
+        t.ids for t in engine_of(exact).pipeline.embedder.tokenizer(list({*texts[0], *texts[1]}))
     ]
     with undisturbed_loading():
         model = load_model(files, exact.settings.num_layers)
@@ -184,10 +186,12 @@ def main() -> None:
             scorers = {"Ours": exact if dtype == "float32" else ours(encoder_dtype="fastest")}
             scorers["Ours"].score(texts[0][:16], texts[1][:16])
             for name, build in engines.items():
-                engine = Engine(build(Path(folder), dtype, args.threads))
+                engine = Runtime(build(Path(folder), dtype, args.threads))
                 engine.tune(distinct)
                 label = f"{name}, batches of {engine.batch_tokens} tokens"
-                scorers[label] = Scorer.from_parts(exact.score_definition, files, encoder=engine)
+                scorers[label] = scorer_of(
+                    Engine(engine_of(exact).definition, files, encoder=engine)
+                )
             runs = [
                 {name: timed(partial(scorer.score, *texts)) for name, scorer in scorers.items()}
                 for _ in range(args.runs)

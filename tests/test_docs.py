@@ -69,7 +69,7 @@ def test_the_api_reference_has_the_public_names_and_no_internal_one():
     for module in map(import_module, surface.MODULES):
         names = {f"{module.__name__}.{name}" for name in module.__all__ if name != "__version__"}
         assert names - headings == set()
-    internal = ("from_parts", "pipeline", "definition", "default_device", "encoder", "cli")
+    internal = ("engine_of", "gather_scores", "join_loop", "definition", "encoder", "cli")
     assert [name for name in headings if name.rpartition(".")[2] in internal] == []
     assert "num_layers: int | None = None" in api_reference and "](#" not in api_reference
 

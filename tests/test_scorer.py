@@ -18,6 +18,7 @@ from tests.support import (
     stacked,
 )
 from torchbertscore import BERTScoreWarning, Scorer, bert_score
+from torchbertscore.scorer import engine_of
 
 
 @pytest.mark.parametrize("idf", [False, True])
@@ -46,7 +47,7 @@ def test_a_known_pair_and_its_rescaling():
     raw = bert_score("general kenobi", "the sun is shining", DISTILBERT)
     assert_close(raw, [[0.5584042], [0.5889029], [0.5732481]], 1e-5)
     scorer = Scorer(DISTILBERT, lang="en", rescale_with_baseline=True)
-    baseline = torch.tensor(scorer.score_definition.baseline).T
+    baseline = torch.tensor(engine_of(scorer).definition.baseline).T
     rescaled = scorer.score("general kenobi", "the sun is shining")
     assert_close(rescaled, (stacked(raw) - baseline) / (1 - baseline))
     assert rescaled.f1 < 0
@@ -154,7 +155,7 @@ def test_a_subclass_has_its_own_attributes_also_in_a_pickle(scorer):
 
 def test_scorers_share_one_encoder_and_pickles_hold_none(scorer):
     other = Scorer(SMALL, idf=True)
-    assert other.active_pipeline.embedder.encoder is scorer.active_pipeline.embedder.encoder
+    assert engine_of(other).pipeline.embedder.encoder is engine_of(scorer).pipeline.embedder.encoder
     stored = pickle.dumps(scorer)
     assert len(stored) < 5000
     assert_close(pickle.loads(stored).score(*corpus(4)), scorer.score(*corpus(4)))

@@ -17,8 +17,8 @@ from torchbertscore.entry_points import (
     repr_of,
     settings_from,
     takes_settings,
+    uncompiled,
 )
-from torchbertscore.entry_points import uncompiled as uncompiled
 from torchbertscore.inputs import (
     Labels,
     References,
@@ -194,27 +194,6 @@ class Scorer(Pickled):
     def __repr__(self) -> str:
         return repr_of(self, Scorer, self._engine.shown_settings())
 
-    # SHIM-START
-    score_definition = property(lambda self: self._engine.definition)
-
-    @property
-    def model_source(self) -> Any:
-        return self._engine.files
-
-    active_pipeline = property(lambda self: self._engine.pipeline)
-    default_device = property(None, lambda self, to: setattr(self._engine, "default_device", to))
-
-    def __getattr__(self, name: str) -> Any:
-        if name not in ("score_layers", "score_examples", "load", "keep_weights"):
-            raise AttributeError(name)
-        return getattr(self._engine, name.removesuffix("_examples"))
-
-    @staticmethod
-    def from_parts(*args: Any, **kwargs: Any) -> "Scorer":
-        return scorer_of(Engine(*args, **kwargs))
-
-    # SHIM-END
-
 
 def engine_of(scorer: Scorer) -> Engine:
     """For the package's own use. Functions, so that the public class has only public members."""
@@ -226,10 +205,6 @@ def scorer_of(engine: Engine) -> Scorer:
     scorer = object.__new__(Scorer)
     vars(scorer)["_engine"] = engine
     return scorer
-
-
-def keep_loaded(scorer: Scorer) -> None:  # SHIM
-    engine_of(scorer).keep_loaded()
 
 
 @uncompiled

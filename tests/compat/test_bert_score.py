@@ -17,6 +17,7 @@ from torchbertscore import BERTScoreWarning, Scorer, calibrate
 from torchbertscore.compat import bert_score
 from torchbertscore.compat.bert_score import BERTScorer, utils
 from torchbertscore.encoder import building
+from torchbertscore.scorer import engine_of
 
 PREDS, REFS = corpus(6)
 BASELINE = "LAYER,P,R,F\n0,0,0,0\n1,0.5,0.5,0.5\n2,0,0,0\n"
@@ -148,7 +149,7 @@ def test_the_model_can_be_read_and_moved_but_not_harmed(scorer):
     drop_in, expected = BERTScorer(SMALL), scorer.score(PREDS, REFS)
     assert drop_in._model.config.max_position_embeddings == 512
     drop_in._model.config.hidden_size = 1
-    assert scorer.model_source.config.hidden_size == 128
+    assert engine_of(scorer).files.config.hidden_size == 128
     drop_in._model = drop_in._model.to("meta").eval()
     assert drop_in.device == "meta"
     assert_close(scorer.score(PREDS, REFS), expected)
@@ -277,7 +278,7 @@ def test_the_advice_of_messages_can_be_followed(tmp_path):
     result, code = bert_score.score(PREDS, REFS, SMALL, return_hash=True, **options)
     assert_close(torch.stack(result), Scorer(SMALL, **options).score(PREDS, REFS))
     assert code.endswith("_long_text=window_max_length=8")
-    folder = Scorer(DISTILBERT).model_source.folder
+    folder = engine_of(Scorer(DISTILBERT)).files.folder
     known = BERTScorer(folder, lang="en", rescale_with_baseline=True, known_as=DISTILBERT)
     assert_close(known.baseline_vals, BERTScorer(DISTILBERT, lang="en").baseline_vals)
     with pytest.raises(TypeError, match="'idff' is neither"):

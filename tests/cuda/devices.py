@@ -5,6 +5,7 @@ import torch
 
 from tests.support import IS_SIMULATED
 from torchbertscore import Scorer
+from torchbertscore.scorer import engine_of
 
 # A step down would still give the right score, so here its warning is an error.
 ON_GPU = [
@@ -26,4 +27,4 @@ def on(device, folder, **settings):
 
 
 def plan_of(scorer):
-    return scorer.active_pipeline.embedder.plan
+    return engine_of(scorer).pipeline.embedder.plan

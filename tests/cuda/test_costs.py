@@ -11,6 +11,7 @@ from tests.support import corpus, run, sentences, with_cuda
 from tests.tiny import MODELS, save_tiny
 from torchbertscore import BERTScore
 from torchbertscore.encoder.families import FAMILIES
+from torchbertscore.scorer import engine_of
 from torchbertscore.scoring import stream
 
 pytestmark = ON_GPU
@@ -26,7 +27,7 @@ KERNELS = ("widening_product", "efficient_attention", "flash_attention")
 )
 def test_one_pack_through_two_layers_calls_these_kernels(bert, dtype, calls, counted):
     scorer = on("cuda", bert, encoder_dtype=dtype)
-    scorer.load()
+    engine_of(scorer).load()
     with counted() as counts:
         scorer.score(*corpus(20))
     assert tuple(counts[name] for name in KERNELS) == calls
@@ -35,8 +36,8 @@ def test_one_pack_through_two_layers_calls_these_kernels(bert, dtype, calls, cou
 @SIMULATED
 def test_a_compute_uploads_the_weights_once_and_its_waits_do_not_grow(bert, counted):
     metric, found = BERTScore(bert, num_layers=2, batch_tokens=512).cuda(), []
-    metric.scorer.load()
-    model = metric.scorer.active_pipeline.embedder.encoder.model
+    engine_of(metric.scorer).load()
+    model = engine_of(metric.scorer).pipeline.embedder.encoder.model
     weights = len([*model.parameters(), *model.buffers()])
     for count in (10, 1000):
         metric.reset()

@@ -12,6 +12,7 @@ from tests.support import assert_close, corpus, sentences
 from tests.tiny import save_tiny, save_tiny_nli
 from torchbertscore import BERTScoreWarning, compare
 from torchbertscore.encoder import loading
+from torchbertscore.scorer import engine_of
 
 pytestmark = [*ON_GPU, pytest.mark.usefixtures("fresh")]
 
@@ -88,7 +89,8 @@ def test_a_gpu_that_cannot_be_started_is_named(wide, expected, monkeypatch):
         raise RuntimeError("The NVIDIA driver on your system is too old")
 
     monkeypatch.setattr(torch.cuda, "get_device_capability", too_old)
-    (on_cpu := on("cpu", wide)).load()  # its encoder, which knows of no fault, must not be shared
+    on_cpu = on("cpu", wide)
+    engine_of(on_cpu).load()  # its encoder, which knows of no fault, must not be shared
     with pytest.warns(BERTScoreWarning, match="driver on your system is too old"):
         assert_close(on("cuda", wide, encoder_dtype="auto").score(*TEXTS), expected)
     assert on_cpu.score(*TEXTS).warnings == ()
@@ -111,7 +113,7 @@ def room_for(mebibytes):
 def test_weights_that_do_not_fit_run_on_the_cpu_until_they_do(wide, expected, is_loaded, offload):
     scorer = on("cuda", wide, encoder_dtype="float16", offload=offload, cache_bytes=0)
     if is_loaded:  # before the optimizer has made its state
-        scorer.load()
+        engine_of(scorer).load()
     with room_for(12):  # the weights take 31
         before = torch.cuda.memory_allocated()
         with pytest.warns(BERTScoreWarning, match="does not fit into the free memory of cuda"):

@@ -13,6 +13,7 @@ from tests.support import assert_close, corpus, sentences
 from tests.tiny import MODELS, save_tiny, save_tiny_nli
 from torchbertscore import BERTScoreReward, calibrate
 from torchbertscore.encoder.families import FAMILIES
+from torchbertscore.scorer import engine_of
 
 pytestmark = ON_GPU
 
@@ -121,7 +122,7 @@ def test_an_overflow_is_redone_in_float32(dtype, tmp_path):
     half = on("cuda", tmp_path, num_layers=3, encoder_dtype=dtype)
     for texts in epochs(6):
         assert_close(half.score(*texts), on("cpu", tmp_path, num_layers=3).score(*texts), 1e-5)
-    cached = half.active_pipeline.embedder.cache.spans.values()
+    cached = engine_of(half).pipeline.embedder.cache.spans.values()
     assert plan_of(half).dtype == dtype and any(span.rows.isnan().any() for span in cached)
 
 

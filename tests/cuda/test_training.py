@@ -26,6 +26,7 @@ from torchbertscore import BERTScore, Scorer, Scores
 from torchbertscore.compat import torchmetrics
 from torchbertscore.encoder.encoder import Encoder
 from torchbertscore.lightning import BERTScoreCallback
+from torchbertscore.scorer import engine_of
 
 pytestmark = ON_GPU
 
@@ -70,7 +71,7 @@ class EachStep(Module):
         self.log_dict(self.bertscore)
 
     def on_train_batch_start(self, batch, batch_idx):
-        embedder = self.bertscore.scorer.active_pipeline.embedder
+        embedder = engine_of(self.bertscore.scorer).pipeline.embedder
         assert not any(weight.is_cuda for weight in embedder.encoder.model.buffers())
 
 

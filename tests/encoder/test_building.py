@@ -13,6 +13,7 @@ from torchbertscore.encoder.checkpoint import Checkpoint
 from torchbertscore.encoder.device import Plan
 from torchbertscore.encoder.encoder import Encoder
 from torchbertscore.encoder.packed.bert import BertLayer, PackedBert
+from torchbertscore.scorer import engine_of
 
 
 def rewrite(folder, change):
@@ -21,7 +22,7 @@ def rewrite(folder, change):
 
 
 def model_of(scorer):
-    return scorer.active_pipeline.embedder.encoder.model
+    return engine_of(scorer).pipeline.embedder.encoder.model
 
 
 @pytest.mark.parametrize(
@@ -53,7 +54,7 @@ def test_a_layer_with_weights_that_ours_lacks_runs_on_transformers(tmp_path, mon
 def test_weights_are_prepacked_only_once_there_is_work_to_repay_it(tmp_path, monkeypatch):
     save_tiny("bert", tmp_path)
     scorer, packed, prepack = Scorer(tmp_path, num_layers=2, cache_bytes=0), [], kernels.prepack
-    is_native = scorer.active_pipeline.embedder.plan.native
+    is_native = engine_of(scorer).pipeline.embedder.plan.native
     monkeypatch.setattr(kernels, "prepack", lambda w: packed.append(w) or prepack(w))
     first = scorer.score(PREDS, REFS)
     assert not packed

@@ -9,6 +9,7 @@ from torchbertscore.encoder import device
 from torchbertscore.encoder.device import Plan
 from torchbertscore.encoder.families import FAMILIES, Family, family_of
 from torchbertscore.encoder.packed import attention
+from torchbertscore.scorer import engine_of
 
 DEPTH_KEYS = (
     "num_hidden_layers",
@@ -52,7 +53,7 @@ def test_each_family_equals_the_plain_forward(name, tmp_path, monkeypatch):
     assert_close(scorer.score(PREDS, REFS), expected)
     family, is_old = family_of(MODELS[name][0]), transformers.__version__.startswith("4.")
     if family.bert_layer or family.packing == "deberta" or not is_old:
-        assert scorer.active_pipeline.embedder.encoder.packed == bool(family.packing)
+        assert engine_of(scorer).pipeline.embedder.encoder.packed == bool(family.packing)
     monkeypatch.setattr(attention, "by_runs", attention.by_padding)  # as on a GPU
     assert_close(scorer.score(PREDS, REFS), expected)
     embeddings_only = Scorer(tmp_path / "model", num_layers=0).score(PREDS, REFS)
@@ -67,7 +68,7 @@ def test_the_check_at_load_catches_a_wrong_table_row(name, tmp_path, monkeypatch
     scorer = Scorer(tmp_path / "model", num_layers=2)
     with pytest.warns(BERTScoreWarning, match="packed forward does not give transformers' result"):
         assert_close(scorer.score(PREDS, REFS), expected)
-    assert not scorer.active_pipeline.embedder.encoder.packed
+    assert not engine_of(scorer).pipeline.embedder.encoder.packed
 
 
 @pytest.mark.parametrize(
@@ -81,7 +82,7 @@ def test_the_loop_over_packs_never_reads_from_the_device(name, tmp_path, monkeyp
 
     save_tiny(name, tmp_path)
     monkeypatch.setattr(device, "has_kernel", lambda *_: False)  # a CPU's cannot be moved
-    embedder = Scorer(tmp_path, num_layers=2).active_pipeline.embedder
+    embedder = engine_of(Scorer(tmp_path, num_layers=2)).pipeline.embedder
     tokens, encoder = embedder.tokenize(REFS, {}), embedder.encoder
     encoder.model.to("meta")
     encoder.plan = Plan(torch.device("meta"), attention="padded")

@@ -25,6 +25,7 @@ from huggingface_hub import constants, file_download
 from tests.support import assert_close
 from tests.tiny import VOCABULARY, save_tiny
 from torchbertscore import BERTScore, Scorer
+from torchbertscore.scorer import engine_of
 
 NAME, COMMIT, TOKEN = "lab/cased", "c0" * 20, "hf_letmein"
 TEXTS = "The River", "the river"
@@ -281,9 +282,9 @@ def test_cache_dir_and_local_files_only(hub, expected, cache, tmp_path):
 
 def test_transformers_cache_is_used_where_transformers_reads_it(hub, cache, tmp_path, monkeypatch):
     monkeypatch.setattr(transformers.utils.hub, "TRANSFORMERS_CACHE", str(tmp_path / "theirs"))
-    assert Scorer(NAME, num_layers=1).model_source.folder.is_relative_to(tmp_path / "theirs")
+    assert engine_of(Scorer(NAME, num_layers=1)).files.folder.is_relative_to(tmp_path / "theirs")
     shutil.move(tmp_path / "theirs", cache)  # where 0.1.0 put it all the same
-    assert Scorer(NAME, num_layers=1, local_files_only=True).model_source.folder.is_relative_to(
+    assert engine_of(Scorer(NAME, num_layers=1, local_files_only=True)).files.folder.is_relative_to(
         cache
     )
 
@@ -301,7 +302,9 @@ def test_a_gated_model_takes_a_token_that_is_never_shown_or_stored(hub, expected
     scores = metric.scorer.score(*TEXTS)
     assert_close(scores, expected)
     things = [metric, metric.scorer, metric.settings, scores, metric.state_dict()]
-    assert TOKEN not in f"{things} {metric.scorer.model_source} {scores.signature} {caplog.text}"
+    assert (
+        TOKEN not in f"{things} {engine_of(metric.scorer).files} {scores.signature} {caplog.text}"
+    )
     assert TOKEN.encode() not in pickle.dumps(things)
 
 
@@ -320,7 +323,7 @@ def test_errors_name_the_cause_and_the_remedy(hub, tmp_path, monkeypatch):
 
 
 def test_a_cut_file_in_the_cache_is_fetched_again_once_deleted(hub, expected):
-    blob = (Scorer(NAME, num_layers=1).model_source.folder / "model.safetensors").resolve()
+    blob = (engine_of(Scorer(NAME, num_layers=1)).files.folder / "model.safetensors").resolve()
     blob.chmod(0o644)
     blob.write_bytes(blob.read_bytes()[:5000])
     with pytest.raises(ValueError, match=f"{blob} is cut short.*delete it"):

@@ -12,6 +12,7 @@ from tests.tiny import MODELS, save_tiny
 from torchbertscore import BERTScoreWarning, Scorer, compare
 from torchbertscore.encoder import location
 from torchbertscore.results.signature import differences
+from torchbertscore.scorer import engine_of
 
 
 @pytest.fixture
@@ -131,7 +132,7 @@ def test_a_loaded_encoder_outlasts_its_files(folder, name):
 
 
 def test_files_that_change_during_the_load_are_an_error(folder):
-    files = Scorer(folder, num_layers=1).model_source
+    files = engine_of(Scorer(folder, num_layers=1)).files
     files.confirm()
     change_bias(folder)
     with pytest.raises(ValueError, match="changed while they were in use"):
@@ -142,10 +143,10 @@ def test_construction_reads_only_samples_and_later_checks_read_nothing(folder, m
     reads = location.checksum.cache_info()
     scorer = Scorer(folder, num_layers=1)
     assert location.checksum.cache_info() == reads
-    files = scorer.model_source
+    files = engine_of(scorer).files
     (folder / "metrics.json").write_text("{}")  # no file of the model's
     monkeypatch.setattr("pathlib.Path.open", None)
-    assert scorer.model_source is files
+    assert engine_of(scorer).files is files
 
 
 def as_pickle(folder, **options):
@@ -308,7 +309,7 @@ def test_a_models_own_code_runs_when_asked_for(folder):
     (folder / "own.py").write_text(code)
     edit_config(folder, auto_map={"AutoModel": "own.Model"})
     scorer = Scorer(folder, num_layers=1, trust_remote_code=True)
-    assert scorer.active_pipeline.embedder.encoder.model.model.own
+    assert engine_of(scorer).pipeline.embedder.encoder.model.model.own
 
 
 def test_a_tokenizer_written_in_python_is_used_as_it_is(tmp_path):
@@ -317,7 +318,7 @@ def test_a_tokenizer_written_in_python_is_used_as_it_is(tmp_path):
     tokenizer = transformers.ByT5Tokenizer()
     tokenizer.save_pretrained(tmp_path)
     scorer = Scorer(tmp_path, num_layers=1)
-    assert scorer.active_pipeline.embedder.tokenizer(["é a"])[0].ids.tolist() == tokenizer.encode(
-        "é a"
-    )
+    assert engine_of(scorer).pipeline.embedder.tokenizer(["é a"])[
+        0
+    ].ids.tolist() == tokenizer.encode("é a")
     assert scorer.align("é a", "é a").f1 == pytest.approx(1)

@@ -18,6 +18,7 @@ from torchbertscore.encoder.precision.int8 import Int8Linear
 from torchbertscore.encoder.precision.linear import Linear
 from torchbertscore.encoder.precision.moments import Moments
 from torchbertscore.encoder.precision.paired import PairedLinear
+from torchbertscore.scorer import engine_of
 
 pytestmark = pytest.mark.filterwarnings("ignore::torchbertscore.BERTScoreWarning")
 CPU, CUDA = torch.device("cpu"), torch.device("cuda", 0)
@@ -74,7 +75,7 @@ def test_every_family_runs_in_every_dtype(name, tmp_path):
     ):
         scorer = Scorer(tmp_path, num_layers=2, encoder_dtype=dtype)
         assert_close(scorer.score(*texts), exact, tolerance)
-        kinds = set(map(type, scorer.active_pipeline.embedder.encoder.model.modules()))
+        kinds = set(map(type, engine_of(scorer).pipeline.embedder.encoder.model.modules()))
         assert kind in kinds or name == "squeezebert"  # which has only convolutions
 
 
@@ -109,7 +110,7 @@ def test_a_kernel_that_fails_its_check_is_not_used(fault, tmp_path, monkeypatch)
     scorer = Scorer(tmp_path, num_layers=2)
     with pytest.warns(BERTScoreWarning, match="the CPU's float32 kernel (gave|raised)"):
         assert_close(scorer.score(*corpus(4)), expected)
-    assert type(scorer.active_pipeline.embedder.encoder.model.layers[0].up) is Linear
+    assert type(engine_of(scorer).pipeline.embedder.encoder.model.layers[0].up) is Linear
 
 
 @pytest.mark.parametrize("flushes", [False, True])
@@ -167,7 +168,7 @@ def test_an_overflow_is_redone_in_float32(dtype, tmp_path):
     for texts in (preds, preds, preds[::-1]):  # then cached scores, then cached references
         assert_close(half.score(texts, refs), exact.score(texts, refs))
     assert any(
-        span.rows.isnan().any() for span in half.active_pipeline.embedder.cache.spans.values()
+        span.rows.isnan().any() for span in engine_of(half).pipeline.embedder.cache.spans.values()
     )
     assert_close(half.pairwise(preds, refs), exact.pairwise(preds, refs))
     assert half.align(preds[0], refs[0]).f1 == pytest.approx(exact.align(preds[0], refs[0]).f1)
@@ -227,7 +228,7 @@ def test_int8_constants_do_not_depend_on_the_users_text(monkeypatch):
     def weights(seed):
         scorer = Scorer(SMALL, encoder_dtype="int8")
         scorer.score(*corpus(4, seed))
-        return [b.clone() for b in scorer.active_pipeline.embedder.encoder.model.buffers()]
+        return [b.clone() for b in engine_of(scorer).pipeline.embedder.encoder.model.buffers()]
 
     first = weights(0)
     monkeypatch.setattr(sharing, "_encoders", {})

@@ -7,6 +7,7 @@ from torchbertscore import Scorer, calibrate
 from torchbertscore.cli.check import checks
 from torchbertscore.cli.main import main
 from torchbertscore.compat import bert_score as drop_in
+from torchbertscore.scorer import engine_of
 
 pytestmark = [pytest.mark.oracle, pytest.mark.filterwarnings("ignore")]
 
@@ -65,7 +66,7 @@ ODD = [
 )
 def test_token_ids_equal_the_slow_tokenizers(original, model):
     slow = original.utils.get_tokenizer(model)
-    ours = Scorer(model, num_layers=1).active_pipeline.embedder.tokenizer(ODD)
+    ours = engine_of(Scorer(model, num_layers=1)).pipeline.embedder.tokenizer(ODD)
     assert [t.ids.tolist() for t in ours] == [
         original.utils.sent_encode(slow, text) for text in ODD
     ]

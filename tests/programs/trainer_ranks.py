@@ -13,6 +13,7 @@ from tests.support import SMALL, assert_close, corpus
 from tests.trainers import COUNT, LABELS, PROMPTS, causal_trainer, decode, generated, one_at_a_time
 from torchbertscore import BERTScore, Scorer
 from torchbertscore.hf import ComputeMetrics, attach, generate
+from torchbertscore.scorer import engine_of
 
 FOLDER, SCORER, REFERENCES = Path(sys.argv[1]), Scorer(SMALL), corpus(COUNT)[1]
 
@@ -36,7 +37,7 @@ def compute_metrics_counts_each_example_once():
         assert_close(metric.scores(), expected)
         assert_close(found["eval_bertscore_f1"], expected.mean())
         # Each rank has embedded its own share of the references, and no more.
-        embedded = len(metric.scorer.active_pipeline.embedder.cache.spans)
+        embedded = len(engine_of(metric.scorer).pipeline.embedder.cache.spans)
         assert 0 < embedded < len({text for texts in expected.references for text in texts})
 
 

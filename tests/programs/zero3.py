@@ -14,6 +14,7 @@ from transformers.integrations import HfDeepSpeedConfig, is_deepspeed_zero3_enab
 
 from tests.support import ROOT, SMALL, assert_close, corpus
 from torchbertscore import BERTScore, BERTScoreReward, BERTScoreWarning, Scorer
+from torchbertscore.scorer import engine_of
 
 sys.path.insert(0, str(ROOT / "examples"))
 from seq2seq import Seq2Seq
@@ -45,7 +46,7 @@ dist.barrier()
 
 def unloaded(name):
     """A metric on its own copy of the model, so that it has to load the weights."""
-    return BERTScore(shutil.copytree(ALONE.model_source.folder, FOLDER / name), known_as=SMALL)
+    return BERTScore(shutil.copytree(engine_of(ALONE).files.folder, FOLDER / name), known_as=SMALL)
 
 
 def batch_of(examples):
@@ -101,7 +102,7 @@ def zero_init_reaches_neither_loading_nor_scoring():
 
 def a_reward_loads_and_scores_on_one_rank_alone():
     if RANK == 1:
-        folder = shutil.copytree(ALONE.model_source.folder, FOLDER / "reward")
+        folder = shutil.copytree(engine_of(ALONE).files.folder, FOLDER / "reward")
         assert_close(BERTScoreReward(folder, known_as=SMALL)(PREDS, reference=REFS), EXPECTED.f1)
 
 

@@ -7,6 +7,7 @@ from torchbertscore import BERTScoreWarning, Scorer
 from torchbertscore.distributed import Ranks
 from torchbertscore.inputs import check_examples
 from torchbertscore.matching.weights import lookup
+from torchbertscore.scorer import engine_of
 from torchbertscore.scoring.cache import ReferenceCache
 
 REFS = sentences(20, 1)
@@ -41,7 +42,8 @@ def test_a_passed_weighting_is_never_answered_with_anothers_scores(scorer):
     cached.score(epoch(0), REFS)
     for weight in (2.0, 5.0, 9.0):  # each is freed, so the next may take its address
         ours, fresh = (
-            s.score_layers(examples, Ranks(), lookup({1996: weight}, 1.0)) for s in (cached, scorer)
+            engine_of(s).score_layers(examples, Ranks(), lookup({1996: weight}, 1.0))
+            for s in (cached, scorer)
         )
         assert_close(ours.values, fresh.values)
 
@@ -67,7 +69,7 @@ def test_stale_pairs_make_way_and_take_no_room_from_references(embedded):
     for each in (scorer, other):
         each.score(epoch(0), REFS)
         each.score(sentences(99, 2), sentences(99, 3))
-    ours, theirs = (each.active_pipeline.embedder.cache for each in (scorer, other))
+    ours, theirs = (engine_of(each).pipeline.embedder.cache for each in (scorer, other))
     assert ours.spans.keys() == theirs.spans.keys()
     assert 450_000 < ours.used <= 500_000
 
@@ -76,7 +78,7 @@ def test_limited_blocks_evict_only_their_own_pairs(embedded):
     scorer = Scorer(SMALL, cache_bytes=10**6)
     scorer.score(epoch(0), REFS)
     for number in range(1, 7):
-        with scorer.active_pipeline.embedder.cache.limited(0.5):
+        with engine_of(scorer).pipeline.embedder.cache.limited(0.5):
             scorer.score(epoch(number), REFS)
     embedded.clear()
     scorer.score(epoch(0) + epoch(6), REFS * 2)

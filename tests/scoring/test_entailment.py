@@ -17,6 +17,7 @@ from torchbertscore.encoder import building, device
 from torchbertscore.encoder.families import FAMILIES
 from torchbertscore.lightning import BERTScoreCallback
 from torchbertscore.results.scores import columns_of
+from torchbertscore.scorer import engine_of
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*has no baseline")
 
@@ -96,7 +97,7 @@ def test_a_false_sentence_wins_f1_and_loses_checked_f1(real):
     assert (scores.f1.argmin(), scores.checked_f1.argmax()) == (2, 2)
     assert scores.is_contradicted.tolist() == [True, True, False]
     assert scores.worst(1).predictions != scores.worst(1, "checked_f1").predictions
-    z = (scores.f1 - (b := real.score_definition.unrelated_f1)) / (1 - b)
+    z = (scores.f1 - (b := engine_of(real).definition.unrelated_f1)) / (1 - b)
     lowered = z - scores.contradiction * (z - 0.5).clamp(min=0)
     assert_close(scores.checked_f1, 0.85 * lowered + 0.15 * scores.entailment)  # version 1
     rescaled = Scorer(real.settings, lang="en", rescale_with_baseline=True)
@@ -224,5 +225,5 @@ def test_nli_takes_only_dtypes_with_a_bound(flags, wanted, expected, tmp_path, m
     monkeypatch.setattr(device, "cpu_has", flags.__contains__)
     monkeypatch.setattr(device, "multiplies_rightly", lambda *_: True)
     monkeypatch.setattr(device, "_faster_dtypes", lambda w, *_: (faster if w != "auto" else {}, ""))
-    pipeline = Scorer(DISTILBERT, entailment=tmp_path, encoder_dtype=wanted).active_pipeline
+    pipeline = engine_of(Scorer(DISTILBERT, entailment=tmp_path, encoder_dtype=wanted)).pipeline
     assert pipeline.checker.embedder.plan.dtype == expected

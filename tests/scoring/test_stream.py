@@ -6,6 +6,7 @@ import torch
 from tests.support import SMALL, assert_close, corpus, sentences
 from torchbertscore import Scorer
 from torchbertscore.encoder.encoder import Encoder
+from torchbertscore.scorer import engine_of
 from torchbertscore.scoring import stream
 from torchbertscore.text.tokenizer import Tokenizer
 
@@ -31,7 +32,7 @@ def test_past_its_budget_the_cache_helps_in_proportion(embedded):
         embedded.clear()
         scorer.score([f"again {pred}" for pred in preds], refs)
         counts.append(len(embedded))
-        cache = scorer.active_pipeline.embedder.cache
+        cache = engine_of(scorer).pipeline.embedder.cache
         slabs = {id(span.slab): span.slab for span in cache.spans.values()}.values()
         assert sum(slab.untyped_storage().nbytes() for slab in slabs) <= cache.used <= budget
     assert counts[0] > counts[1] > counts[2] > counts[3] == len(set(preds))
@@ -78,7 +79,7 @@ def test_out_of_memory_halves_the_pack_and_goes_on(scorer, monkeypatch, where):
     cramped_scorer = Scorer(SMALL, batch_tokens=512)
     assert_close(cramped_scorer.score(*corpus(30)), expected)
     assert failures == [512, 256, 128]
-    assert cramped_scorer.active_pipeline.embedder.batch_tokens == 512
+    assert engine_of(cramped_scorer).pipeline.embedder.batch_tokens == 512
 
 
 def test_memory_that_never_suffices_raises(scorer, monkeypatch):

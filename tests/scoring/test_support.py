@@ -12,6 +12,7 @@ from tests.support import SMALL, SMALL_NLI, assert_close, curve, read_wandb, sen
 from tests.tiny import save_tiny_nli
 from torchbertscore import BERTScore, BERTScoreReward, Scorer, Scores, bert_score, compare
 from torchbertscore.lightning import BERTScoreCallback
+from torchbertscore.scorer import engine_of
 from torchbertscore.text.sentences import split_sentences
 
 FACT = "The council closed the old bridge on Monday."
@@ -70,7 +71,7 @@ def test_it_depends_on_its_example_alone(tiny):
 
 def test_a_source_is_embedded_once_for_all_predictions_and_epochs(tiny, embedded):
     scorer = Scorer(SMALL, support=tiny)
-    (ids,) = (tuple(text.ids) for text in scorer.active_pipeline.embedder.tokenizer([FACT]))
+    (ids,) = (tuple(text.ids) for text in engine_of(scorer).pipeline.embedder.tokenizer([FACT]))
     for epoch in range(2):
         score(scorer, sentences(3, epoch), [ARTICLE] * 3)
     assert embedded.count(ids) == 1

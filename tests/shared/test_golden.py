@@ -9,6 +9,7 @@ import transformers
 from tests.support import MEASURES, SHARED, assert_close
 from torchbertscore import BERTScore
 from torchbertscore.compat import bert_score, torchmetrics
+from torchbertscore.scorer import engine_of
 
 pytestmark = [pytest.mark.shared, pytest.mark.filterwarnings("ignore:texts in")]
 PATH = SHARED / "golden" / "scores.jsonl"
@@ -36,9 +37,9 @@ def test_golden(case):
         metric = BERTScore(model, **options)
         metric.update(*texts)
         assert_close(metric.scores(), expected, 1e-5)
-        family = metric.scorer.model_source.family
+        family = engine_of(metric.scorer).files.family
         packs = family.bert_layer or family.packing == "deberta" or (family.packing and not IS_OLD)
-        assert metric.scorer.active_pipeline.embedder.encoder.packed == bool(packs)
+        assert engine_of(metric.scorer).pipeline.embedder.encoder.packed == bool(packs)
         layer = metric.settings.num_layers
     if IS_OLD:
         return

@@ -13,6 +13,7 @@ from tokenizers import (
 
 from tests.support import SMALL, sentences
 from torchbertscore import Scorer
+from torchbertscore.scorer import engine_of
 from torchbertscore.text import words
 from torchbertscore.text.splitters import _encode
 from torchbertscore.text.words import WordTable, splits_at_spaces
@@ -42,7 +43,7 @@ def texts(count, seed):
 @pytest.mark.parametrize("kind", ["wordpiece", "bytes", "bytes with a prefix space"])
 def test_word_by_word_gives_the_ids_of_the_whole_text(kind, monkeypatch):
     if kind == "wordpiece":
-        backend = Scorer(SMALL).model_source.tokenizer.backend_tokenizer
+        backend = engine_of(Scorer(SMALL)).files.tokenizer.backend_tokenizer
     else:
         backend = byte_level(kind != "bytes")
     assert splits_at_spaces(backend)

@@ -12,9 +12,9 @@ from torchbertscore.compat.own_model import given_rows
 from torchbertscore.compat.torchmetrics_job import ATTRIBUTES, DEFAULT_MODEL, Job
 from torchbertscore.distributed import Ranks
 from torchbertscore.encoder.device import warn_of_idle_gpu
+from torchbertscore.entry_points import uncompiled
 from torchbertscore.metric.base import TextMetric
 from torchbertscore.metric.state import Batch
-from torchbertscore.scorer import uncompiled
 
 __all__ = ["BERTScore", "bert_score"]
 

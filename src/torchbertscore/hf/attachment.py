@@ -19,6 +19,7 @@ from torchbertscore.hf.trainer import ComputeMetrics
 from torchbertscore.io.files import PathLike
 from torchbertscore.metric.metric import BERTScore
 from torchbertscore.notices import Once, warn
+from torchbertscore.scorer import engine_of
 from torchbertscore.settings import check_count
 from torchbertscore.text.chat import answers_alone
 
@@ -110,7 +111,7 @@ class Attachment(TrainerCallback):
                 keys += [start + infix + key for key, _ in self._metric.items()]
                 prompt = min((question.prompt for question in questions), key=len)
         _check_keys(trainer, self._metric, keys)
-        self._metric.to(args.device).scorer.load()
+        engine_of(self._metric.to(args.device).scorer).load()
         # Other models can run only once the trainer has placed or sharded them.
         is_placed = trainer.model.device.type == args.device.type and not is_sharded(trainer.model)
         if is_placed and not (trainer.is_deepspeed_enabled or trainer.is_fsdp_enabled):
@@ -244,7 +245,7 @@ class Attachment(TrainerCallback):
             sources=[question.source for question in questions],
         )
         outside: Stage = "test" if prefix.startswith("test") else "validate"
-        with metric.scorer.keep_weights():
+        with engine_of(metric.scorer).keep_weights():
             review = reviewer.review(
                 metric.scores(),
                 metric.scorer,

@@ -11,11 +11,11 @@ import torch.distributed as dist
 
 from torchbertscore.distributed import Ranks
 from torchbertscore.encoder.device import is_out_of_memory, release_memory
+from torchbertscore.entry_points import uncompiled
 from torchbertscore.hf.borrowing import as_forward, evaluating, is_sharded, unwrapped
 from torchbertscore.hf.prompting import Prompter
 from torchbertscore.inputs import Texts, check_prompts
 from torchbertscore.notices import progress_bar, warn
-from torchbertscore.scorer import uncompiled
 from torchbertscore.settings import check_count
 
 Ids = list[int]

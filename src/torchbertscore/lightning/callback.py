@@ -16,6 +16,7 @@ from torchbertscore.lightning.loggers import define_maxima, log_scalars, log_tab
 from torchbertscore.lightning.tracker import metrics_of, track
 from torchbertscore.metric.loops import is_evaluation
 from torchbertscore.notices import Once
+from torchbertscore.scorer import engine_of
 
 _ARGUMENTS = ("worst", "followed", "confidence", "save_dir")
 _PACKAGES = [p for p in ("lightning.pytorch", "pytorch_lightning") if find_spec(p.split(".")[0])]
@@ -109,7 +110,7 @@ class BERTScoreCallback(Pickled, Callback):
         for metric, scores, (prefix, suffix), older, logged_as in scored_metrics(
             trainer, pl_module
         ):
-            self._weights.enter_context(metric.scorer.keep_weights())
+            self._weights.enter_context(engine_of(metric.scorer).keep_weights())
             review = self._reviewer.review(
                 scores,
                 metric.scorer,

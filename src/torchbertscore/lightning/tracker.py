@@ -17,6 +17,7 @@ from torchbertscore.metric.loops import TRAINING, Loop, Place, is_evaluation
 from torchbertscore.metric.metric import BERTScore
 from torchbertscore.metric.views import MeasureView
 from torchbertscore.notices import Once
+from torchbertscore.scorer import engine_of
 
 tracked: WeakSet[Any] = WeakSet()  # Trainers; the Tuner takes their callbacks away for a while
 _runs = count()
@@ -140,9 +141,9 @@ class Tracker:
             is_new = metric.trainer_loop is not self._loop
             metric.join_loop(self._loop, self._loaders)
             if self._loaders:
-                self._weights.enter_context(metric.scorer.keep_weights())
+                self._weights.enter_context(engine_of(metric.scorer).keep_weights())
             if is_new:  # damaged weights must not wait for the first epoch's end
-                metric.scorer.load()
+                engine_of(metric.scorer).load()
         internals.rescan_metrics(module)
         internals.drop_finished(trainer, MeasureView)
         self._enter(loader)

@@ -5,9 +5,9 @@ from typing import Any
 from torch import Tensor
 from torchmetrics import Metric
 
+from torchbertscore.entry_points import uncompiled
 from torchbertscore.metric.base import ViewMetric
 from torchbertscore.results.scores import means_of
-from torchbertscore.scorer import uncompiled
 
 
 class MeasureView(ViewMetric):

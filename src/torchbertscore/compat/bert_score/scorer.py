@@ -21,13 +21,14 @@ from torchbertscore.compat.results import as_tensor
 from torchbertscore.distributed import Ranks
 from torchbertscore.encoder import device as devices
 from torchbertscore.encoder.model_files import open_model
+from torchbertscore.entry_points import uncompiled
 from torchbertscore.inputs import check_texts
 from torchbertscore.io.formats import Pickled
 from torchbertscore.notices import warn
 from torchbertscore.results.figures import pyplot, save_figure
 from torchbertscore.results.hashcode import get_hash
 from torchbertscore.results.scores import host_tensor
-from torchbertscore.scorer import Scorer, uncompiled
+from torchbertscore.scorer import Scorer
 from torchbertscore.scoring.assembly import resolve
 from torchbertscore.scoring.engine import Engine
 from torchbertscore.settings import NEEDS, SETTING_NAMES, Settings
