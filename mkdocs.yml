@@ -3,13 +3,7 @@ site_name: torchbertscore
 docs_dir: build/pages
 site_dir: build/site
 exclude_docs: docs/*.py
-theme:
-  name: material
-  font: false
-  features: [content.code.copy, navigation.sections, search.highlight]
-markdown_extensions:
-  - pymdownx.superfences
-  - toc: { permalink: true }
+theme: readthedocs
 strict: true
 validation:
   anchors: warn

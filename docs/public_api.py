@@ -50,6 +50,9 @@ def _tidy(docstring: griffe.Docstring) -> None:
             texts = (" ".join(item.description.split()) for item in section.value)
             items = map("- `{}`: {}".format, names, texts)
             docstring.parsed[place] = griffe.DocstringSectionText("\n".join(items))
+        elif section.kind.value == "returns":
+            text = " ".join(item.description for item in section.value)
+            docstring.parsed[place] = griffe.DocstringSectionText(f"Returns: {text}")
 
 
 def _fold_settings(function: griffe.Function, settings: set[str]) -> None:
