@@ -44,8 +44,8 @@ def main() -> None:
             scorer = Scorer(model, num_layers=args.num_layers, **settings)
             return {name: scorer.score(*texts).f1[None] for name, texts in sets.items()}
         scorer = Scorer(model, num_layers=0, entailment=model, **settings)
-        nli = engine_of(scorer).pipeline.checker.embedder  # no setting names its dtype
-        nli.model = replace(nli.model, plan=engine_of(scorer).pipeline.embedder.plan)
+        main, nli = engine_of(scorer).pipeline.embedders
+        nli.model = replace(nli.model, plan=main.plan)  # no setting names its dtype
         found = {name: scorer.score(*texts) for name, texts in sets.items()}
         return {name: torch.stack([s.entailment, s.contradiction]) for name, s in found.items()}
 

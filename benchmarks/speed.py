@@ -24,7 +24,7 @@ from benchmarks.data import DEFAULT_FOLDER, column, read_rows
 from torchbertscore import Scorer
 
 WORKS = (
-    *("start", "epochs", "references", "memory", "forward"),
+    *("epochs", "references", "memory", "forward"),
     *("pairwise", "ranks", "scale", "steady", "entailment"),
 )
 
@@ -76,19 +76,8 @@ class Benchmark:
         with subprocess.Popen(command, env=os.environ | threads, **pipes) as process:
             worker = Worker(process)
             worker.send(**setup)
-            if wait:
-                ready = worker.receive()
-                worker.dtype, worker.start_up = ready["dtype"], ready["seconds"]
+            worker.dtype = worker.receive()["dtype"] if wait else None
             yield worker
-
-    def start(self) -> None:
-        """From a new process to its first score, in CPU seconds of all threads."""
-        runs = []
-        for _ in range(self.args.runs):
-            with self.worker("ours") as us, self.worker("bert-score") as them:
-                runs.append((us.start_up, them.start_up))
-        ours, theirs = map(median, zip(*runs, strict=True))
-        print(f"first score: {ours:.1f} CPU seconds against {theirs:.1f}, {theirs / ours:.2f}x")
 
     def entailment(self) -> None:
         half = reworded(self.preds, 1)

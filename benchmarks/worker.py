@@ -107,8 +107,7 @@ def main() -> None:
     contenders = {"ours": ours, "bert-score": bert_score, "torchmetrics": torchmetrics}
     score = contenders[setup.pop("name")](**setup)
     score(["loads the model", "and warms it up"], ["before any timing", "begins"])
-    ready = {"dtype": getattr(score, "dtype", "float32"), "seconds": time.process_time()}
-    print(json.dumps(ready), file=answers, flush=True)
+    print(json.dumps({"dtype": getattr(score, "dtype", "float32")}), file=answers, flush=True)
     for request in map(json.loads, sys.stdin):
         gc.collect()  # a full collection takes as long as an epoch on a GPU
         start = clock()
