@@ -3,6 +3,7 @@ import threading
 import pytest
 import torch
 from safetensors.torch import load_file, save_file
+from transformers.activations import ACT2CLS
 
 from tests.encoder.test_families import PREDS, REFS, plain_scores
 from tests.support import assert_close
@@ -44,6 +45,7 @@ def test_the_bert_family_runs_on_the_fused_layer(name, config, tmp_path, monkeyp
     assert isinstance(model_of(scorer), PackedBert)
 
 
+@pytest.mark.skipif("prelu" not in ACT2CLS, reason="this transformers has no PReLU")
 def test_a_layer_with_weights_that_ours_lacks_runs_on_transformers(tmp_path, monkeypatch):
     monkeypatch.setitem(MODELS, "bert", ("bert", MODELS["bert"][1] | {"hidden_act": "prelu"}))
     expected = plain_scores("bert", tmp_path / "model", layers=2)

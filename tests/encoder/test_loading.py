@@ -261,6 +261,9 @@ def test_an_incomplete_folder_fails_at_construction(folder, files, message):
     ],
 )
 def test_what_would_be_wrong_is_refused_with_the_reason(folder, changes, message):
+    is_old = transformers.__version__.startswith("4.")
+    if is_old and not changes.keys() & {"auto_map", "quantization_config"}:
+        pytest.skip("transformers 4 runs this model")
     edit_config(folder, **changes)
     with pytest.raises(ValueError, match=message):
         Scorer(folder, num_layers=1)
