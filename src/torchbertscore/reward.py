@@ -171,7 +171,7 @@ class BERTScoreReward(Pickled):
         samples = {}
         for k, (completion, row, source) in enumerate(zip(given, rows, sources, strict=True)):
             has_reference = row is not None and not (isinstance(row, list) and not row)
-            lacks_source = self.settings.support and not (source or "").strip()
+            lacks_source = self.settings.support and not self._can_support(source or "")
             if (has_reference or options.measure == "support") and not lacks_source:
                 references = check_references(
                     row if has_reference else "", f"{options.column}[{k}]"
@@ -181,6 +181,14 @@ class BERTScoreReward(Pickled):
         values = self._batcher.run(list(samples.values()), self._score) if samples else []
         rewards = dict(zip(samples, values, strict=True))
         return [rewards.get(k) for k in range(len(given))]
+
+    def _can_support(self, source: str) -> bool:
+        """A source is never cut, and one that is too long must not end the run."""
+        support = self._engine.pipeline.support
+        if support and (reason := support.windowing.refusal(source)):
+            self._once.warn("long source", f"a row gets no reward, since its source {reason}")
+            return False
+        return bool(source.strip())
 
     def _completion_text(self, completion: Any, where: str) -> str:
         """Whatever a policy can produce has a text, if only an empty one."""

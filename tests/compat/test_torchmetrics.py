@@ -18,6 +18,7 @@ from tests.loops import QUIET
 from tests.support import MEASURES, SMALL, assert_close, by_definition, corpus, sentences, stacked
 from tests.tiny import save_tiny
 from torchbertscore import BERTScoreWarning, Scorer
+from torchbertscore.compat import torchmetrics_job
 from torchbertscore.compat.torchmetrics import BERTScore, bert_score
 
 PREDS, REFS = sentences(6, 0), sentences(6, 1)
@@ -226,3 +227,21 @@ def test_messages_advise_what_this_caller_can_pass(tmp_path):
         assert not re.search("long_text|window|known_as|trust_remote|decode", str(caught.value))
     with pytest.warns(BERTScoreWarning, match=r"torchbertscore.BERTScore\(long_text='window'\)"):
         bert_score("a b c d e", "a", SMALL, max_length=6, truncation=True)
+
+
+def test_weights_that_change_while_they_load_for_a_forward_function_are_refused(
+    tmp_path, monkeypatch
+):
+    save_tiny("bert", tmp_path)
+    load = torchmetrics_job.load_model
+
+    def replaced_meanwhile(*arguments):
+        model = load(*arguments)
+        save_tiny("bert", tmp_path, intermediate_size=48)
+        return model
+
+    monkeypatch.setattr(torchmetrics_job, "load_model", replaced_meanwhile)
+    with pytest.raises(ValueError, match="changed while they were in use"):
+        bert_score(
+            PREDS, REFS, str(tmp_path), user_forward_fn=lambda model, batch: model(**batch)[0]
+        )

@@ -7,6 +7,7 @@ from tests.loops import Module, fit
 from tests.support import SMALL, run
 from torchbertscore import BERTScore, BERTScoreReward, BERTScoreWarning, Scorer
 from torchbertscore.results.scores import length_ratio, sign_shares
+from torchbertscore.text import language
 
 ANSWER = "The bridge is closed until Monday. "
 GERMAN = "Die Brücke bleibt bis Montag geschlossen, weil das Wasser zu hoch steht."
@@ -126,3 +127,19 @@ def test_a_reward_floors_failures_only_when_asked():
     rewards = plain(completions, **columns)
     assert min(rewards) > plain.floor
     assert strict(completions, **columns) == [rewards[0], *[plain.floor] * 3]
+
+
+def test_the_users_own_use_of_py3langid_changes_nothing(monkeypatch):
+    import py3langid
+
+    monkeypatch.setattr(py3langid.langid, "IDENTIFIER", None)
+    py3langid.set_languages(["de", "fr"])
+    assert language.language_instead_of("en", [GERMAN]) == "de"
+    assert language.is_in_another_language(DUTCH, [GERMAN])
+
+
+def test_a_model_of_languages_that_does_not_load_costs_only_a_warning(monkeypatch):
+    monkeypatch.setattr("py3langid.langid.MODEL_FILE", "missing")
+    monkeypatch.setattr(language, "_identifier", language._identifier.__wrapped__)
+    with pytest.warns(BERTScoreWarning, match="no text's language is checked"):
+        assert Scorer(SMALL).score([GERMAN], [GERMAN]).mean() == pytest.approx(1)

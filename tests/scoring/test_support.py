@@ -10,7 +10,15 @@ from lightning.pytorch.loggers import WandbLogger
 from tests.loops import Summarizer, fit, loader
 from tests.support import SMALL, SMALL_NLI, assert_close, curve, read_wandb, sentences
 from tests.tiny import save_tiny_nli
-from torchbertscore import BERTScore, BERTScoreReward, Scorer, Scores, bert_score, compare
+from torchbertscore import (
+    BERTScore,
+    BERTScoreReward,
+    BERTScoreWarning,
+    Scorer,
+    Scores,
+    bert_score,
+    compare,
+)
 from torchbertscore.lightning import BERTScoreCallback
 from torchbertscore.scorer import engine_of
 from torchbertscore.text.sentences import split_sentences
@@ -137,6 +145,9 @@ def test_a_reward_takes_the_prompt_or_a_named_column_as_its_source(real):
     named = BERTScoreReward(real.settings, measure="support", source_column="article")
     named = pickle.loads(pickle.dumps(named))
     assert named([TRUE, TRUE], article=[ARTICLE, None]) == [pytest.approx(expected[0]), None]
+    with pytest.warns(BERTScoreWarning, match="no reward, since its source has 40,000 tokens"):
+        found = reward([TRUE, TRUE], prompts=["river " * 40_000, ARTICLE])
+    assert found == [None, pytest.approx(expected[0])]
     with pytest.raises(ValueError, match="name the right one with source_column="):
         named([TRUE], prompts=[ARTICLE])
 
@@ -155,3 +166,12 @@ def test_wandb_shows_the_least_supported_sentences_and_the_signs(real, tmp_path)
     supports = [row["least_support"] for row in rows]
     assert supports == sorted(supports) and len(rows) == 3
     assert all("is open" in r["least_supported"] and "closed" in r["evidence"] for r in rows)
+
+
+def test_a_subclass_keeps_its_own_attribute_named_support(tiny):
+    counting = BERTScore(SMALL)
+    counting.add_state("support", torch.tensor(3), dist_reduce_fx="sum")
+    assert counting.support == pickle.loads(pickle.dumps(counting)).support == 3
+    metric = BERTScore(SMALL, support=tiny)
+    metric.update([TRUE], [FACT], sources=[ARTICLE])
+    assert metric.support.compute() == metric.compute()["bertscore_support"] > 0

@@ -165,8 +165,9 @@ class Job:
     def _own_engine(self, given: Tokenizes | None, home: torch.device) -> Engine:
         model = self.model
         if model is None:
-            with undisturbed_loading():
-                model = load_model(self.engine.files, self.depth)
+            files = self.engine.files
+            with undisturbed_loading(), files.confirmed():
+                model = load_model(files, files.depth)
         tokenizer = given
         if tokenizer is None and self.user_tokenizer is not None:
             tokenizer = own_tokenizer(self.user_tokenizer, model, self.max_length, self.truncation)

@@ -76,7 +76,8 @@ def isolated(device: torch.device) -> Iterator[None]:
 def collector_paused() -> Iterator[None]:
     """For imports and vocabularies, whose many lasting objects set off collections in vain."""
     was_on = gc.isenabled()
-    gc.disable()
+    if was_on:  # else another thread may turn it on just now, and nobody would again
+        gc.disable()
     try:
         yield
     finally:

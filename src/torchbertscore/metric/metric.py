@@ -193,10 +193,16 @@ class BERTScore(TextMetric, _Loggable):  # type: ignore[misc]
         """The same, with the setting `entailment`."""
         return self._view(check_measure("checked_f1", self.settings))
 
-    @property
-    def support(self) -> Metric:
-        """The same, with the setting `support`."""
-        return self._view(check_measure("support", self.settings))
+    support: Metric
+    """The same, with the setting `support`."""
+
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> Any:
+            # It is no property, so that a subclass can have a state or a metric of that name.
+            if name == "support" and name in vars(self).get("_names", ()):
+                return self._view(name)
+            return super().__getattr__(name)
 
     def items(self) -> ItemsView[str, Metric]:
         """The keys and their views, which makes `self.log_dict(metric)` work."""

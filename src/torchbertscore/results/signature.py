@@ -2,8 +2,8 @@
 
 from collections.abc import Mapping
 
-# Given the weights, these only round a score, so scores that differ only in them can be compared.
-_INCIDENTAL = frozenset({"revision", "dtype", "transformers", "torchbertscore"})
+# Given the weights, these barely move a score, so scores that differ only in them can be compared.
+_INCIDENTAL = frozenset({"revision", "dtype", "sentencex", "transformers", "torchbertscore"})
 # 0.1.0 did not write these, so they count only between two signatures that both have them.
 _ADDED = frozenset({"checksum", "config", "tokenization"})
 # Each of these defines one measure, and changes no other.

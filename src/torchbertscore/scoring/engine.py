@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
+from importlib.metadata import version
 from typing import Any
 
 import torch
@@ -80,6 +81,7 @@ class Engine:
             nli = {"nli": pipeline.checker.identity, "formula": formula}
         if pipeline.support:
             nli["support"] = f"{pipeline.support.nli.identity},{support.FORMULA_VERSION}"
+            nli["sentencex"] = version("sentencex")
         files = self.files
         return self.definition.signature(files, dtype or pipeline.dtype, nli)
 

@@ -66,12 +66,21 @@ class NliModel:
         """For the signature."""
         files = self.files
         parts = [checksum(files.states), files.config_digest, files.tokenizer_digest]
+        # 0.2.0 ignored token types and other activations, so its scores with these differ.
+        parts += ["token types"] * (self._second_type_from is not None)
+        parts += {getattr(files.config, "pooler_hidden_act", "gelu")} - {"gelu"}
         name = files.folder.name if is_folder(self.name) else self.name
         return f"{name},{digest([*parts, self._wanted])[:8]}"
 
     @property
     def _wanted(self) -> list[int]:
         return [_columns(self.files)[label] for label in self.labels]
+
+    @property
+    def _second_type_from(self) -> int | None:
+        """How many tokens after the first text the second token type begins, if there is one."""
+        has_types = getattr(self.files.config, "type_vocab_size", 0) > 1
+        return self.files.vocabulary.second_type_from if has_types else None
 
     @property
     def room(self) -> int:
@@ -112,16 +121,15 @@ class NliModel:
         tokens, room = self.embedder.tokenize(chain.from_iterable(pairs), {}), self.room
         vocabulary = self.files.vocabulary
         before, between, after = vocabulary.prefix, vocabulary.separator, vocabulary.suffix
-        has_types = getattr(self.files.config, "type_vocab_size", 0) > 1
-        inputs, cut = [], []
+        inputs, cut, second = [], [], self._second_type_from
         for pair in pairs:
             a, b = (t.ids[t.start : t.stop] for t in map(tokens.__getitem__, pair))
             cut.append(len(a) + len(b) > room)
             # Each keeps at least half of the room, and may take what the other leaves.
             a, b = (own[: max(room // 2, room - len(other))] for own, other in ((a, b), (b, a)))
             inputs.append(np.r_[before, a, between, b, after].astype(np.int64))
-            if has_types and vocabulary.second_type_from is not None:
-                inputs[-1][len(before) + len(a) + vocabulary.second_type_from :] += SECOND_TYPE
+            if second is not None:
+                inputs[-1][len(before) + len(a) + second :] += SECOND_TYPE
         return inputs, cut
 
 

@@ -2,7 +2,10 @@
 
 import re
 from collections.abc import Sequence
+from functools import cache
+from typing import Any
 
+from torchbertscore.notices import warn
 from torchbertscore.text.phrases import UNSPACED
 
 _MARGIN = 10  # in py3langid's log-likelihood
@@ -26,10 +29,22 @@ def likelihoods(text: str) -> dict[str, float]:
     plain = [word for word in words if not word[0].isupper() or _UNSPACED.search(word)]
     if _letters(words) < _FEWEST_LETTERS or _letters(plain) < _FEWEST_PLAIN_LETTERS:
         return {}
+    if (identifier := _identifier()) is None:
+        return {}
+    return dict(identifier.rank(" ".join(words).encode(errors="replace").decode()))
 
-    import py3langid  # its model takes most of a second to load
 
-    return dict(py3langid.rank(" ".join(words).encode(errors="replace").decode()))
+@cache
+def _identifier() -> Any:
+    """Our own, since the user's program may limit py3langid's global one to some languages."""
+    from py3langid.langid import MODEL_FILE, LanguageIdentifier
+
+    load = getattr(LanguageIdentifier, "from_model_file", None)  # older releases lack it
+    try:
+        return (load or LanguageIdentifier.from_pickled_model)(MODEL_FILE)
+    except OSError as error:  # it unpacks into a temporary file, and a warning must not end a run
+        warn(f"no text's language is checked, since py3langid's model did not load: {error}")
+        return None
 
 
 def _letters(words: Sequence[str]) -> int:
