@@ -9,6 +9,7 @@ from tests.tiny import save_tiny_nli
 from torchbertscore.catalog import models
 from torchbertscore.cli.check import checks
 from torchbertscore.cli.main import main
+from torchbertscore.encoder import sharing
 from torchbertscore.scoring import stream
 
 
@@ -25,7 +26,9 @@ def check(capsys):
     return call
 
 
-def test_it_prints_each_choice_with_its_reason_and_what_to_choose(capsys):
+def test_it_prints_each_choice_with_its_reason_and_what_to_choose(capsys, monkeypatch):
+    # As in a process of its own. A shared encoder keeps the reasons of the scorer that loaded it.
+    monkeypatch.setattr(sharing, "_encoders", type(sharing._encoders)())
     assert main(["check", "-m", SMALL, "--idf", "--device", "cpu"]) == 0
     out = " ".join(capsys.readouterr().out.split())
     assert f"torch {torch.__version__}" in out and "device cpu the setting names it" in out

@@ -269,6 +269,7 @@ def test_what_would_be_wrong_is_refused_with_the_reason(folder, changes, message
         Scorer(folder, num_layers=1)
 
 
+@pytest.mark.stacks
 def test_an_adapter_is_refused_beside_the_weights_and_alone(folder, tmp_path):
     import peft
 
