@@ -148,6 +148,18 @@ def test_a_cpus_half_kernel_sees_few_shapes_however_many_pack_sizes(dtype, monke
     assert len(shapes) == 19
 
 
+def test_bfloat16_centres_a_steady_outlier_but_not_a_channel_with_rare_spikes():
+    x = torch.randn(400, 64, generator=torch.Generator().manual_seed(0))
+    x[:, 0] += 1000
+    x[:4, 1] = 20_000
+    moments, weight = Moments(), torch.zeros(2, 64)
+    moments(None, (x,))
+    weight[0, 0] = weight[1, 1] = 1
+    bias = torch.tensor([-1000.0, 0.0])
+    layer = HalfLinear(weight, bias, moments, torch.bfloat16, native=False, stays_half=False)
+    assert_close(layer(x[4:]), x[4:, :2] + bias, 0.03)
+
+
 @pytest.mark.parametrize("native", {False, device.has_kernel("int8", CPU)})
 def test_int8_is_right_in_every_row_of_a_long_batch(native):
     x = torch.randn(5, 450, 64, generator=torch.Generator().manual_seed(0))

@@ -16,7 +16,9 @@ class HalfLinear(Linear):
     """Without the dtype's kernel, it rounds just the same and multiplies in float32.
 
     Where some input channels are far from 0, their rounding errors would swamp the other
-    channels. So the input is centred as it is cast, and the bias makes up for that.
+    channels. So the input is centred as it is cast, and the bias makes up for that. A channel
+    whose mean comes from rare spikes is left alone, since centring would move its usual values
+    away from 0.
     """
 
     centre: Tensor | None
@@ -32,9 +34,11 @@ class HalfLinear(Linear):
         prepack: bool = False,  # for oneDNN, on a CPU
     ) -> None:
         centre = None
-        if moments.count and moments.mean.abs().max() > _OUTLIER * moments.deviation.mean():
-            centre = moments.mean
-            bias = weight @ centre + (0 if bias is None else bias)
+        if moments.count:
+            steady = moments.mean * (moments.mean.abs() > moments.deviation)
+            if steady.abs().max() > _OUTLIER * moments.deviation.mean():
+                centre = steady
+                bias = weight @ centre + (0 if bias is None else bias)
         weight = weight.to(dtype).contiguous()
         super().__init__(
             weight.new_empty(0) if prepack else weight, None if bias is None else bias.to(dtype)
