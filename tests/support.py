@@ -125,6 +125,16 @@ def torchrun(processes, nodes=1, node=0, port=None):
     ]
 
 
+def end_rank():
+    """Exit at once, since gloo's threads abort if they free a tensor while Python shuts down.
+
+    `destroy_process_group` does not end them while a wrapped model still holds the group.
+    """
+    torch.distributed.barrier()
+    sys.stdout.flush()
+    os._exit(0)
+
+
 def read_wandb(folder):
     """The history rows, config and metric definitions of the one offline run under `folder`."""
     from wandb.proto.wandb_internal_pb2 import Record

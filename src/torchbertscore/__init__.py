@@ -7,7 +7,7 @@ the ``compat`` modules. Every other module is private.
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from torchbertscore import _moved
+from torchbertscore import _moved, collector
 from torchbertscore.version import __version__
 
 if TYPE_CHECKING:
@@ -65,7 +65,8 @@ if not TYPE_CHECKING:
     def __getattr__(name: str) -> object:
         if name not in _HOMES:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+        with collector.collector_paused():
+            return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
 
     def __dir__() -> list[str]:
         return list(__all__)

@@ -3,13 +3,12 @@
 import re
 import warnings
 
-import torch.distributed as dist
 from accelerate import Accelerator
 from lightning import Fabric
 from torch.utils.data import DataLoader
 
 from tests.loops import expected, rows
-from tests.support import ROOT, SMALL, assert_close
+from tests.support import ROOT, SMALL, assert_close, end_rank
 from torchbertscore import BERTScore, BERTScoreWarning, Scorer, collate
 
 warnings.simplefilter("error", BERTScoreWarning)
@@ -30,4 +29,4 @@ for prepare in (fabric.setup_dataloaders, accelerator.prepare):
     assert_close(means["bertscore_f1"], alone.mean())
     assert_close(metric.last_scores, alone)
 print("passed\n", end="")
-dist.destroy_process_group()
+end_rank()

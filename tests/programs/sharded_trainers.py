@@ -20,7 +20,7 @@ from torch.distributed.fsdp.wrap import ModuleWrapPolicy
 from torch.distributed.tensor import DTensor
 
 from tests import trainers
-from tests.support import SMALL, assert_close
+from tests.support import SMALL, assert_close, end_rank
 from tests.trainers import LABELS, PROMPTS, SOURCES, llama, one_at_a_time, t5
 from torchbertscore import BERTScore, Scorer
 from torchbertscore.hf import attach, generate
@@ -134,4 +134,4 @@ os.environ.pop("ACCELERATE_USE_FSDP")
 sft_with_lora_starts_at_the_one_process_value(DistributedType.MULTI_CPU, deepspeed=ZERO3)
 checkpoints_give_the_logged_value("zero", DistributedType.MULTI_CPU, [llama, t5], deepspeed=ZERO3)
 print(f"rank {RANK} of {dist.get_world_size()} agrees\n", end="")
-dist.destroy_process_group()
+end_rank()

@@ -9,7 +9,7 @@ import torch.distributed as dist
 import transformers as hf
 
 from tests import trainers
-from tests.support import SMALL, assert_close, corpus
+from tests.support import SMALL, assert_close, corpus, end_rank
 from tests.trainers import COUNT, LABELS, PROMPTS, causal_trainer, decode, generated, one_at_a_time
 from torchbertscore import BERTScore, Scorer
 from torchbertscore.hf import ComputeMetrics, attach, generate
@@ -96,4 +96,4 @@ attach_shares_the_work_and_counts_each_example_once()
 training_is_the_same_bit_for_bit()
 one_ranks_failure_reaches_all()
 print(f"rank {dist.get_rank()} of {dist.get_world_size()} agrees\n", end="")
-dist.destroy_process_group()
+end_rank()

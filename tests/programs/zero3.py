@@ -12,7 +12,7 @@ import torch.distributed as dist
 from transformers import AutoConfig, AutoModelForSeq2SeqLM, AutoTokenizer
 from transformers.integrations import HfDeepSpeedConfig, is_deepspeed_zero3_enabled
 
-from tests.support import ROOT, SMALL, assert_close, corpus
+from tests.support import ROOT, SMALL, assert_close, corpus, end_rank
 from torchbertscore import BERTScore, BERTScoreReward, BERTScoreWarning, Scorer
 from torchbertscore.scorer import engine_of
 
@@ -126,4 +126,4 @@ for check in (
     assert is_deepspeed_zero3_enabled()
     dist.barrier()
 print(f"rank {RANK} of {SIZE} passed\n", end="")
-dist.destroy_process_group()
+end_rank()

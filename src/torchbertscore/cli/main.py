@@ -10,6 +10,7 @@ from typing import Any
 
 from torchbertscore.cli.arguments import build_parser
 from torchbertscore.cli.preflight import checked_texts
+from torchbertscore.collector import collector_paused
 from torchbertscore.notices import collected_warnings
 
 _OUT_OF_MEMORY = "out of memory. Input files are held in memory whole, so split large ones."
@@ -24,7 +25,9 @@ def main(argv: Sequence[str] | None = None) -> int:
         try:
             args.texts = checked_texts(args)
             # Imported only now, so that --help and mistakes never wait for torch.
-            status: int | None = import_module(f"torchbertscore.cli.{args.command}").run(args)
+            with collector_paused():
+                command = import_module(f"torchbertscore.cli.{args.command}")
+            status: int | None = command.run(args)
             sys.stdout.flush()
         except BrokenPipeError:  # the reader, such as `head`, has seen enough
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

@@ -15,6 +15,7 @@ import huggingface_hub
 from huggingface_hub import constants, errors
 
 from torchbertscore.catalog import models
+from torchbertscore.collector import collector_paused
 from torchbertscore.encoder import location
 from torchbertscore.encoder.families import family_of
 from torchbertscore.io.files import read_text
@@ -120,6 +121,7 @@ def hub_folder(settings: Settings) -> Path:
         raise ValueError(message) from (None if is_secret else error)
 
 
+@collector_paused()
 def _cache_dirs(settings: Settings) -> list[str]:
     """Where to look. Downloads go to the first."""
     from transformers.utils import hub

@@ -3,7 +3,6 @@
 This is the file for the private hooks of torch, transformers, Accelerate and DeepSpeed.
 """
 
-import gc
 import inspect
 import os
 import random
@@ -15,6 +14,8 @@ from typing import Any
 
 import numpy as np
 import torch
+
+from torchbertscore.collector import collector_paused
 
 _REDUCED = ("tf32", "bf16")
 _HALF_SUMS = (
@@ -70,19 +71,6 @@ def isolated(device: torch.device) -> Iterator[None]:
         if torch.empty(0).device.type != "cpu":
             stack.enter_context(torch.device("cpu"))
         yield
-
-
-@contextmanager
-def collector_paused() -> Iterator[None]:
-    """For imports and vocabularies, whose many lasting objects set off collections in vain."""
-    was_on = gc.isenabled()
-    if was_on:  # else another thread may turn it on just now, and nobody would again
-        gc.disable()
-    try:
-        yield
-    finally:
-        if was_on:
-            gc.enable()
 
 
 @contextmanager

@@ -10,10 +10,11 @@ from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any
 
+from torchbertscore.collector import collector_paused
 from torchbertscore.encoder import location
 from torchbertscore.encoder.families import Family, family_of
 from torchbertscore.encoder.hub import hub_folder
-from torchbertscore.encoder.isolation import collector_paused, undisturbed_loading
+from torchbertscore.encoder.isolation import undisturbed_loading
 from torchbertscore.io.formats import digest
 from torchbertscore.settings import Settings
 from torchbertscore.text.splitters import (
