@@ -1,9 +1,14 @@
-"""From a new process to its first score, in CPU seconds: python -m benchmarks.start MODEL..."""
+"""The seconds from a new process to its first score: python -m benchmarks.start MODEL..."""
 
 import argparse
+import compileall
 import subprocess
 import sys
-from statistics import median
+import time
+
+import numpy as np
+
+import torchbertscore
 
 PROGRAMS = {
     "Scorer": "from torchbertscore import Scorer; score = Scorer(model, device='cpu').score",
@@ -15,14 +20,16 @@ import os, sys, time
 model = sys.argv[1]
 {}
 score(["The ferry was late."], ["The boat did not leave on time."])
-print(time.process_time(), flush=True)
+print(time.time(), time.process_time(), flush=True)
 os._exit(0)
 """
 
 
-def seconds(program: str, model: str) -> float:
-    command = [sys.executable, "-c", FRAME.format(program), model]
-    return float(subprocess.run(command, capture_output=True, check=True).stdout.split()[-1])
+def seconds(program: str, model: str) -> tuple[float, float]:
+    """By the clock, and of CPU time in all threads."""
+    command, start = [sys.executable, "-c", FRAME.format(program), model], time.time()
+    end, cpu = subprocess.run(command, capture_output=True, check=True).stdout.split()[-2:]
+    return float(end) - start, float(cpu)
 
 
 def main() -> None:
@@ -30,10 +37,12 @@ def main() -> None:
     parser.add_argument("models", nargs="+")
     parser.add_argument("--runs", type=int, default=3)
     args = parser.parse_args()
+    compileall.compile_dir(torchbertscore.__path__[0], quiet=1)  # as pip has for bert-score
     for model in args.models:
         runs = [{k: seconds(p, model) for k, p in PROGRAMS.items()} for _ in range(args.runs)]
-        figures = (f"{name} {median(run[name] for run in runs):.1f}" for name in PROGRAMS)
-        print(f"{model}: {', '.join(figures)}", flush=True)
+        for name in PROGRAMS:
+            wall, cpu = np.median([run[name] for run in runs], axis=0)
+            print(f"{model}, {name}: {wall:.1f} s, and {cpu:.1f} s of CPU time", flush=True)
 
 
 if __name__ == "__main__":

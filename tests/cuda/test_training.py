@@ -129,7 +129,7 @@ def test_an_error_in_a_validation_gives_the_memory_back(metric):
     with pytest.raises(ZeroDivisionError):
         L.Trainer(**QUIET | CUDA).validate(module, loader(9))
     gc.collect()
-    (pipeline,) = metric._scorer._pipelines.values()
+    (pipeline,) = engine_of(metric._scorer)._pipelines.values()
     assert not any(weight.is_cuda for weight in pipeline.embedder.encoder.model.buffers())
 
 

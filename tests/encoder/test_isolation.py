@@ -75,6 +75,7 @@ def test_scoring_and_constructing_touch_nothing_global_once_the_model_is_loaded(
 ):
     texts = corpus(3)
     expected = scorer.score(*texts)
+    Scorer(SMALL)  # only the last few models stay open, and other tests use many
     touched = []
     setters = {
         random: ["setstate", "seed"],
@@ -98,6 +99,7 @@ def test_scoring_and_constructing_touch_nothing_global_once_the_model_is_loaded(
 def test_another_threads_random_numbers_are_its_own(scorer):
     texts = corpus(2)
     scorer.score(*texts)
+    Scorer(SMALL)  # as above
 
     def draw():
         return random.random(), np.random.rand(), torch.rand(()).item()  # noqa: NPY002

@@ -41,12 +41,10 @@ def test_each_dtype_keeps_its_bound_on_any_batching(dtype):
 
 
 def test_float16_keeps_its_bound_on_short_texts_where_plain_rounding_does_not():
-    texts = (
-        ["Rather even more.", *sentences(150, 0, 3)],
-        ["Probably even more.", *sentences(150, 1, 3)],
-    )
+    words = ["more", "Probably", "Rather", "even", "so", "well", "just", "enough", "yet"]
+    texts = [".", *(f"{word}{end}" for word in words for end in ("", ".", "?", " too.", " more."))]
     exact, paired, plain = (
-        Scorer(DISTILBERT, encoder_dtype=dtype).score(*texts).f1
+        Scorer(DISTILBERT, encoder_dtype=dtype).pairwise(texts, texts).f1
         for dtype in ("float32", "float16", "float16-plain")
     )
     assert_close(paired, exact, 1e-5)

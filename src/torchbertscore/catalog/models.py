@@ -58,7 +58,7 @@ def default_nli(setting: str) -> str:
 def only_language_of(name: str) -> str | None:
     """The one language that a model of the catalog was trained on. None if there were many."""
     exceptions = _data("models")["not_english"].items()
-    found = (lang for part, lang in exceptions if part in name)
+    found = (lang for part, lang in exceptions if part in name.lower())
     return next(found, "en") if find(name) else None
 
 
