@@ -30,6 +30,7 @@ def files(tmp_path, monkeypatch):
 @pytest.fixture
 def cli(capsys):
     def call(line, *more, status=0):
+        capsys.readouterr()  # such as what DeepSpeed prints when a model is saved
         assert main([*line.split(), *more, "-m", SMALL]) == status
         out, err = capsys.readouterr()
         call.err = err

@@ -59,7 +59,7 @@ def plain(scorer: Scorer, **changes: Any) -> Scorer:
 
 
 def runs_as_planned(name: str, scorer: Scorer) -> Finding:
-    scorer.score(PREDICTIONS[:1], REFERENCES[:1], sources=REFERENCES[:1])
+    _score(scorer)
     embedders = engine_of(scorer).pipeline.embedders
     faults = [fault for embedder in embedders for fault in embedder.faults]
     return Finding(name, not faults, "; then ".join(faults) or "no step down was needed")
