@@ -1,4 +1,4 @@
-"""The table and the plot for choosing an encoder: python -m benchmarks.encoders MODEL[:LAYER]..."""
+"""The table and the plot for choosing an encoder: python -m benchmarks.encoders MODEL[:DTYPE]..."""
 
 import argparse
 import json
@@ -12,10 +12,10 @@ from torchbertscore import Scorer
 
 def measure(model: str, sets: dict[str, list[dict[str, Any]]]) -> dict[str, Any]:
     """The speed on the first set of pairs, and Pearson's r on each of the others."""
-    name, _, layer = model.partition(":")
-    scorer = Scorer(name, num_layers=int(layer) if layer else None, cache_bytes=0)
+    name, _, dtype = model.partition(":")
+    scorer = Scorer(name, encoder_dtype=dtype or "float32", cache_bytes=0)
     scorer.score("loads the model", "before the timing")
-    found = {"model": name.rpartition("/")[2], "layer": scorer.settings.num_layers}
+    found = {"model": model.rpartition("/")[2], "layer": scorer.settings.num_layers}
     for key, rows in sets.items():
         start = clock()
         f1 = scorer.score(column(rows, "prediction"), column(rows, "reference")).f1
@@ -26,14 +26,14 @@ def measure(model: str, sets: dict[str, list[dict[str, Any]]]) -> dict[str, Any]
 def plot(table: list[dict[str, Any]], key: str, path: Path) -> None:
     from matplotlib import pyplot, ticker
 
-    figure, axes = pyplot.subplots(figsize=(6.4, 3.6), layout="constrained")
+    figure, axes = pyplot.subplots(figsize=(7.6, 3.8), layout="constrained")
     axes.scatter(column(table, "speed"), column(table, key), color="#2563eb")
+    place = {"xytext": (6, 0), "textcoords": "offset points", "va": "center", "size": 8}
     for row in table:
-        place = {"xytext": (0, 6), "textcoords": "offset points", "ha": "center", "size": 8}
-        axes.annotate(row["model"], (row["speed"], row[key]), **place)
+        axes.annotate(row["model"].partition("-mnli")[0], (row["speed"], row[key]), **place)
     axes.set(xscale="log", xlabel="pairs a second", ylabel=f"Pearson r on {key.upper()}")
     axes.xaxis.set_major_formatter(ticker.ScalarFormatter())
-    axes.margins(0.15)
+    axes.margins(0.25, 0.1)
     axes.grid(alpha=0.3)
     figure.savefig(path, dpi=120)
 
@@ -42,9 +42,9 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("models", nargs="+")
     parser.add_argument("--data", type=Path, default=DEFAULT_FOLDER)
-    parser.add_argument("--pairs", type=int, default=48, help="of WMT17, for the speed")
+    parser.add_argument("--pairs", type=int, default=200, help="of WMT17, for the speed")
     parser.add_argument("--sets", nargs="*", default=["wmt16", "wmt17"], help="scored whole, for r")
-    parser.add_argument("--plot", type=Path, help="r on the first set, against speed")
+    parser.add_argument("--plot", type=Path, help="r on the last set, against speed")
     args = parser.parse_args()
     sets = {"speed": read_rows(args.data / "wmt17-da.jsonl", args.pairs)}
     sets |= {name: read_rows(args.data / f"{name}-da.jsonl") for name in args.sets}
@@ -53,7 +53,7 @@ def main() -> None:
         table.append(measure(model, sets))
         print(json.dumps(table[-1]), flush=True)
     if args.plot:
-        plot(table, args.sets[0], args.plot)
+        plot(table, args.sets[-1], args.plot)
 
 
 if __name__ == "__main__":

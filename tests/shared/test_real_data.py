@@ -9,6 +9,9 @@ from benchmarks.data import column, mean_pearson, read_rows
 from tests.support import DISTILBERT, SHARED, SMALL, run
 from torchbertscore import BERTScore, Scorer, calibrate, compare
 from torchbertscore.cli.main import main
+from torchbertscore.encoder import device
+from torchbertscore.encoder.families import family_of
+from torchbertscore.encoder.precision.dtypes import BOUNDS
 from torchbertscore.results.signs import is_copy, is_off_target, is_repeating
 
 pytestmark = pytest.mark.shared
@@ -137,3 +140,17 @@ def test_each_sign_marks_texts_that_were_looped_copied_or_swapped():
     }
     print(shares)
     assert min(shares.values()) > 0.95
+
+
+def test_fastest_takes_bfloat16_for_the_one_deberta_that_keeps_its_bound(monkeypatch):
+    model = "MoritzLaurer/DeBERTa-v3-base-mnli-fever-anli"
+    rows = read_rows(DATA / "wmt16-da.jsonl", 36)
+    texts = column(rows, "prediction"), column(rows, "reference")
+    with warnings.catch_warnings():
+        warnings.filterwarnings("error", ".*not known to keep")
+        exact, low = (Scorer(model, encoder_dtype=d).score(*texts) for d in ("float32", "bfloat16"))
+    assert 0 < (low.f1 - exact.f1).abs().max() < BOUNDS["bfloat16"]
+    monkeypatch.setattr(device, "cpu_has", {"avx512_vnni", "avx512_bf16"}.__contains__)
+    monkeypatch.setattr(device, "multiplies_rightly", lambda *_: True)
+    assert "|dtype:bfloat16|" in Scorer(model, encoder_dtype="fastest").signature
+    assert "bfloat16" not in family_of("deberta-v2").measured

@@ -102,7 +102,7 @@ FAMILIES = {
     "blenderbot-small": Family(),
     "convbert": Family(pads=False),
     "deberta": replace(_DEBERTA, prefix_space=False),
-    # DeBERTa-v3-base reaches the bounds of bfloat16 and int8 within a few dozen sentences.
+    # mDeBERTa-v3-base exceeds the bound of bfloat16, and DeBERTa-v3-base reaches that of int8.
     "deberta-v2": replace(_DEBERTA, sentencepiece="plain", measured=_BOTH_FLOAT16),
     "distilbert": Family("positions", _DISTILBERT_LAYER, measured=_ALL, head=_DISTILBERT_HEAD),
     "electra": Family("positions", LayerNames()),
@@ -130,9 +130,12 @@ _RELATIVES_OF_ROBERTA = (
     *("roberta-prelayernorm", "xlm-roberta-xl", "xmod"),
 )
 
+# Dtypes that keep their bound for certain weights of a family, by the signature's `weights`.
+_ALSO_MEASURED = {"84079cb92feda911": {"bfloat16"}}  # DeBERTa-v3-base-mnli-fever-anli
 
-def family_of(model_type: str) -> Family:
+
+def family_of(model_type: str, weights: str = "") -> Family:
     """An unlisted family runs padded, once a check at load shows that padding does no harm."""
-    return FAMILIES.get(
-        model_type, Family(positions_after_padding=model_type in _RELATIVES_OF_ROBERTA)
-    )
+    unlisted = Family(positions_after_padding=model_type in _RELATIVES_OF_ROBERTA)
+    family = FAMILIES.get(model_type, unlisted)
+    return replace(family, measured=family.measured.union(_ALSO_MEASURED.get(weights, ())))

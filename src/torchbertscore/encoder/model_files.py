@@ -94,7 +94,7 @@ class ModelFiles:
 
     @property
     def family(self) -> Family:
-        return family_of(self.config.model_type)
+        return family_of(self.config.model_type, self.weights)
 
     @property
     def depth(self) -> int:
