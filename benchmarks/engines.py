@@ -183,7 +183,7 @@ def main() -> None:
             "ONNX Runtime": partial(with_onnxruntime, model, files.family.bert_layer),
         }
         for dtype in args.dtypes:
-            scorers = {"Ours": exact if dtype == "float32" else ours(encoder_dtype=dtype)}
+            scorers = {"Ours": ours(encoder_dtype=dtype)}
             scorers["Ours"].score(texts[0][:16], texts[1][:16])
             for name, build in engines.items():
                 engine = Runtime(build(Path(folder), dtype, args.threads))

@@ -66,7 +66,8 @@ if not TYPE_CHECKING:
         if name not in _HOMES:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
         with collector.collector_paused():
-            return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+            home = import_module(f"{__name__}.{_HOMES[name]}")
+        return globals().setdefault(name, getattr(home, name))  # so that this runs once a name
 
     def __dir__() -> list[str]:
         return list(__all__)

@@ -8,8 +8,10 @@ import errno
 import os
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import partial
+from functools import lru_cache, partial
+from importlib import import_module
 from pathlib import Path
+from types import ModuleType
 
 import huggingface_hub
 from huggingface_hub import constants, errors
@@ -121,11 +123,16 @@ def hub_folder(settings: Settings) -> Path:
         raise ValueError(message) from (None if is_secret else error)
 
 
+@lru_cache
 @collector_paused()
+def _transformers_hub() -> ModuleType:
+    """Often a process's first import of transformers. Later calls leave the collector alone."""
+    return import_module("transformers.utils.hub")
+
+
 def _cache_dirs(settings: Settings) -> list[str]:
     """Where to look. Downloads go to the first."""
-    from transformers.utils import hub
-
+    hub = _transformers_hub()
     if settings.cache_dir:
         return [os.path.expanduser(settings.cache_dir)]
     # transformers 4 reads TRANSFORMERS_CACHE. Neither transformers 5 nor huggingface_hub does.
