@@ -27,6 +27,18 @@ WORDS = (  # noqa: SIM905
 ).split()
 
 
+def folder_of(model):
+    """An encoder's files, for transformers' `from_pretrained`.
+
+    Given a name, that asks the hub, and may move the cache to another commit in the middle of a
+    run. Scorers made after that would share nothing with those made before.
+    """
+    from torchbertscore.encoder.model_files import open_model
+    from torchbertscore.settings import Settings
+
+    return open_model(Settings(model)).folder
+
+
 def sentences(count, seed, longest=20):
     rng = random.Random(seed)
     return [" ".join(rng.choices(WORDS, k=rng.randint(1, longest))) + "." for _ in range(count)]

@@ -10,10 +10,9 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 import torch
 
-from tests.support import DISTILBERT, MEASURES, SMALL, assert_close, corpus, sentences
+from tests.support import DISTILBERT, MEASURES, SMALL, assert_close, corpus, folder_of, sentences
 from torchbertscore import BERTScoreReward, BERTScoreWarning, Scorer
 from torchbertscore.calibrate import idf
-from torchbertscore.scorer import engine_of
 from torchbertscore.scoring.engine import Engine
 
 TEXT = "the bridge is closed"
@@ -220,7 +219,7 @@ def test_a_stream_of_new_references_keeps_to_the_caches_budget():
 
 
 def test_only_known_as_gives_a_folder_the_floor_of_the_model_that_it_is_named_after(tmp_path):
-    folder = shutil.copytree(engine_of(Scorer(DISTILBERT)).files.folder, tmp_path / DISTILBERT)
+    folder = shutil.copytree(folder_of(DISTILBERT), tmp_path / DISTILBERT)
     assert BERTScoreReward(folder, num_layers=5).floor == 0
     assert (
         BERTScoreReward(folder, known_as=DISTILBERT).floor == BERTScoreReward(DISTILBERT).floor > 0

@@ -13,6 +13,7 @@ from tests.support import (
     assert_close,
     by_definition,
     corpus,
+    folder_of,
     run,
     sentences,
     stacked,
@@ -25,7 +26,8 @@ from torchbertscore.scorer import engine_of
 def test_scores_follow_the_definition(idf):
     preds, refs = corpus(9)
     refs[3] = refs[4]  # repeats count in idf
-    tokenizer, model = AutoTokenizer.from_pretrained(SMALL), AutoModel.from_pretrained(SMALL)
+    folder = folder_of(SMALL)
+    tokenizer, model = AutoTokenizer.from_pretrained(folder), AutoModel.from_pretrained(folder)
     documents = [set(tokenizer.encode(ref)) for texts in refs for ref in texts]
 
     def embed(text):

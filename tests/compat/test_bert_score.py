@@ -12,7 +12,7 @@ import torch
 from packaging.version import Version
 from transformers import AutoTokenizer
 
-from tests.support import DISTILBERT, SMALL, assert_close, corpus, sentences, stacked
+from tests.support import DISTILBERT, SMALL, assert_close, corpus, folder_of, sentences, stacked
 from torchbertscore import BERTScoreWarning, Scorer, calibrate
 from torchbertscore.compat import bert_score
 from torchbertscore.compat.bert_score import BERTScorer, utils
@@ -41,7 +41,7 @@ def test_signatures_and_attributes_equal_the_originals():
         assert parameters(next(methods)) == parameters(next(methods))
     for name in ("get_hash", "get_idf_dict", "get_tokenizer", "sent_encode"):
         assert parameters(getattr(utils, name)) == parameters(getattr(original.utils, name))
-    ours, theirs = bert_score.BERTScorer(SMALL), original.BERTScorer(SMALL)
+    ours, theirs = bert_score.BERTScorer(SMALL), original.BERTScorer(str(folder_of(SMALL)), 1)
     assert {name for name in dir(theirs) if not name.startswith("_")} <= set(dir(ours))
 
 
@@ -126,7 +126,7 @@ def test_the_tokenizers_limit_takes_effect_for_this_scorer_alone(scorer):
     assert_close(scores_of(pickle.loads(pickle.dumps(drop_in))), cut)
     assert other._tokenizer.model_max_length == 512
     assert_close(scores_of(other), whole)
-    other._tokenizer = AutoTokenizer.from_pretrained(SMALL, model_max_length=6)
+    other._tokenizer = AutoTokenizer.from_pretrained(folder_of(SMALL), model_max_length=6)
     assert_close(scores_of(other), cut)
     drop_in._tokenizer.model_max_length = 1024
     with pytest.warns(BERTScoreWarning, match="limit of 512"):
@@ -136,7 +136,7 @@ def test_the_tokenizers_limit_takes_effect_for_this_scorer_alone(scorer):
 def test_changes_to_the_tokenizer_that_cannot_take_effect_are_errors():
     drop_in = BERTScorer(SMALL)
     with pytest.raises(ValueError, match="another vocabulary"):
-        drop_in._tokenizer = AutoTokenizer.from_pretrained("roberta-base")
+        drop_in._tokenizer = AutoTokenizer.from_pretrained(folder_of("roberta-base"))
     drop_in._tokenizer.truncation_side = "left"
     with pytest.raises(ValueError, match="truncation_side"):
         scores_of(drop_in)
@@ -196,7 +196,7 @@ def test_utils_give_the_originals_values():
     assert original.utils.model2layers.items() <= utils.model2layers.items()
     assert dict(original.utils.lang2model).items() <= utils.lang2model.items()
     assert utils.lang2model.default_factory() == original.utils.lang2model.default_factory()
-    tokenizer = AutoTokenizer.from_pretrained(SMALL, model_max_length=12)
+    tokenizer = AutoTokenizer.from_pretrained(folder_of(SMALL), model_max_length=12)
     theirs = original.utils.get_idf_dict(PREDS, tokenizer, nthreads=0)
     ours = utils.get_idf_dict(PREDS, tokenizer)
     assert ours == pytest.approx(theirs) and ours[7] == theirs[7] > 0
@@ -278,7 +278,7 @@ def test_the_advice_of_messages_can_be_followed(tmp_path):
     result, code = bert_score.score(PREDS, REFS, SMALL, return_hash=True, **options)
     assert_close(torch.stack(result), Scorer(SMALL, **options).score(PREDS, REFS))
     assert code.endswith("_long_text=window_max_length=8")
-    folder = engine_of(Scorer(DISTILBERT)).files.folder
+    folder = folder_of(DISTILBERT)
     known = BERTScorer(folder, lang="en", rescale_with_baseline=True, known_as=DISTILBERT)
     assert_close(known.baseline_vals, BERTScorer(DISTILBERT, lang="en").baseline_vals)
     with pytest.raises(TypeError, match="'idff' is neither"):

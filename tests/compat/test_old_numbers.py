@@ -6,7 +6,7 @@ import pytest
 import torch
 from transformers import AutoTokenizer
 
-from tests.support import SMALL, assert_close, stacked
+from tests.support import SMALL, assert_close, folder_of, stacked
 from torchbertscore import Scorer, compare
 from torchbertscore.compat.bert_score import BERTScorer, utils
 
@@ -40,7 +40,7 @@ def test_use_fast_tokenizer_gives_the_fast_tokenizers_values():
     drop_in = BERTScorer(ROBERTA, 2, use_fast_tokenizer=True)
     assert_close(drop_in.score(PREDS, REFS)[2], FAST, 1e-5)
     assert drop_in.hash.endswith("_fast-tokenizer")
-    plain = AutoTokenizer.from_pretrained(ROBERTA)
+    plain = AutoTokenizer.from_pretrained(folder_of(ROBERTA))
     assert utils.sent_encode(drop_in._tokenizer, "Yes") == plain.encode("Yes")
     drop_in._use_fast_tokenizer = False
     assert_close(drop_in.score(PREDS, REFS)[2], SLOW, 1e-5)

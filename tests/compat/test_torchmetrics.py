@@ -15,7 +15,16 @@ from torchmetrics.text import BERTScore as Original
 from transformers import AutoModel, AutoTokenizer
 
 from tests.loops import QUIET
-from tests.support import MEASURES, SMALL, assert_close, by_definition, corpus, sentences, stacked
+from tests.support import (
+    MEASURES,
+    SMALL,
+    assert_close,
+    by_definition,
+    corpus,
+    folder_of,
+    sentences,
+    stacked,
+)
 from tests.tiny import save_tiny
 from torchbertscore import BERTScoreWarning, Scorer
 from torchbertscore.compat import torchmetrics_job
@@ -43,7 +52,8 @@ def test_signatures_equal_the_originals():
 @pytest.mark.parametrize("count", [1, 3])
 @pytest.mark.parametrize("all_layers", [False, True])
 def test_shapes_and_hash_equal_the_originals(count, all_layers):
-    options = {"model_name_or_path": SMALL, "all_layers": all_layers, "return_hash": True}
+    model = str(folder_of(SMALL))
+    options = {"model_name_or_path": model, "all_layers": all_layers, "return_hash": True}
     ours, theirs = (
         f(PREDS[:count], REFS[:count], **options) for f in (bert_score, original_function)
     )
@@ -119,7 +129,7 @@ def test_a_forward_function_on_a_hub_model():
     def forward(model, batch):
         return model(**batch).last_hidden_state
 
-    options = {"model": AutoModel.from_pretrained(SMALL), "user_forward_fn": forward}
+    options = {"model": AutoModel.from_pretrained(folder_of(SMALL)), "user_forward_fn": forward}
     result = bert_score(PREDS, REFS, SMALL, **options)
     assert_close(values(result), Scorer(SMALL, num_layers=2).score(PREDS, REFS))
 

@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from tests.support import SHARED, SMALL, assert_close, run, sentences
+from tests.support import SHARED, SMALL, assert_close, folder_of, run, sentences
 from tests.tiny import MODELS, save_tiny
 from torchbertscore import Scorer, calibrate
 from torchbertscore.cli.check import checks
@@ -88,8 +88,8 @@ def test_the_command_agrees_on_real_files(names, tmp_path_factory, capsys):
     from transformers import AutoModel, AutoTokenizer
 
     folder = tmp_path_factory.mktemp("small")  # bert-score needs the length limit spelled out
-    AutoModel.from_pretrained(SMALL).save_pretrained(folder)
-    AutoTokenizer.from_pretrained(SMALL, model_max_length=512).save_pretrained(folder)
+    AutoModel.from_pretrained(folder_of(SMALL)).save_pretrained(folder)
+    AutoTokenizer.from_pretrained(folder_of(SMALL), model_max_length=512).save_pretrained(folder)
     cand, *refs = (str(SHARED / "data" / "text" / name) for name in names)
     flags = ["-c", cand, "-r", *refs, "-m", str(folder), "-l", "1", "-s"]
     # Its flag is inverted: this one switches the fast tokenizer off.
@@ -112,9 +112,9 @@ def test_use_fast_tokenizer(original, fast, spaced_by_its_files, tmp_path_factor
 
     model = "roberta-base"
     if spaced_by_its_files:
-        folder = tmp_path_factory.mktemp("spaced-")
-        AutoModel.from_pretrained(model, num_hidden_layers=2).save_pretrained(folder)
-        AutoTokenizer.from_pretrained(model, add_prefix_space=True).save_pretrained(folder)
+        source, folder = folder_of(model), tmp_path_factory.mktemp("spaced-")
+        AutoModel.from_pretrained(source, num_hidden_layers=2).save_pretrained(folder)
+        AutoTokenizer.from_pretrained(source, add_prefix_space=True).save_pretrained(folder)
         model = str(folder)
     preds, refs = sentences(4, 0), sentences(4, 1)
     options = {"idf": True, "idf_sents": refs, "nthreads": 0, "use_fast_tokenizer": fast}

@@ -12,9 +12,8 @@ import torch.distributed as dist
 from transformers import AutoConfig, AutoModelForSeq2SeqLM, AutoTokenizer
 from transformers.integrations import HfDeepSpeedConfig, is_deepspeed_zero3_enabled
 
-from tests.support import ROOT, SMALL, assert_close, corpus, end_rank
+from tests.support import ROOT, SMALL, assert_close, corpus, end_rank, folder_of
 from torchbertscore import BERTScore, BERTScoreReward, BERTScoreWarning, Scorer
-from torchbertscore.scorer import engine_of
 
 sys.path.insert(0, str(ROOT / "examples"))
 from seq2seq import Seq2Seq
@@ -38,15 +37,16 @@ EXPECTED = ALONE.score(PREDS, REFS)
 if RANK == 0:
     sizes = {"d_model": 32, "d_ff": 64, "num_layers": 1, "num_decoder_layers": 1, "num_heads": 1}
     torch.manual_seed(0)
-    t5 = AutoModelForSeq2SeqLM.from_config(AutoConfig.from_pretrained("t5-small", **sizes))
+    t5_small = folder_of("t5-small")
+    t5 = AutoModelForSeq2SeqLM.from_config(AutoConfig.from_pretrained(t5_small, **sizes))
     t5.save_pretrained(T5)
-    AutoTokenizer.from_pretrained("t5-small").save_pretrained(T5)
+    AutoTokenizer.from_pretrained(t5_small).save_pretrained(T5)
 dist.barrier()
 
 
 def unloaded(name):
     """A metric on its own copy of the model, so that it has to load the weights."""
-    return BERTScore(shutil.copytree(engine_of(ALONE).files.folder, FOLDER / name), known_as=SMALL)
+    return BERTScore(shutil.copytree(folder_of(SMALL), FOLDER / name), known_as=SMALL)
 
 
 def batch_of(examples):
@@ -102,7 +102,7 @@ def zero_init_reaches_neither_loading_nor_scoring():
 
 def a_reward_loads_and_scores_on_one_rank_alone():
     if RANK == 1:
-        folder = shutil.copytree(engine_of(ALONE).files.folder, FOLDER / "reward")
+        folder = shutil.copytree(folder_of(SMALL), FOLDER / "reward")
         assert_close(BERTScoreReward(folder, known_as=SMALL)(PREDS, reference=REFS), EXPECTED.f1)
 
 

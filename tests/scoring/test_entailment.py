@@ -8,7 +8,16 @@ from lightning.pytorch.callbacks import ModelCheckpoint
 from lightning.pytorch.loggers import WandbLogger
 
 from tests.loops import Module, fit
-from tests.support import DISTILBERT, SMALL, assert_close, corpus, curve, read_wandb, sentences
+from tests.support import (
+    DISTILBERT,
+    SMALL,
+    assert_close,
+    corpus,
+    curve,
+    folder_of,
+    read_wandb,
+    sentences,
+)
 from tests.tiny import save_tiny, save_tiny_nli
 from torchbertscore import BERTScore, BERTScoreReward, BERTScoreWarning, Scorer, Scores, compare
 from torchbertscore.cli.main import main
@@ -31,8 +40,9 @@ FLIGHTS = [
 
 
 def by_transformers(model, preds, refs, **options):
-    tokenizer = transformers.AutoTokenizer.from_pretrained(model)
-    model = transformers.AutoModelForSequenceClassification.from_pretrained(model).float()
+    folder = folder_of(model)
+    tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
+    model = transformers.AutoModelForSequenceClassification.from_pretrained(folder).float()
     columns = {label.lower(): number for number, label in model.config.id2label.items()}
 
     @torch.no_grad()

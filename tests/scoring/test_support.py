@@ -8,7 +8,7 @@ import transformers
 from lightning.pytorch.loggers import WandbLogger
 
 from tests.loops import Summarizer, fit, loader
-from tests.support import SMALL, SMALL_NLI, assert_close, curve, read_wandb, sentences
+from tests.support import SMALL, SMALL_NLI, assert_close, curve, folder_of, read_wandb, sentences
 from tests.tiny import save_tiny_nli
 from torchbertscore import (
     BERTScore,
@@ -58,8 +58,9 @@ def test_a_false_sentence_is_found_beside_its_evidence_and_f1_stays(real, scorer
 
 def test_a_claim_mixes_transformers_own_entailment_with_its_word_pairs(real):
     ((claim,),) = score(real, [TRUE], [ARTICLE]).claims
-    tokens = transformers.AutoTokenizer.from_pretrained(SMALL_NLI)
-    model = transformers.AutoModelForSequenceClassification.from_pretrained(SMALL_NLI).float()
+    folder = folder_of(SMALL_NLI)
+    tokens = transformers.AutoTokenizer.from_pretrained(folder)
+    model = transformers.AutoModelForSequenceClassification.from_pretrained(folder).float()
     with torch.no_grad():
         logits = model(**tokens(" ".join(claim["evidence"]), TRUE, return_tensors="pt")).logits
     entailed = logits[0].softmax(0)[model.config.label2id["entailment"]]
