@@ -178,7 +178,9 @@ def test_a_resumed_run_goes_on_with_the_same_best_and_folder(tmp_path, capsys, r
         trainer = causal_trainer(
             tmp_path / name, restore_callback_states_from_checkpoint=restore, **options
         )
-        attached(trainer, save_dir=tmp_path / "scores")
+        # No cache: a warm one changes the encoder's batches, and on some CPUs the last bit.
+        metric = BERTScore(SMALL, cache_bytes=0)
+        attach(trainer, metric, max_new_tokens=6, save_dir=tmp_path / "scores")
         trainer.train(checkpoint)
         return trainer
 
