@@ -32,8 +32,9 @@ from torchbertscore.io.formats import Pickled, public
 from torchbertscore.matching.weights import Frequencies, weighting_for
 from torchbertscore.notices import collected_warnings
 from torchbertscore.results.alignment import Alignment
-from torchbertscore.results.scores import PairwiseScores, Scores, host_tensor
+from torchbertscore.results.scores import PairwiseScores, Scores
 from torchbertscore.results.signature import differences
+from torchbertscore.results.tensors import host_tensor
 from torchbertscore.scoring.assembly import resolve
 from torchbertscore.scoring.engine import Engine
 from torchbertscore.scoring.explain import explain_pairs

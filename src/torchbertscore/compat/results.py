@@ -6,7 +6,7 @@ from torch import Tensor
 
 from torchbertscore.catalog.baselines import rescale
 from torchbertscore.notices import warn
-from torchbertscore.results.scores import host_tensor
+from torchbertscore.results.tensors import host_tensor
 from torchbertscore.scoring.embedder import Flag
 from torchbertscore.scoring.pipeline import LayerScores
 

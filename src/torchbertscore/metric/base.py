@@ -24,7 +24,7 @@ from torchbertscore.metric.loops import Place, join_trainer
 from torchbertscore.metric.merging import Warnings
 from torchbertscore.metric.state import Batch, BatchIndex, Tag, as_tensor
 from torchbertscore.notices import Once
-from torchbertscore.results.scores import host_tensor
+from torchbertscore.results.tensors import host_tensor
 
 # The attributes of a `Metric` that hold an entry for each state or submodule.
 _REGISTRIES = ("_defaults", "_persistent", "_reductions", "_modules")

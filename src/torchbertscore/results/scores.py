@@ -1,4 +1,4 @@
-"""Per-example results, and their file format."""
+"""Per-example results."""
 
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
@@ -12,41 +12,16 @@ from torch import Tensor
 
 from torchbertscore.inputs import Label, label_order
 from torchbertscore.io import files
-from torchbertscore.io.formats import Record, check_stamp, public, stamp
+from torchbertscore.io.formats import Record, public
+from torchbertscore.results.score_file import LISTS, TENSORS, read_fields, write_scores
 from torchbertscore.results.signs import SIGNS
 from torchbertscore.results.statistics import mean_interval
+from torchbertscore.results.tensors import host_tensor
 from torchbertscore.settings import ALL_MEASURES, NEEDS, Measure, check_choice, check_count
 
 if TYPE_CHECKING:
     import pandas as pd
 
-_VERSION = 2  # 2 added `warnings`, `scored_lengths`, and the optional columns but id and group
-_TENSORS = {
-    "precision": torch.float32,
-    "recall": torch.float32,
-    "f1": torch.float32,
-    "checked_f1": torch.float32,
-    "entailment": torch.float32,
-    "contradiction": torch.float32,
-    "support": torch.float32,
-    "best_reference": torch.int64,
-    "is_empty": torch.bool,
-    "is_truncated": torch.bool,
-    "is_unknown": torch.bool,
-    "is_pair_cut": torch.bool,
-}
-_LISTS = {
-    "id": "ids",
-    "group": "groups",
-    "source": "sources",
-    "prediction": "predictions",
-    "references": "references",
-    "claims": "claims",
-}
-_OPTIONAL = (
-    *("id", "group", "source", "is_unknown"),
-    *("checked_f1", "entailment", "contradiction", "is_pair_cut", "support", "claims"),
-)
 CHECK_MEANS = ("checked_f1", "contradicted")  # what the setting `entailment` adds to `means_of`
 
 # The signs of failure that have been worked out so far. They are in no pickle or file.
@@ -59,12 +34,6 @@ class Claim(TypedDict):
     text: str
     evidence: list[str]  # sentences of the source, in its order
     support: float
-
-
-def host_tensor(values: Any, dtype: torch.dtype = torch.float32) -> Tensor:
-    """An ordinary CPU tensor, whatever the caller's default device, dtype or inference mode."""
-    with torch.inference_mode(False):
-        return torch.tensor(values, dtype=dtype, device="cpu")
 
 
 @public
@@ -196,7 +165,7 @@ class Scores(Record):
     def _parts(self, selections: Iterable[list[int]]) -> list["Scores"]:
         # NumPy indexes a short array several times as fast as torch does.
         arrays = {name: tensor.numpy() for name, tensor in _tensors_of(self).items()}
-        lists = {name: getattr(self, name) for name in _LISTS.values() if getattr(self, name)}
+        lists = {name: getattr(self, name) for name in LISTS.values() if getattr(self, name)}
         signs = {name: mask.numpy() for name, mask in _signs.get(self, {}).items()}
         parts = []
         values: dict[str, Any]
@@ -228,52 +197,14 @@ class Scores(Record):
 
     def save(self, path: files.PathLike) -> None:
         """Write JSONL: a header with the format version and signature, then a line an example."""
-        header: dict[str, Any] = {"signature": self.signature, "examples": len(self)}
-        header |= {"warnings": self.warnings} if self.warnings else {}
-        with files.write_whole(path) as file:
-            file.write(files.json_line(stamp("scores", _VERSION) | header))
-            for row in rows_of(self):
-                if self.scored_lengths and row["is_truncated"]:
-                    row["scored_lengths"] = list(map(self.scored_lengths.get, _texts_in(row)))
-                file.write(files.json_line(row))
+        write_scores(
+            path, rows_of(self), len(self), self.signature, self.warnings, self.scored_lengths
+        )
 
     @classmethod
     def load(cls, path: files.PathLike) -> "Scores":
         """Read scores that `save` wrote."""
-        lines = (row for _, row in files.json_lines(files.read_text(path), str(path)))
-        header = next(lines, {})
-        check_stamp(header, "scores", _VERSION, str(path))
-        rows = list(lines)
-        if len(rows) != header.get("examples"):
-            raise ValueError(f"{path} holds {len(rows)} of its {header.get('examples')} examples")
-        try:
-            absent = {key for key in _OPTIONAL if not any(key in row for row in rows)}
-            parts: dict[str, Any] = {
-                name: host_tensor([row[name] for row in rows], dtype)
-                for name, dtype in _TENSORS.items()
-                if name not in absent
-            }
-            if not all(tensor.isfinite().all() for tensor in parts.values()):
-                raise ValueError("a score is NaN or infinite")
-            for key, name in _LISTS.items():
-                parts[name] = None if key in absent else [row[key] for row in rows]
-            for row in rows:
-                if type(row["references"]) is not list or set(map(type, _texts_in(row))) != {str}:
-                    raise TypeError("a prediction or a reference is no text")
-            lengths = {
-                text: int(length)
-                for row in rows
-                for text, length in zip(_texts_in(row), row.get("scored_lengths", ()), strict=False)
-                if length is not None
-            }
-            return cls(
-                **parts,
-                signature=header["signature"],
-                scored_lengths=lengths or None,
-                warnings=tuple(header.get("warnings", ())),
-            )
-        except (KeyError, TypeError, ValueError) as error:
-            raise ValueError(f"{path} is damaged: a field is missing or wrong: {error}") from None
+        return cls(**read_fields(path))
 
     def __repr__(self) -> str:
         means = ", ".join(f"{measure}={self.mean(measure):.4f}" for measure in measures_of(self))
@@ -343,15 +274,11 @@ def group_means(scores: Scores, measure: str) -> dict[Label, float]:
 
 
 def _tensors_of(scores: Scores) -> dict[str, Tensor]:
-    return {name: tensor for name in _TENSORS if (tensor := getattr(scores, name)) is not None}
-
-
-def _texts_in(row: Mapping[str, Any]) -> list[str]:
-    return [row["prediction"], *row["references"]]
+    return {name: tensor for name in TENSORS if (tensor := getattr(scores, name)) is not None}
 
 
 def columns_of(scores: Scores) -> dict[str, list[Any]]:
-    lists = {key: getattr(scores, name) for key, name in _LISTS.items()}
+    lists = {key: getattr(scores, name) for key, name in LISTS.items()}
     tensors = {name: tensor.tolist() for name, tensor in _tensors_of(scores).items()}
     return {key: column for key, column in (lists | tensors).items() if column is not None}
 

@@ -12,7 +12,8 @@ from torchbertscore.catalog import models
 from torchbertscore.catalog.baselines import rescale
 from torchbertscore.definition import Definition
 from torchbertscore.inputs import Examples
-from torchbertscore.results.scores import Scores, host_tensor
+from torchbertscore.results.scores import Scores
+from torchbertscore.results.tensors import host_tensor
 from torchbertscore.scoring.embedder import Embedder, Flag
 from torchbertscore.scoring.entailment import checked_f1
 from torchbertscore.scoring.explain import scored_lengths

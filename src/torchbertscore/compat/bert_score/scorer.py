@@ -27,7 +27,7 @@ from torchbertscore.io.formats import Pickled
 from torchbertscore.notices import warn
 from torchbertscore.results.figures import pyplot, save_figure
 from torchbertscore.results.hashcode import get_hash
-from torchbertscore.results.scores import host_tensor
+from torchbertscore.results.tensors import host_tensor
 from torchbertscore.scorer import Scorer
 from torchbertscore.scoring.assembly import resolve
 from torchbertscore.scoring.engine import Engine
