@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from torchbertscore.encoder.checkpoint import Checkpoint, reading, refuse_zeros
+from torchbertscore.encoder.isolation import undisturbed_loading
 from torchbertscore.encoder.location import weight_files
 from torchbertscore.encoder.model_files import ModelFiles
 from torchbertscore.encoder.precision.conversion import linear_layers
@@ -55,6 +56,12 @@ def load_model(files: ModelFiles, num_layers: int, copy_words: bool = True) -> A
         refuse_zeros(files.folder, name, model.get_submodule(name).weight)
     model.config.use_cache = False
     return model.eval().requires_grad_(False)
+
+
+def load_whole_model(files: ModelFiles) -> Any:
+    """transformers' own encoder with all its layers, for code that runs it by itself."""
+    with undisturbed_loading(), files.confirmed():
+        return load_model(files, files.depth)
 
 
 def _copy_weights(model: nn.Module, whole: Any, files: ModelFiles, left: Tensor | None) -> None:

@@ -45,6 +45,7 @@ class ModelFiles:
     states: location.FileStates
     weights: str  # a digest of samples
     trust_remote_code: bool
+    is_local: bool  # whether it was named by its folder, and not by its name on the hub
     config: Any = field(compare=False)
     config_digest: str = field(compare=False)
     tokenizer: Any = field(compare=False)  # transformers' own
@@ -54,6 +55,10 @@ class ModelFiles:
     @property
     def folder(self) -> Path:
         return self.states.folder
+
+    @property
+    def checksum(self) -> str:
+        return location.checksum(self.states)
 
     def has_changed(self) -> bool:
         """Whether the weights, config or tokenizer were written to since. It reads no file."""
@@ -115,7 +120,8 @@ def open_model(settings: Settings) -> ModelFiles:
     """Find the model. If it is already open, this touches no global state."""
     states = _locate(settings)
     try:
-        return _open(states, location.sampled_digest(states), settings.trust_remote_code)
+        weights, is_local = location.sampled_digest(states), location.is_folder(str(settings.model))
+        return _open(states, weights, settings.trust_remote_code, is_local)
     except (ValueError, OSError, KeyError, TypeError, ImportError) as error:
         raise ValueError(f"model {settings.model!r} cannot be used: {error}") from error
 
@@ -144,7 +150,9 @@ def _locate(settings: Settings) -> location.FileStates:
 
 @lru_cache(maxsize=4)
 @undisturbed_loading()
-def _open(states: location.FileStates, weights: str, trust_remote_code: bool) -> ModelFiles:
+def _open(
+    states: location.FileStates, weights: str, trust_remote_code: bool, is_local: bool
+) -> ModelFiles:
     from transformers import AutoConfig, AutoTokenizer
 
     for path in states.weights:
@@ -167,7 +175,15 @@ def _open(states: location.FileStates, weights: str, trust_remote_code: bool) ->
     relevant = {name: value for name, value in entries.items() if name not in _BOOKKEEPING}
     config_digest = digest(json.dumps(relevant, sort_keys=True))[:8]
     return ModelFiles(
-        states, weights, trust_remote_code, config, config_digest, tokenizer, vocabulary, limit
+        states,
+        weights,
+        trust_remote_code,
+        is_local,
+        config,
+        config_digest,
+        tokenizer,
+        vocabulary,
+        limit,
     )
 
 
