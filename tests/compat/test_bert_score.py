@@ -312,3 +312,20 @@ def test_scoring_inside_a_compiled_function(scorer):
     drop_in = BERTScorer(SMALL)
     doubled = torch.compile(lambda x: x * drop_in.score(PREDS, REFS)[2], backend="eager")
     assert_close(doubled(torch.tensor(2.0)), 2 * scorer.score(PREDS, REFS).f1)
+
+
+@pytest.mark.filterwarnings("ignore:texts in")
+def test_a_long_text_is_cut_as_in_the_original():
+    start = "the river " * 300
+    assert_close(bert_score.score(start + "bridge", start + "apples", SMALL)[2], [1])
+    for tokenizer in (utils.get_tokenizer(SMALL), AutoTokenizer.from_pretrained(folder_of(SMALL))):
+        tokenizer.model_max_length = 512
+        assert len(utils.sent_encode(tokenizer, start)) == 512
+
+
+def test_every_language_keeps_the_originals_encoder_and_none_is_refused(monkeypatch):
+    for lang in ("en", "zh", "tr", "en-sci", "km", "am", "th", "de"):
+        assert utils.lang2model.copy()[lang] == original.utils.lang2model.copy()[lang]
+    monkeypatch.setitem(utils.lang2model, "en", SMALL)
+    russian = ["Городской совет закрыл старый мост в понедельник из-за наводнения."] * 20
+    assert_close(bert_score.score(russian, russian, lang="en")[2], [1] * 20)

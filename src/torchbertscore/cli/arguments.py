@@ -160,7 +160,7 @@ def _settings(parser: argparse.ArgumentParser, model_required: bool = False) -> 
         action=argparse.BooleanOptionalAction,
         help="put a space before the text, for byte-level tokenizers (default: as in the paper)",
     )
-    _flag(group, "--long_text", choices=LONG_TEXT, help="default: truncate")
+    _flag(group, "--long_text", choices=LONG_TEXT, help="default: window, which scores it all")
     _flag(group, "--max_length", type=int, help="default: the model's limit")
     _flag(group, "--device", help="default: cuda, else mps, else cpu")
     _flag(group, "--encoder_dtype", choices=ENCODER_DTYPES, help="default: auto")

@@ -42,7 +42,7 @@ def engine_for(tokenizer: Any) -> Engine:
     if settings is None:
         is_fast = type(tokenizer).__name__.endswith("Fast")  # only transformers 4 has both kinds
         space = getattr(tokenizer, "add_prefix_space", None) if is_fast else None
-        settings = Settings(tokenizer.name_or_path, prefix_space=space)
+        settings = Settings(tokenizer.name_or_path, prefix_space=space, long_text="truncate")
     return _engine(replace(settings, num_layers=0, cache_bytes=0), tokenizer.model_max_length)
 
 

@@ -155,13 +155,13 @@ class BERTScorer(Pickled):
 
     def _engine(self, verbose: bool = False) -> Engine:
         """The engine for the attributes as they are now. It gives raw scores."""
-        keywords: dict[str, Any] = {"progress": bool(verbose), **self._settings}
+        keywords: dict[str, Any] = {"progress": bool(verbose), "long_text": "truncate"}
         settings = Settings(
             self.model_type,
             num_layers=self.num_layers,
             idf=_idf_setting(self.idf),
             device=self.device,
-            **keywords,
+            **(keywords | self._settings),
         )
         limit = self._length_limit()
         key = settings, limit, bool(self.all_layers), bool(self.use_fast_tokenizer)

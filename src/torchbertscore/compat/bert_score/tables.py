@@ -11,7 +11,13 @@ from torchbertscore.catalog import models
 
 model2layers = {entry.name: entry.layer for entry in models.entries()}
 
+# These are bert-score's choices. Our own defaults differ for some languages.
 lang2model = defaultdict(
-    partial(models.model_for, "*"),
-    {lang: models.model_for(lang) for lang in ("en", "zh", "tr", "en-sci")},
+    partial(str, "bert-base-multilingual-cased"),
+    {
+        "en": "roberta-large",
+        "zh": "bert-base-chinese",
+        "tr": "dbmdz/bert-base-turkish-cased",
+        "en-sci": "allenai/scibert_scivocab_uncased",
+    },
 )

@@ -18,7 +18,7 @@ __all__ = ["get_hash", "get_idf_dict", "get_tokenizer", "lang2model", "model2lay
 
 def get_tokenizer(model_type: str, use_fast: bool = False) -> Any:
     """The model's transformers tokenizer, for `sent_encode` and `get_idf_dict`."""
-    settings = Settings(model_type, num_layers=0)
+    settings = Settings(model_type, num_layers=0, long_text="truncate")
     if use_fast:
         space = parts.prefix_space_of_fast_tokenizer(open_model(settings))
         settings = replace(settings, prefix_space=space)
