@@ -1,6 +1,6 @@
 import pytest
 
-from torchbertscore.text.spelling import stretches_of
+from torchbertscore.text.tokenizer import stretches_of
 
 
 @pytest.mark.parametrize(

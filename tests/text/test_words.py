@@ -14,9 +14,8 @@ from tokenizers import (
 from tests.support import SMALL, sentences
 from torchbertscore import Scorer
 from torchbertscore.scorer import engine_of
-from torchbertscore.text import words
-from torchbertscore.text.splitters import _encode
-from torchbertscore.text.words import WordTable, splits_at_spaces
+from torchbertscore.text import splitters
+from torchbertscore.text.splitters import WordTable, _encode, splits_at_spaces
 
 PIECES = [
     *("the", "River", "'s", "n't", "12", "3.5", ",", "...", "-", "é", "e\u0301", "\u0301", "ΟΔΟΣ"),
@@ -47,7 +46,7 @@ def test_word_by_word_gives_the_ids_of_the_whole_text(kind, monkeypatch):
     else:
         backend = byte_level(kind != "bytes")
     assert splits_at_spaces(backend)
-    monkeypatch.setattr(words, "_MOST_WORDS", 500)
+    monkeypatch.setattr(splitters, "_MOST_WORDS", 500)
     table = WordTable(partial(_encode, backend))
     for seed in range(30):
         some = texts(100, seed)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from torchbertscore.inputs import Examples
 from torchbertscore.text.language import is_in_another_language
-from torchbertscore.text.phrases import phrases_of, share_in, words_of
+from torchbertscore.text.prose import phrases_of, share_in, words_of
 
 _EXCESS = 0.3  # of repeated word triples. A sentence of five words, said twice, has 0.375
 _LONGEST_OPENING = 12  # words, as in "Sure! Here is the translation:"

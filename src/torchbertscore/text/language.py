@@ -6,7 +6,7 @@ from functools import cache
 from typing import Any
 
 from torchbertscore.notices import warn
-from torchbertscore.text.phrases import UNSPACED
+from torchbertscore.text.prose import UNSPACED
 
 _MARGIN = 10  # in py3langid's log-likelihood
 _FEWEST_LETTERS = 12  # a character of an unspaced script counts as three

@@ -1,16 +1,17 @@
-"""From text to the ids that the encoder reads: special tokens, and the length limit."""
+"""From text to the ids that the encoder reads: special tokens, the length limit and windows."""
 
 import re
+import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
+from itertools import pairwise
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
 from torchbertscore.io.formats import digest
-from torchbertscore.text.spelling import stretches_of
 from torchbertscore.text.splitters import FastSplitter, Splitter
 
 MAX_WINDOWED_TOKENS = 32_768
@@ -19,6 +20,7 @@ Ids = NDArray[np.int64]
 SECOND_TYPE = 2**32  # added to the id of a token whose type is 1, in the second text of a pair
 
 _SURROGATE = re.compile("[\ud800-\udfff]")
+_REACH = 16  # letters that a tokenizer may have left out before a piece
 
 
 class Tokens(NamedTuple):
@@ -172,3 +174,61 @@ def _clean(text: str) -> str:
     text = text.strip()
     # A lone surrogate is no character, and the Rust tokenizers refuse it.
     return text if text.isascii() else _SURROGATE.sub("\ufffd", text)
+
+
+def stretches_of(text: str, pieces: list[str]) -> list[str]:
+    """For each piece, the stretch of `text` that it stands for. Together they are all of it."""
+    if not pieces or "".join(pieces).strip() == text:
+        return pieces
+    # Both are compared by their letters alone. `places` leads from a letter back into the text.
+    places = [*(place for place, c in enumerate(text) for _ in _letters(c)), len(text)]
+    letters, done, stops = "".join(map(_letters, text)), 0, [0]
+    for piece in pieces[:-1]:
+        own = "".join(map(_letters, piece))
+        if (found := letters.find(own, done, done + len(own) + _REACH)) >= 0:
+            done = found + len(own)
+        stops.append(stops[-1] + len(text[stops[-1] : places[done]].rstrip()))
+    return [text[start:stop] for start, stop in pairwise([*stops, len(text)])]
+
+
+@cache
+def _letters(character: str) -> str:
+    """What any tokenizer keeps of a character: no case, accent, space or control."""
+    parts = unicodedata.normalize("NFKD", character).casefold()
+    return "".join(
+        c for c in parts if unicodedata.category(c)[0] not in "CZ" and not unicodedata.combining(c)
+    )
+
+
+class Window(NamedTuple):
+    ids: Ids  # what the encoder reads, special tokens included
+    start: int  # positions `start` to `stop` of it are taken for the text
+    stop: int
+
+
+def split_windows(text: Tokens, max_length: int, causal: bool) -> list[Window]:
+    """Windows that overlap by half, whose chosen parts join up to `text.ids`.
+
+    Each token is taken from the window where it has most context: on its shorter side, or on its
+    left for a causal model. The text's special tokens come from the first and last window.
+    """
+    if len(text.ids) <= max_length:
+        return [Window(text.ids, 0, len(text.ids))]
+    prefix, content, suffix = np.split(text.ids, [text.start, text.stop])
+    size = max_length - len(prefix) - len(suffix)
+    last = len(content) - size
+    starts = [*range(0, last, max(1, size // 2)), last]
+    # Tokens come from the next window from where that gives them more context.
+    handovers = [
+        start + size if causal else (start + following + size + 1) // 2
+        for start, following in zip(starts, starts[1:], strict=False)
+    ]
+    edges = [-len(prefix), *handovers, len(content) + len(suffix)]
+    return [
+        Window(
+            np.concatenate([prefix, content[start : start + size], suffix]),
+            len(prefix) + low - start,
+            len(prefix) + high - start,
+        )
+        for start, low, high in zip(starts, edges, edges[1:], strict=False)
+    ]
