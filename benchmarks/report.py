@@ -10,7 +10,7 @@ from playwright.sync_api import sync_playwright
 
 from benchmarks.data import DEFAULT_FOLDER, read_rows
 from torchbertscore import Scorer
-from torchbertscore.analysis.report import write_report
+from torchbertscore.report import write_report
 
 FLAGS = ["--disable-background-networking", "--disable-component-update", "--disable-sync"]
 

@@ -13,7 +13,7 @@ from tests.support import SMALL, assert_close, run, sentences, stacked, torchrun
 from tests.tiny import save_tiny_nli
 from torchbertscore import IdfTable, Scorer, Scores, Settings
 from torchbertscore.analysis.spreadsheet import write_spreadsheet
-from torchbertscore.cli.arguments import build_parser, settings_from
+from torchbertscore.cli.arguments import build_parser, setting_keywords
 from torchbertscore.cli.main import main
 
 PREDS = [*sentences(3, 0), "", "a\tgreen\u2028train", ""]
@@ -244,7 +244,9 @@ def test_a_label_that_stdout_cannot_encode_is_escaped(cli, monkeypatch):
 )
 def test_flags_reach_the_settings(flags, expected):
     for command in ("score", "compare", "show -c a -r b", "calibrate layer -m m --data d"):
-        found = Settings(**settings_from(build_parser().parse_args(f"{command} {flags}".split())))
+        found = Settings(
+            **setting_keywords(build_parser().parse_args(f"{command} {flags}".split()))
+        )
         assert (found.prefix_space, found.cache_dir, found.local_files_only) == expected
 
 

@@ -27,7 +27,6 @@ from tests.support import (
 )
 from tests.tiny import save_tiny
 from torchbertscore import BERTScoreWarning, Scorer
-from torchbertscore.compat import torchmetrics_job
 from torchbertscore.compat.torchmetrics import BERTScore, bert_score
 
 PREDS, REFS = sentences(6, 0), sentences(6, 1)
@@ -239,19 +238,9 @@ def test_messages_advise_what_this_caller_can_pass(tmp_path):
         bert_score("a b c d e", "a", SMALL, max_length=6, truncation=True)
 
 
-def test_weights_that_change_while_they_load_for_a_forward_function_are_refused(
-    tmp_path, monkeypatch
-):
+def test_weights_that_change_before_they_load_for_a_forward_function_are_refused(tmp_path):
     save_tiny("bert", tmp_path)
-    load = torchmetrics_job.load_model
-
-    def replaced_meanwhile(*arguments):
-        model = load(*arguments)
-        save_tiny("bert", tmp_path, intermediate_size=48)
-        return model
-
-    monkeypatch.setattr(torchmetrics_job, "load_model", replaced_meanwhile)
+    metric = BERTScore(str(tmp_path), user_forward_fn=lambda model, batch: model(**batch)[0])
+    save_tiny("bert", tmp_path, intermediate_size=48)
     with pytest.raises(ValueError, match="changed while they were in use"):
-        bert_score(
-            PREDS, REFS, str(tmp_path), user_forward_fn=lambda model, batch: model(**batch)[0]
-        )
+        metric(PREDS, REFS)

@@ -10,9 +10,9 @@ from playwright.sync_api import expect
 from tests.support import SMALL, SMALL_NLI, WORDS, sentences
 from torchbertscore import Scorer, Scores
 from torchbertscore.analysis.ranking import System, rank_systems
-from torchbertscore.analysis.report import write_report
-from torchbertscore.analysis.runs import Moment, RunKeeper
 from torchbertscore.cli.main import main
+from torchbertscore.report import write_report
+from torchbertscore.review.runs import Moment, RunKeeper
 
 pytestmark = pytest.mark.browser
 HOSTILE = "<script>document.title='x'</script><img src=x> $x$ 今天"
@@ -200,7 +200,7 @@ def dip(scorer, tmp_path_factory):
     groups = [f"part {k % 2}" for k in range(len(refs))]
     epochs = [scorer.score(preds, refs, groups=groups) for preds in epochs]
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("torchbertscore.analysis.report.selection.MAX_LISTED", 3400)
+        patch.setattr("torchbertscore.report.selection.MAX_LISTED", 3400)
         address = write_run(tmp_path_factory.mktemp("dip") / "r.html", epochs, scorer)
     return address, epochs[7].f1.double() - epochs[6].f1.double()
 

@@ -62,7 +62,7 @@ def build_parser() -> argparse.ArgumentParser:
     return parser
 
 
-def settings_from(args: argparse.Namespace) -> dict[str, Any]:
+def setting_keywords(args: argparse.Namespace) -> dict[str, Any]:
     settings = {name: value for name, value in vars(args).items() if name in SETTING_NAMES}
     if getattr(args, "idf_table", None):
         settings["idf"] = args.idf_table

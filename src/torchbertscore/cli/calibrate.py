@@ -4,7 +4,7 @@ from argparse import Namespace
 from importlib.util import find_spec
 
 from torchbertscore.cli import reading
-from torchbertscore.cli.arguments import settings_from
+from torchbertscore.cli.arguments import setting_keywords
 from torchbertscore.io.tables import TABLE_SUFFIXES, MissingColumnError, number, read_table
 from torchbertscore.notices import warn
 from torchbertscore.results.figures import save_figure
@@ -20,12 +20,12 @@ def run(args: Namespace) -> None:
     from torchbertscore import calibrate
 
     if args.what == "baseline":
-        options = {"pairs": args.pairs, "seed": args.seed} | settings_from(args)
+        options = {"pairs": args.pairs, "seed": args.seed} | setting_keywords(args)
         baseline = calibrate.baseline(corpus=corpus, **options)
         baseline.save(args.output)
         print(f"Saved the baseline of {baseline.pairs} pairs to {args.output}")
     else:
-        table = calibrate.idf(corpus=corpus, **settings_from(args))
+        table = calibrate.idf(corpus=corpus, **setting_keywords(args))
         table.save(args.output)
         print(f"Saved the idf table of {table.documents} texts to {args.output}")
 
@@ -57,7 +57,7 @@ def _layer(args: Namespace) -> None:
 
     calibrate.rows_by_group(human, groups, [row.where for row in rows])  # an error names the line
     found = calibrate.layer(
-        preds=preds, target=target, human=human, groups=groups, **settings_from(args)
+        preds=preds, target=target, human=human, groups=groups, **setting_keywords(args)
     )
     print(found)
     within = f", as the mean over {len(set(groups))} groups" if groups else ""

@@ -1,5 +1,6 @@
 """The entry point: parse, run one command, and turn errors into messages."""
 
+import gc
 import io
 import os
 import sys
@@ -10,7 +11,6 @@ from typing import Any
 
 from torchbertscore.cli.arguments import build_parser
 from torchbertscore.cli.preflight import checked_texts
-from torchbertscore.collector import collector_paused
 from torchbertscore.notices import collected_warnings
 
 _OUT_OF_MEMORY = "out of memory. Input files are held in memory whole, so split large ones."
@@ -24,10 +24,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         warnings.showwarning = _show_warning
         try:
             args.texts = checked_texts(args)
-            # Imported only now, so that --help and mistakes never wait for torch.
-            with collector_paused():
-                command = import_module(f"torchbertscore.cli.{args.command}")
-            status: int | None = command.run(args)
+            status: int | None = _import_command(args.command).run(args)
             sys.stdout.flush()
         except BrokenPipeError:  # the reader, such as `head`, has seen enough
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
@@ -39,6 +36,15 @@ def main(argv: Sequence[str] | None = None) -> int:
             print(f"torchbertscore: error: {cause or repr(error)}", file=sys.stderr)
             return 1
     return status or 0
+
+
+def _import_command(name: str) -> Any:
+    """A command is imported last, so that --help and mistakes never wait for torch."""
+    gc.disable()  # importing torch makes many objects and no garbage
+    try:
+        return import_module(f"torchbertscore.cli.{name}")
+    finally:
+        gc.enable()
 
 
 def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:

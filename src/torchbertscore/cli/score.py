@@ -5,10 +5,10 @@ from argparse import Namespace
 from pathlib import Path
 from typing import Any
 
-from torchbertscore.analysis.report import write_report
 from torchbertscore.analysis.spreadsheet import write_spreadsheet
 from torchbertscore.cli.arguments import is_first_rank
 from torchbertscore.cli.scoring import print_warnings, score_systems, scorer_from
+from torchbertscore.report import write_report
 from torchbertscore.results.hashcode import hashcode
 from torchbertscore.results.scores import Scores, means_of, measures_of, sign_shares
 

@@ -13,7 +13,7 @@ import torch.distributed as dist
 
 from torchbertscore.analysis.systems import warnings_of
 from torchbertscore.analysis.tables import one_line
-from torchbertscore.cli.arguments import is_first_rank, is_launched, settings_from
+from torchbertscore.cli.arguments import is_first_rank, is_launched, setting_keywords
 from torchbertscore.distributed import Ranks
 from torchbertscore.inputs import check_examples
 from torchbertscore.notices import BERTScoreWarning
@@ -22,7 +22,7 @@ from torchbertscore.scorer import Scorer, engine_of
 
 
 def scorer_from(args: Namespace, **defaults: Any) -> Scorer:
-    given = {name: value for name, value in settings_from(args).items() if value is not None}
+    given = {name: value for name, value in setting_keywords(args).items() if value is not None}
     scorer = Scorer(**(defaults | given))
     if args.verbose and is_first_rank(args):
         print(scorer.signature, file=sys.stderr)

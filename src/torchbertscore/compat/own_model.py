@@ -13,12 +13,19 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from torchbertscore.encoder.batching import MAX_PADDING, padded_batches
-from torchbertscore.encoder.encoder import in_batches, pad, unpad
-from torchbertscore.encoder.families import Family, family_of
-from torchbertscore.encoder.loading import find_final_norm
-from torchbertscore.encoder.model_files import length_limit, vocabulary_of
-from torchbertscore.encoder.spans import Span
+from torchbertscore.encoder import (
+    MAX_PADDING,
+    Family,
+    Span,
+    family_of,
+    find_final_norm,
+    in_batches,
+    length_limit,
+    pad,
+    padded_batches,
+    unpad,
+    vocabulary_of,
+)
 from torchbertscore.text.tokenizer import Ids, Tokenizer, Tokenizes, Tokens
 
 

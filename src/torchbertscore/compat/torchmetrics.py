@@ -11,7 +11,7 @@ from torchbertscore.compat.errors import checked
 from torchbertscore.compat.own_model import given_rows
 from torchbertscore.compat.torchmetrics_job import ATTRIBUTES, DEFAULT_MODEL, Job
 from torchbertscore.distributed import Ranks
-from torchbertscore.encoder.device import warn_of_idle_gpu
+from torchbertscore.encoder import warn_of_idle_gpu
 from torchbertscore.entry_points import uncompiled
 from torchbertscore.metric.base import TextMetric
 from torchbertscore.metric.state import Batch

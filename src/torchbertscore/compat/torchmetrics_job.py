@@ -21,9 +21,7 @@ from torchbertscore.compat.own_model import OwnEncoder, device_of, own_tokenizer
 from torchbertscore.compat.results import as_tensor
 from torchbertscore.definition import Definition
 from torchbertscore.distributed import Ranks
-from torchbertscore.encoder.isolation import undisturbed_loading
-from torchbertscore.encoder.loading import load_model
-from torchbertscore.encoder.model_files import depth_of, open_model
+from torchbertscore.encoder import depth_of, load_whole_model, open_model
 from torchbertscore.inputs import Examples
 from torchbertscore.notices import rewording, warn
 from torchbertscore.scoring.assembly import resolve
@@ -165,9 +163,7 @@ class Job:
     def _own_engine(self, given: Tokenizes | None, home: torch.device) -> Engine:
         model = self.model
         if model is None:
-            files = self.engine.files
-            with undisturbed_loading(), files.confirmed():
-                model = load_model(files, files.depth)
+            model = load_whole_model(self.engine.files)
         tokenizer = given
         if tokenizer is None and self.user_tokenizer is not None:
             tokenizer = own_tokenizer(self.user_tokenizer, model, self.max_length, self.truncation)

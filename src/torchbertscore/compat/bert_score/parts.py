@@ -12,7 +12,7 @@ import numpy as np
 import torch
 
 from torchbertscore.distributed import Ranks
-from torchbertscore.encoder.model_files import ModelFiles, open_model
+from torchbertscore.encoder import ModelFiles, open_model
 from torchbertscore.matching.weights import Weighting, lookup, weighting_for
 from torchbertscore.notices import warn
 from torchbertscore.scoring.assembly import resolve
@@ -48,8 +48,8 @@ def engine_for(tokenizer: Any) -> Engine:
 
 @lru_cache(maxsize=2)
 def _engine(settings: Settings, limit: int) -> Engine:
-    max_length = min(limit, open_model(settings).max_length)
-    return Engine(*resolve(replace(settings, max_length=max_length)))
+    files = open_model(settings)
+    return Engine(*resolve(replace(settings, max_length=min(limit, files.max_length))))
 
 
 def capped(limit: int, files: ModelFiles) -> int:

@@ -19,8 +19,7 @@ from torchbertscore.compat.bert_score.tables import lang2model, model2layers
 from torchbertscore.compat.errors import ValueAndAssertionError, ValueAndOSError, checked, raised_as
 from torchbertscore.compat.results import as_tensor
 from torchbertscore.distributed import Ranks
-from torchbertscore.encoder import device as devices
-from torchbertscore.encoder.model_files import open_model
+from torchbertscore.encoder import best_device, open_model
 from torchbertscore.entry_points import uncompiled
 from torchbertscore.inputs import check_texts
 from torchbertscore.io.formats import Pickled
@@ -87,7 +86,7 @@ class BERTScorer(Pickled):
             entry = models.find(name)
             num_layers = model2layers.get(name, entry.layer if entry else None)
         self._num_layers, self.all_layers = num_layers, all_layers
-        self.device = str(devices.best_device()) if device is None else device
+        self.device = str(best_device()) if device is None else device
         self._lang, self._use_fast_tokenizer, self._settings = lang, use_fast_tokenizer, settings
         self._rescale_with_baseline, self.baseline_path = rescale_with_baseline, baseline_path
         self.batch_size, self.nthreads = batch_size, nthreads

@@ -6,7 +6,7 @@ from typing import Any
 
 from torchbertscore.compat.bert_score import parts
 from torchbertscore.compat.bert_score.tables import lang2model, model2layers
-from torchbertscore.encoder.model_files import open_model
+from torchbertscore.encoder import open_model
 from torchbertscore.inputs import check_texts
 from torchbertscore.results.hashcode import get_hash
 from torchbertscore.scoring.assembly import resolve
@@ -19,8 +19,9 @@ __all__ = ["get_hash", "get_idf_dict", "get_tokenizer", "lang2model", "model2lay
 def get_tokenizer(model_type: str, use_fast: bool = False) -> Any:
     """The model's transformers tokenizer, for `sent_encode` and `get_idf_dict`."""
     settings = Settings(model_type, num_layers=0, long_text="truncate")
+    files = open_model(settings)
     if use_fast:
-        space = parts.prefix_space_of_fast_tokenizer(open_model(settings))
+        space = parts.prefix_space_of_fast_tokenizer(files)
         settings = replace(settings, prefix_space=space)
     return parts.open_tokenizer(Engine(*resolve(settings)))
 

@@ -12,9 +12,9 @@ import numpy as np
 from torchbertscore.analysis import tables
 from torchbertscore.analysis.comparison import in_order_of
 from torchbertscore.analysis.ranking import Ranking, System, rank_systems
-from torchbertscore.analysis.report.examples import DOUBTS, examples_of, mask_of
 from torchbertscore.analysis.systems import warnings_of
 from torchbertscore.io.files import PathLike, write_whole
+from torchbertscore.report.examples import DOUBTS, listed_examples, mask_of
 from torchbertscore.results.scores import Scores, group_means, length_ratio, sign_shares, values_of
 from torchbertscore.results.signs import SIGNS
 from torchbertscore.scorer import Scorer
@@ -39,7 +39,7 @@ def write_report(
     measures = list(ranking.systems[0].means)
     charted = [ranking.measure]
     charted += [m for m in measures if m not in (ranking.measure, "precision", "recall")]
-    data = examples_of(list(systems.values()), ranking, charted, scorer) | {
+    data = listed_examples(list(systems.values()), ranking, charted, scorer) | {
         "names": list(systems),
         "titles": list(map(tables.title_of, measures)),
         "best": list(systems).index(ranking.best) if ranking.best in systems else 0,

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from torchbertscore.analysis.comparison import NOISE
 from torchbertscore.analysis.ranking import Ranking
-from torchbertscore.analysis.report.selection import select
+from torchbertscore.report.selection import select
 from torchbertscore.results.alignment import shaded_sides
 from torchbertscore.results.scores import Scores, values_of
 from torchbertscore.results.signs import SIGNS
@@ -31,7 +31,7 @@ def mask_of(scores: Scores, name: str) -> NDArray[np.bool_]:
     return np.zeros(len(scores), bool) if mask is None else np.asarray(mask.numpy())
 
 
-def examples_of(
+def listed_examples(
     systems: Sequence[Scores], ranking: Ranking, charted: Sequence[Measure], scorer: Scorer | None
 ) -> dict[str, Any]:
     """The systems hold the same examples in one order. A text is given by its place in `texts`."""

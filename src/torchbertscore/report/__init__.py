@@ -1,5 +1,5 @@
 """One self-contained HTML page: the ranking or curve, the warnings, and the examples."""
 
-from torchbertscore.analysis.report.page import write_report
+from torchbertscore.report.page import write_report
 
 __all__ = ["write_report"]

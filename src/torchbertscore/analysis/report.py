@@ -1,0 +1,3 @@
+"""Moved to `torchbertscore.report`."""
+
+from torchbertscore.report import write_report as write_report
