@@ -16,10 +16,10 @@ from scipy import stats
 
 from tests.support import sentences
 from torchbertscore import compare
-from torchbertscore.analysis.runs import Moment, Run, RunKeeper
 from torchbertscore.cli.main import main
 from torchbertscore.io.folders import Address
 from torchbertscore.results.statistics import holm
+from torchbertscore.review.runs import Moment, Run, RunKeeper
 
 AWKWARD = ["a_b & 50%", "=1|*x* <b>\n[c]", r"[#$\{~^}--é]"]
 

@@ -1,1 +1,1 @@
-"""Working with finished scores: comparisons, rankings, summaries and reports."""
+"""Comparing finished scores: paired tests, rankings, and their tables and plots."""

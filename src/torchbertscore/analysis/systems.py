@@ -8,12 +8,12 @@ from typing import Any
 
 from torchbertscore.analysis.comparison import in_fixed_order
 from torchbertscore.analysis.ranking import System
-from torchbertscore.analysis.runs import Entry, Run, load_scores, runs_under
 from torchbertscore.io.folders import Address
 from torchbertscore.notices import Once, warn
 from torchbertscore.results.scores import Scores
 from torchbertscore.results.signature import differences
 from torchbertscore.results.signs import SIGNS
+from torchbertscore.review.runs import Entry, Run, load_scores, runs_under
 from torchbertscore.scorer import Scorer
 
 _RARE = 0.01  # signs mark up to this share of good predictions by mistake

@@ -6,12 +6,12 @@ from dataclasses import asdict
 
 from torchbertscore.analysis import regressions
 from torchbertscore.analysis.ranking import rank_systems
-from torchbertscore.analysis.report import write_report
 from torchbertscore.analysis.systems import Saved, each_run, load_saved, named_systems
 from torchbertscore.analysis.tables import FORMATS
 from torchbertscore.cli.arguments import is_first_rank
 from torchbertscore.cli.preflight import TOO_FEW
 from torchbertscore.cli.scoring import print_warnings, score_systems, scorer_from
+from torchbertscore.report import write_report
 
 
 def run(args: Namespace) -> None:

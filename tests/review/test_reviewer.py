@@ -10,9 +10,9 @@ import pytest
 
 from tests.support import assert_close, read_wandb, run, sentences
 from torchbertscore import BERTScoreWarning, compare
-from torchbertscore.analysis import dashboards
-from torchbertscore.analysis.reviewer import Reviewer
 from torchbertscore.analysis.systems import load_saved
+from torchbertscore.review import dashboards
+from torchbertscore.review.reviewer import Reviewer
 
 pytestmark = pytest.mark.filterwarnings("error::torchbertscore.BERTScoreWarning")
 
@@ -44,7 +44,7 @@ def resumed(reviewer, step):
 
 
 def test_it_imports_no_trainer_and_no_logger():
-    code = "import sys, torchbertscore.analysis.dashboards; print(*sys.modules)"
+    code = "import sys, torchbertscore.review.dashboards; print(*sys.modules)"
     assert not {"lightning", "pytorch_lightning", "wandb"} & set(run("-c", code).split())
 
 

@@ -1,0 +1,1 @@
+"""Following a live training run: its figures, its best epoch, its dashboards and its folder."""

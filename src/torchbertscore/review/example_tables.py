@@ -1,0 +1,85 @@
+"""The tables of examples that go with an evaluation, as plain rows."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from torchbertscore.analysis.comparison import largest_losses
+from torchbertscore.results.alignment import Alignment
+from torchbertscore.results.scores import Scores, measures_of
+from torchbertscore.review.runs import Moment
+from torchbertscore.review.summary import Summary
+from torchbertscore.scorer import Scorer
+
+Row = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Table:
+    scorer: Scorer
+    scores: Scores
+    rows: list[Row]  # one for each of those examples
+    earlier: Sequence[list[Row]] = ()  # the same examples' rows in each earlier epoch
+
+    @cached_property
+    def alignments(self) -> list[Alignment]:
+        return self.scorer.explain(self.scores)
+
+
+def tables_of(
+    summary: Summary,
+    when: Moment,
+    worst: int,
+    followed: int,
+    best: Scores | None,
+    earlier: Sequence[list[Row]],
+) -> dict[str, Table]:
+    """The tables that have rows, by key. `best` is the best earlier epoch, with its text."""
+    scores = summary.scores
+    lost, before = largest_losses(scores, best or scores, "f1", worst)
+
+    def table(part: Scores, then: Scores | None = None, earlier: Sequence[list[Row]] = ()) -> Table:
+        return Table(summary.scorer, part, rows_of(part, when, then), earlier)
+
+    tables = {
+        "worst": table(scores.worst(worst)),
+        "followed": table(summary.followed(followed), earlier=earlier),
+        "regressions": table(lost, before),
+    }
+    if (contradicted := scores.is_contradicted) is not None:
+        found = scores.select(contradicted)
+        most_overrated = found.f1.argsort(descending=True)[:worst]
+        tables["contradicted_examples"] = table(found.select(most_overrated))
+    if scores.claims:
+        least = {k: min(c["support"] for c in own) for k, own in enumerate(scores.claims) if own}
+        tables["unsupported"] = table(scores.select(sorted(least, key=least.__getitem__)[:worst]))
+    return {summary.key(name): table for name, table in tables.items() if table.rows}
+
+
+def rows_of(part: Scores, when: Moment, best: Scores | None = None) -> list[Row]:
+    """`best` has the same examples, as they were in the best epoch."""
+    rows: list[Row] = []
+    for row, reference in enumerate(part.best_reference.tolist()):
+        cells: Row = {
+            "id": part.ids and part.ids[row],
+            "group": part.groups and part.groups[row],
+            **({"source": part.sources[row]} if part.sources else {}),
+            "prediction": part.predictions[row],
+            "reference": part.references[row][reference],
+            **({"best_prediction": best.predictions[row]} if best else {}),
+        }
+        figures = {str(name): float(getattr(part, name)[row]) for name in measures_of(part)}
+        if part.contradiction is not None:
+            figures["contradiction"] = float(part.contradiction[row])
+        if part.claims:
+            claim = min(part.claims[row], key=lambda claim: claim["support"], default=None)
+            cells["least_supported"] = claim and claim["text"]
+            cells["evidence"] = claim and " [...] ".join(claim["evidence"])
+            figures["least_support"] = claim["support"] if claim else 0.0
+        if best:
+            figures["f1_vs_best"] = figures["f1"] - float(best.f1[row])
+        texts = {name: "" if cell is None else str(cell) for name, cell in cells.items()}
+        texts = {name: text.encode(errors="replace").decode() for name, text in texts.items()}
+        rows.append({"epoch": when.epoch, **texts, **figures, "step": when.step})
+    return rows
