@@ -83,18 +83,16 @@ def test_each_catalog_name_is_found_short_and_in_full_and_has_its_baseline_layer
 @pytest.mark.parametrize(
     ("function", "own_defaults"),
     [
-        (Scorer, {}),
+        (Scorer, {"offload": False}),
         (BERTScore, {"offload": True}),
-        (BERTScoreReward, {"progress": False}),
-        *(
-            (f, {"cache_bytes": 0})
-            for f in (bert_score, calibrate.layer, calibrate.baseline, calibrate.idf)
-        ),
+        (BERTScoreReward, {"progress": False, "offload": False}),
+        (bert_score, {"cache_bytes": 0, "offload": True}),
+        *((f, {"cache_bytes": 0}) for f in (calibrate.layer, calibrate.baseline, calibrate.idf)),
     ],
 )
 def test_every_signature_spells_out_every_setting(function, own_defaults):
     parameters = inspect.signature(function).parameters
-    defaults = vars(Settings()) | own_defaults
+    defaults = vars(Settings()) | {"token": None} | own_defaults
     for name in SETTING_NAMES[1:]:
         assert parameters[name].default == defaults[name], name
         assert parameters[name].annotation == inspect.signature(Scorer).parameters[name].annotation
@@ -135,6 +133,24 @@ def test_repr_shows_what_differs_from_the_defaults_and_never_the_token():
     assert metric.settings.token == "hf_x"
     for thing in (metric, metric.scorer, metric.settings):
         assert "hf_x" not in repr(thing) and b"hf_x" not in pickle.dumps(thing)
+
+
+def test_the_token_reaches_new_scorers_and_no_dict_or_logger(tmp_path):
+    import wandb
+
+    settings = BERTScore(Settings(SMALL, token="hf_secret")).settings
+    assert Scorer(dataclasses.replace(settings, idf=True)).settings.token == "hf_secret"
+    shown = vars(settings), dataclasses.asdict(settings), yaml.dump(settings)
+    assert "hf_secret" not in repr(shown)
+    wandb.init(dir=tmp_path, config=settings).finish()
+    written = b"".join(path.read_bytes() for path in tmp_path.rglob("*") if path.is_file())
+    assert b"long_text" in written and b"hf_secret" not in written
+
+
+def test_settings_leave_offloading_to_whoever_takes_them():
+    assert BERTScore(Settings(SMALL)).settings.offload is True
+    assert Scorer(Settings(SMALL)).settings.offload is False
+    assert BERTScore(Settings(SMALL, offload=False)).settings.offload is False
 
 
 def test_a_three_letter_language_code_names_the_two_letter_one():

@@ -9,7 +9,7 @@ from typing import Any, ParamSpec, TypedDict, TypeVar, cast
 import torch
 
 from torchbertscore.io.files import PathLike
-from torchbertscore.settings import SETTING_NAMES, EncoderDtype, LongText, Settings
+from torchbertscore.settings import SETTING_NAMES, EncoderDtype, LongText, Settings, keywords_of
 from torchbertscore.text.idf import IdfTable
 
 P = ParamSpec("P")
@@ -79,7 +79,8 @@ def takes_settings(**own_defaults: Any) -> Callable[[Callable[P, T]], Callable[P
             kwargs = {k: v for k, v in kwargs.items() if v is not None or k not in defaults}
             model = args[place] if place < len(args) else kwargs.get("model")
             if isinstance(model, Settings):
-                kwargs = vars(model) | kwargs | {"model": model.model}
+                given = {k: v for k, v in keywords_of(model).items() if v is not None}
+                kwargs = given | kwargs | {"model": model.model}
                 if place < len(args):
                     args = (*args[:place], kwargs.pop("model"), *args[place + 1 :])
             return function(*args, **(defaults | kwargs))
@@ -94,7 +95,7 @@ def _spelled_out(signature: inspect.Signature, own_defaults: dict[str, Any]) -> 
     *named, last = signature.parameters.values()
     if last.kind is not last.VAR_KEYWORD:
         return signature
-    defaults = vars(Settings()) | own_defaults
+    defaults = keywords_of(Settings()) | own_defaults
     for name, annotation in SettingKeywords.__annotations__.items():
         keyword = inspect.Parameter(name, last.KEYWORD_ONLY, annotation=annotation)
         named.append(keyword.replace(default=defaults[name]))

@@ -74,7 +74,7 @@ class BERTScoreReward(Pickled):
             is in another language than its references.
     """
 
-    @takes_settings(progress=False)
+    @takes_settings(progress=False, offload=False)
     def __init__(
         self,
         model: Model = None,

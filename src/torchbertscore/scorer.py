@@ -72,7 +72,7 @@ class Scorer(Pickled):
         idf: Idf = False,
         rescale_with_baseline: bool = False,
         baseline_path: PathLike | None = None,
-        long_text: LongText = "truncate",
+        long_text: LongText = "window",
         max_length: int | None = None,
         device: Device | None = None,
         encoder_dtype: EncoderDtype = "auto",
@@ -209,7 +209,7 @@ def scorer_of(engine: Engine) -> Scorer:
 
 
 @uncompiled
-@takes_settings(cache_bytes=0)
+@takes_settings(cache_bytes=0, offload=True)
 def bert_score(
     preds: Texts,
     target: References,

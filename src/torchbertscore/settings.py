@@ -1,10 +1,11 @@
 """The settings of a scorer, and their checks. The command line imports this without torch."""
 
+import inspect
 import operator
 import os
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, field, fields
+from dataclasses import InitVar, dataclass, fields
 from typing import Any, Literal, TypeVar, get_args
 
 from torchbertscore.catalog import models
@@ -26,6 +27,16 @@ ENCODER_DTYPES: tuple[EncoderDtype, ...] = get_args(EncoderDtype)
 
 # The ISO 639-2 and 639-3 codes of the languages that have a model of their own.
 _TWO_LETTER_CODES = {"eng": "en", "tur": "tr", "zho": "zh", "chi": "zh", "cmn": "zh"}
+
+
+class _Token:
+    """Reads the hub token from its slot, where `vars`, `asdict` and loggers do not look."""
+
+    def __get__(self, settings: object, owner: type) -> Any:
+        return getattr(settings, "_token", None)
+
+
+_TOKEN: Any = _Token()
 
 
 @public
@@ -51,8 +62,8 @@ class Settings(Record):
             `IdfTable`, or the path of one, fixes the weights.
         rescale_with_baseline: Rescale so that unrelated sentences score about 0.
         baseline_path: A baseline file to use in place of the catalog's.
-        long_text: What to do with a text over `max_length`: `"truncate"`, `"window"` (up to
-            32,768 tokens) or `"error"`.
+        long_text: What to do with a text over `max_length`: `"window"` scores all of it, up to
+            32,768 tokens. `"truncate"` cuts it, as bert-score does, and `"error"` refuses it.
         max_length: The most tokens in one pass of the encoder, special tokens included.
             Default: the model's limit.
         device: Where the encoder runs. Default: the metric's or its trainer's device; for `Scorer`,
@@ -63,13 +74,14 @@ class Settings(Record):
         cache_bytes: The budget of the cache, on each rank: in host memory with `offload`, and
             else on the device. 0 turns it off.
         offload: Keep the encoder and the cache in host memory between calls. Default: on in
-            `BERTScore`, off in `Scorer`.
+            `BERTScore` and `bert_score`, and off in `Scorer` and `BERTScoreReward`.
         progress: Show a progress bar on rank 0. Default: only on a terminal or in a notebook,
             for work that takes over two seconds.
         trust_remote_code: Let a model run its own Python code.
         prefix_space: Whether a byte-level tokenizer, such as RoBERTa's, gets a space before the
             text. Default: as in the paper's code for that family.
-        token: A hub token, for a private or gated model. It is never shown or stored.
+        token: A hub token, for a private or gated model. It is never shown or stored, and `vars`
+            and `dataclasses.asdict` leave it out.
         cache_dir: Where the hub's files are cached. Default: where transformers caches them.
         local_files_only: Never ask the hub, and fail if the model is not in the cache.
         entailment: Also check each prediction against its best reference with an NLI model, for
@@ -79,6 +91,8 @@ class Settings(Record):
             `support`. It takes an NLI model as `entailment` does, and needs `sources`.
     """
 
+    __slots__ = ("_token",)
+
     model: str | None = None
     lang: str | None = None
     num_layers: int | None = None
@@ -87,23 +101,24 @@ class Settings(Record):
     idf: bool | str | IdfTable = False
     rescale_with_baseline: bool = False
     baseline_path: str | None = None
-    long_text: LongText = "truncate"
+    long_text: LongText = "window"
     max_length: int | None = None
     device: str | None = None
     encoder_dtype: EncoderDtype = "auto"
     batch_tokens: int | None = None
     cache_bytes: int = 2**30
-    offload: bool = False
+    offload: bool | None = None
     progress: bool | None = None
     trust_remote_code: bool = False
     prefix_space: bool | None = None
-    token: str | bool | None = field(default=None, repr=False, compare=False)
+    token: InitVar[str | bool | None] = _TOKEN
     cache_dir: str | None = None
     local_files_only: bool = False
     entailment: bool | str = False
     support: bool | str = False
 
-    def __post_init__(self) -> None:
+    def __post_init__(self, token: str | bool | None) -> None:
+        object.__setattr__(self, "_token", None if token is None else _check("token", token))
         for setting in fields(self):
             value = getattr(self, setting.name)
             checked = setting.default if value is None else _check(setting.name, value)
@@ -113,11 +128,17 @@ class Settings(Record):
         if self.baseline_path and not self.rescale_with_baseline:
             raise ValueError("baseline_path has no effect without rescale_with_baseline=True")
 
-    def _pickled_values(self) -> dict[str, Any]:
-        return vars(self) | {"token": None}
+    def _restore_values(self, values: dict[str, Any]) -> None:
+        values.pop("token", None)  # older releases stored None under this name
+        vars(self).update(values)
 
 
-SETTING_NAMES = tuple(setting.name for setting in fields(Settings))
+SETTING_NAMES = tuple(inspect.signature(Settings).parameters)
+
+
+def keywords_of(settings: Settings) -> dict[str, Any]:
+    """Every setting by its name. Unlike `vars`, it includes the hub token."""
+    return {name: getattr(settings, name) for name in SETTING_NAMES}
 
 
 def check_choice(name: str, value: object, choices: Sequence[T]) -> T:

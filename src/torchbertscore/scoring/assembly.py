@@ -82,8 +82,8 @@ def build_pipeline(
         return Recipe(files, layers, output, plan)
 
     def embedder(tokenizer: Tokenizes, model: Recipe | Embeds, cache_bytes: int) -> Embedder:
-        cache = ReferenceCache(cache_bytes, on_host=settings.offload)
-        return Embedder(tokenizer, model, cache, batch_tokens, settings.offload)
+        cache = ReferenceCache(cache_bytes, on_host=bool(settings.offload))
+        return Embedder(tokenizer, model, cache, batch_tokens, bool(settings.offload))
 
     model: Recipe | Embeds | None = encoder
     if files is not None:

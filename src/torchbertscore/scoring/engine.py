@@ -126,7 +126,7 @@ class Engine:
 
     def shown_settings(self) -> dict[str, Any]:
         """For a `repr`: without the token, and without a length that is the model's own limit."""
-        settings = vars(self.definition.settings) | {"token": None}
+        settings = dict(vars(self.definition.settings))
         if self._files is not None and settings["max_length"] == self._files.max_length:
             del settings["max_length"]
         return settings
