@@ -1,6 +1,7 @@
 """The paired test of two systems, or two epochs, on the same references."""
 
-from dataclasses import InitVar, dataclass, field
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,8 +16,6 @@ from torchbertscore.settings import Measure, check_count
 
 NOISE = 1e-6  # batching alone moves a score by this much, which is no evidence of a difference
 
-Paired = tuple[Scores, Scores, Measure]  # a, b in a's order, and the measure
-
 
 @public
 @dataclass(frozen=True)
@@ -28,37 +27,40 @@ class Comparison(Record):
         interval: `(low, high)` for that difference, by a paired bootstrap.
         p_value: How often a difference this large arises, in either direction, if a and b are
             interchangeable. It is 1 for identical scores, and never below 1/2001.
+        scores: a, and b with its examples in a's order.
+        measure: The measure that was compared.
     """
 
     difference: float
     interval: tuple[float, float]
     p_value: float
-    # No field, so that `repr`, `==` and `dataclasses.asdict` are about the three figures alone.
-    _paired: InitVar[Paired | None] = field(default=None, kw_only=True)
-
-    def __post_init__(self, _paired: Paired | None) -> None:
-        vars(self)["_paired"] = _paired
+    scores: tuple[Scores, Scores] | None = field(default=None, repr=False, compare=False)
+    measure: Measure = field(default="f1", repr=False, compare=False)
 
     @property
     def differences(self) -> Tensor:
         """a minus b for each example, in a's order."""
-        a, b, measure = self._examples()
-        return host_tensor(values_of(a, measure) - values_of(b, measure))
+        a, b = self._both()
+        return host_tensor(values_of(a, self.measure) - values_of(b, self.measure))
 
     def regressions(self, k: int) -> tuple[Scores, Scores]:
         """a's and b's scores of the `k` examples where a lost most, or of fewer if fewer lost."""
-        return largest_losses(*self._examples(), k)
+        return largest_losses(*self._both(), self.measure, k)
 
     def improvements(self, k: int) -> tuple[Scores, Scores]:
         """The same for the examples where a gained most."""
-        a, b, measure = self._examples()
-        return largest_losses(b, a, measure, k)[::-1]
+        a, b = self._both()
+        return largest_losses(b, a, self.measure, k)[::-1]
 
-    def _examples(self) -> Paired:
-        paired: Paired | None = vars(self).get("_paired")
-        if paired is None:
+    def _both(self) -> tuple[Scores, Scores]:
+        if self.scores is None:
             raise ValueError("this comparison holds no examples; make it again with compare(a, b)")
-        return paired
+        return self.scores
+
+    def _restore_values(self, values: dict[str, Any]) -> None:
+        if paired := values.pop("_paired", None):  # where older pickles hold these two fields
+            values |= {"scores": paired[:2], "measure": paired[2]}
+        vars(self).update(values)
 
 
 def compare(
@@ -74,7 +76,7 @@ def compare(
     """
     b = in_order_of(a, b, measure)
     test = paired_test(values_of(a, measure) - values_of(b, measure), confidence, seed)
-    return Comparison(test.difference, test.interval, test.p_value, _paired=(a, b, measure))
+    return replace(test, scores=(a, b), measure=measure)
 
 
 def in_order_of(a: Scores, b: Scores, measure: Measure = "f1") -> Scores:

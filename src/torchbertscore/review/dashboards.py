@@ -11,8 +11,7 @@ from typing import Any
 
 from torchbertscore.results.scores import measures_of, values_of
 from torchbertscore.review.example_tables import Table
-from torchbertscore.review.reviewer import Review
-from torchbertscore.scorer import engine_of
+from torchbertscore.review.summary import Review
 
 Rename = Callable[[str], str]
 
@@ -21,8 +20,8 @@ _TEXTS = ("source", "prediction", "reference", "best_prediction", "least_support
 
 def define_maxima(run: Any, review: Review, step_metric: str, rename: Rename = str) -> None:
     """Have W&B's summary show the best value of each curve. It must precede the first value."""
-    for measure in measures_of(review.summary.scores):
-        key = rename(review.summary.key(measure))
+    for measure in measures_of(review.scores):
+        key = rename(review.key(measure))
         run.define_metric(key, summary="max", step_metric=step_metric)
 
 
@@ -34,18 +33,16 @@ def for_wandb(
     The signature goes into the run's config at once. So do the best epoch's own figures into its
     summary, which otherwise mixes epochs.
     """
-    wandb, summary = import_module("wandb"), review.summary
-    signature = {rename(summary.key("signature")): summary.scores.signature}
+    wandb = import_module("wandb")
+    signature = {rename(review.key("signature")): review.scores.signature}
     run.config.update(signature, allow_val_change=True)
     if review.best and "figures" in review.best:
         figures = (review.best["figures"] | {"epoch": review.best["epoch"]}).items()
-        run.summary.update({rename(summary.key(f"best_{name}")): v for name, v in figures})
-    logged = {summary.key("f1_histogram"): wandb.Histogram(values_of(summary.scores, "f1"))}
-    with engine_of(summary.scorer).keep_weights():
-        alignments = {key: table.alignments for key, table in tables.items()}
+        run.summary.update({rename(review.key(f"best_{name}")): v for name, v in figures})
+    logged = {review.key("f1_histogram"): wandb.Histogram(values_of(review.scores, "f1"))}
     for key, table in tables.items():
         rows = []
-        for number, (row, alignment) in enumerate(zip(table.rows, alignments[key], strict=True)):
+        for number, (row, alignment) in enumerate(zip(table.rows, table.alignments, strict=True)):
             page = wandb.Html(f'<meta charset="utf-8">{alignment.to_html()}', inject=False)
             rows += [*(epoch[number] for epoch in table.earlier), row | {"alignment": page}]
         columns = list(rows[-1])
@@ -57,9 +54,8 @@ def to_tensorboard(
     writer: Any, review: Review, tables: Mapping[str, Table], step: int, rename: Rename = str
 ) -> None:
     """Write the histogram, the signature and the tables, as text, to a `SummaryWriter`."""
-    summary = review.summary
-    writer.add_histogram(rename(summary.key("f1_histogram")), values_of(summary.scores, "f1"), step)
-    writer.add_text(rename(summary.key("signature")), _verbatim(summary.scores.signature), step)
+    writer.add_histogram(rename(review.key("f1_histogram")), values_of(review.scores, "f1"), step)
+    writer.add_text(rename(review.key("signature")), _verbatim(review.scores.signature), step)
     for key, table in tables.items():
         lines = (
             f"F1 {row['f1']:.4f}"

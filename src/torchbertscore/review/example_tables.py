@@ -9,7 +9,7 @@ from torchbertscore.analysis.comparison import largest_losses
 from torchbertscore.results.alignment import Alignment
 from torchbertscore.results.scores import Scores, measures_of
 from torchbertscore.review.runs import Moment
-from torchbertscore.review.summary import Summary
+from torchbertscore.review.summary import Review
 from torchbertscore.scorer import Scorer
 
 Row = dict[str, Any]
@@ -28,23 +28,18 @@ class Table:
 
 
 def tables_of(
-    summary: Summary,
-    when: Moment,
-    worst: int,
-    followed: int,
-    best: Scores | None,
-    earlier: Sequence[list[Row]],
+    review: Review, worst: int, followed: int, best: Scores | None, earlier: Sequence[list[Row]]
 ) -> dict[str, Table]:
     """The tables that have rows, by key. `best` is the best earlier epoch, with its text."""
-    scores = summary.scores
+    scores = review.scores
     lost, before = largest_losses(scores, best or scores, "f1", worst)
 
     def table(part: Scores, then: Scores | None = None, earlier: Sequence[list[Row]] = ()) -> Table:
-        return Table(summary.scorer, part, rows_of(part, when, then), earlier)
+        return Table(review.scorer, part, table_rows(part, review.when, then), earlier)
 
     tables = {
         "worst": table(scores.worst(worst)),
-        "followed": table(summary.followed(followed), earlier=earlier),
+        "followed": table(followed_in(scores, followed), earlier=earlier),
         "regressions": table(lost, before),
     }
     if (contradicted := scores.is_contradicted) is not None:
@@ -54,10 +49,16 @@ def tables_of(
     if scores.claims:
         least = {k: min(c["support"] for c in own) for k, own in enumerate(scores.claims) if own}
         tables["unsupported"] = table(scores.select(sorted(least, key=least.__getitem__)[:worst]))
-    return {summary.key(name): table for name, table in tables.items() if table.rows}
+    return {review.key(name): table for name, table in tables.items() if table.rows}
 
 
-def rows_of(part: Scores, when: Moment, best: Scores | None = None) -> list[Row]:
+def followed_in(scores: Scores, count: int) -> Scores:
+    """Examples spread evenly over the set: the same ones every epoch, and after a resume."""
+    count = min(count, len(scores))
+    return scores.select([(2 * k + 1) * len(scores) // (2 * count) for k in range(count)])
+
+
+def table_rows(part: Scores, when: Moment, best: Scores | None = None) -> list[Row]:
     """`best` has the same examples, as they were in the best epoch."""
     rows: list[Row] = []
     for row, reference in enumerate(part.best_reference.tolist()):

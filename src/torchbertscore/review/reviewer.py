@@ -3,7 +3,6 @@
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
 from typing import Any
 
 import torch
@@ -13,33 +12,14 @@ from torchbertscore.io.files import PathLike
 from torchbertscore.io.formats import check_stamp, stamp
 from torchbertscore.notices import Once
 from torchbertscore.results.scores import Scores
-from torchbertscore.review.example_tables import Row, Table, rows_of, tables_of
+from torchbertscore.review.example_tables import Row, Table, followed_in, table_rows, tables_of
 from torchbertscore.review.runs import Moment, RunKeeper, Stage, examples_digest
-from torchbertscore.review.summary import Summary
+from torchbertscore.review.summary import BestEpoch, Review, figures_of, is_comparable, stored_epoch
 from torchbertscore.scorer import Scorer
 from torchbertscore.settings import check_confidence, check_count
 
 _VERSION = 3  # older states may lack `run`, `branch`, and a best epoch's signature and figures
 _MOST_EPOCHS = 100  # in the table `followed`, which is logged whole every time
-
-Record = dict[str, Any]  # of a best epoch: see `Summary.record`
-
-
-@dataclass(frozen=True)
-class Review:
-    """What a `Reviewer` found in one evaluation of one metric on one data set."""
-
-    summary: Summary
-    when: Moment
-    figures: dict[str, float]  # by name, such as "f1_low"
-    rival: Record | None  # the best earlier epoch, if it can be compared
-    best: Record | None  # the best epoch, now that this one is known
-    aliases: tuple[str, ...]
-
-    @property
-    def values(self) -> dict[str, float]:
-        """The scalars to log, by key, such as "eval_bertscore_f1_low"."""
-        return {self.summary.key(name): value for name, value in self.figures.items()}
 
 
 class Reviewer:
@@ -62,7 +42,8 @@ class Reviewer:
         self.followed = check_count("followed", followed, least=0)
         self.confidence = check_confidence(confidence)
         self.save_dir = None if save_dir is None else os.fspath(save_dir)
-        self.best: dict[str, Record] = {}  # by F1's key
+        self.best: dict[str, BestEpoch] = {}  # by F1's key
+        self._old_keys: list[str] = []  # in `best`, of a release that named metrics otherwise
         self._keeper = None if save_dir is None else RunKeeper(save_dir)
         self._best_scores: dict[str, Scores] = {}  # with their text, on the main rank
         self._histories: dict[tuple[str, str], dict[int, list[Row]]] = {}  # of `followed`, by step
@@ -86,6 +67,7 @@ class Reviewer:
             key: record | {"f1": torch.as_tensor(record["f1"], dtype=torch.float32, device="cpu")}
             for key, record in state["best"].items()
         }
+        self._old_keys = list(self.best) if state["version"] < _VERSION else []
         if self._keeper and state.get("run"):
             self._keeper.id, self._keeper.branch = state["run"], state.get("branch") or ""
 
@@ -122,40 +104,37 @@ class Reviewer:
                 "validate" for one outside training, and "test" for one on the test set.
             prefix: Stands before each figure's name in its key, and `suffix` after it.
             checkpoint: The path that was loaded for an evaluation outside training.
-            aliases: Other keys of this F1, which `compare --key` and older checkpoints may use.
+            aliases: The names under which the user logs this F1, which `compare --key` takes too.
         """
-        summary = Summary.of(scorer, scores, prefix, suffix)
-        key = summary.key("f1")
-        records = (self.best[name] for name in (key, *aliases) if name in self.best)
-        rival = next(filter(summary.pairs_with, records), None)
-        figures = summary.scalars(rival, self.confidence)
+        ordered, key = in_fixed_order(scores), f"{prefix}f1{suffix}"
+        now = stored_epoch(ordered, epoch)
+        rival = self._rival(key, now)
+        figures = figures_of(ordered, rival, self.confidence)
         if stage == "fit" and (rival is None or figures["f1_vs_best"] > 0):
             overall = {k: v for k, v in figures.items() if "/" not in k and "vs_best" not in k}
-            self.best[key] = summary.record(epoch) | {"figures": overall | {"step": step}}
-        elif stage == "fit" and rival is not None:
-            self.best[key] = rival
-        when = Moment(stage, step, epoch, checkpoint)
-        return Review(summary, when, figures, rival, self.best.get(key), tuple(aliases))
+            self.best[key] = now | {"figures": overall | {"step": step}}
+        when, best = Moment(stage, step, epoch, checkpoint), self.best.get(key)
+        names = prefix, suffix, tuple(aliases)
+        return Review(scorer, ordered, scores, *names, when, figures, rival, best)
 
     def save(self, review: Review) -> None:
         """On the main rank: add the scores to the run's folder, if any. A failure only warns."""
         if keeper := self._keeper:
-            summary, when = review.summary, review.when
-            scores, settings, key = summary.as_given, summary.scorer.settings, summary.key("f1")
+            scores, settings, key = review.as_given, review.scorer.settings, review.key("f1")
             with self.tolerating(f"save to {self.save_dir}"):
-                keeper.run.add(scores, settings, key, when, keeper.branch, review.aliases)
+                keeper.run.add(scores, settings, key, review.when, keeper.branch, review.aliases)
 
     def tables(self, review: Review) -> dict[str, Table]:
         """On the main rank, once for each review: the tables of examples, by key.
 
         The encoder runs only if a table's alignments are read.
         """
-        summary, key = review.summary, review.summary.key("f1")
+        key = review.key("f1")
         rival = self._scores_of(key, review.rival) if review.rival and self.worst else None
-        if self.worst and review.best and _are_those_of(summary.scores, review.best):
-            self._best_scores[key] = summary.scores
+        if self.worst and review.best and torch.equal(review.scores.f1, review.best["f1"]):
+            self._best_scores[key] = review.scores
         earlier = self._followed_before(review) if self.followed else []
-        return tables_of(summary, review.when, self.worst, self.followed, rival, earlier)
+        return tables_of(review, self.worst, self.followed, rival, earlier)
 
     @contextmanager
     def tolerating(self, action: str) -> Iterator[None]:
@@ -165,47 +144,53 @@ class Reviewer:
         except Exception as error:
             self._once.warn(action, f"BERTScore could not {action}: {error!r}")
 
+    def _rival(self, key: str, now: BestEpoch) -> BestEpoch | None:
+        """The best earlier epoch on the same examples. An old checkpoint's moves to today's key."""
+        candidates = [key] if key in self.best else [k for k in self._old_keys if k in self.best]
+        found = next((name for name in candidates if is_comparable(now, self.best[name])), None)
+        if found in self._old_keys:
+            self._old_keys.remove(found)
+            self.best[key] = self.best.pop(found)
+        return None if found is None else self.best[key]
+
     def _followed_before(self, review: Review) -> list[list[Row]]:
         """The followed examples in each earlier epoch of training. It records this epoch's."""
-        summary, when = review.summary, review.when
+        when = review.when
         if when.stage != "fit":
             return []
-        subject = summary.key("f1"), examples_digest(summary.scores)
+        subject = review.key("f1"), examples_digest(review.scores)
         if subject not in self._histories:
-            self._histories[subject] = self._saved_history(summary, subject[1])
+            self._histories[subject] = self._saved_history(*subject)
         history = self._histories[subject]
         for step in sorted(history)[1 : 2 - _MOST_EPOCHS]:  # the first and the latest stay
             del history[step]
         earlier = [rows for step, rows in sorted(history.items()) if step < when.step]
-        history[when.step] = rows_of(summary.followed(self.followed), when)
+        history[when.step] = table_rows(followed_in(review.scores, self.followed), when)
         return earlier
 
-    def _saved_history(self, summary: Summary, examples: str) -> dict[int, list[Row]]:
+    def _saved_history(self, key: str, examples: str) -> dict[int, list[Row]]:
         """A checkpoint holds no text, so after a resume the earlier epochs come from the folder."""
         history = {}
         if keeper := self._keeper:
             with self.tolerating(f"read earlier epochs from {self.save_dir}"):
-                entries = keeper.run.training(summary.key("f1"), keeper.branch)
+                entries = keeper.run.training(key, keeper.branch)
                 entries = [e for e in entries if e.examples == examples]
                 for entry in entries[:1] + entries[1:][-_MOST_EPOCHS:]:
-                    then = Summary.of(summary.scorer, keeper.run.load(entry), "", "")
+                    then = in_fixed_order(keeper.run.load(entry))
                     when = Moment(entry.stage, entry.step, entry.epoch)
-                    history[entry.step] = rows_of(then.followed(self.followed), when)
+                    history[entry.step] = table_rows(followed_in(then, self.followed), when)
         return history
 
-    def _scores_of(self, key: str, record: Record) -> Scores | None:
+    def _scores_of(self, key: str, best: BestEpoch) -> Scores | None:
         """A best epoch with its text: from memory, or after a resume from `save_dir`."""
-        if key in self._best_scores and _are_those_of(self._best_scores[key], record):
+        if key in self._best_scores and torch.equal(self._best_scores[key].f1, best["f1"]):
             return self._best_scores[key]
         if self._keeper:
             with self.tolerating(f"read the best epoch from {self.save_dir}"):
-                run, step = self._keeper.run, record.get("figures", {}).get("step")
+                run, step = self._keeper.run, best.get("figures", {}).get("step")
                 for entry in (entry for entry in run.entries if entry.step == step):
-                    if _are_those_of(scores := in_fixed_order(run.load(entry)), record):
+                    scores = in_fixed_order(run.load(entry))
+                    if torch.equal(scores.f1, best["f1"]):
                         self._best_scores[key] = scores
                         return scores
         return None
-
-
-def _are_those_of(scores: Scores, record: Record) -> bool:
-    return torch.equal(scores.f1, record["f1"])
