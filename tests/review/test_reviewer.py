@@ -59,7 +59,7 @@ def test_one_wandb_table_shows_how_an_answer_changed_also_across_a_resume(
     review, tables = evaluate(reviewer, 3)
     assert_close(review.values["bertscore_f1_vs_best"], compare(epochs[3], epochs[1]).difference)
     with wandb.init(dir=tmp_path, mode="offline") as board:
-        board.log(dashboards.for_wandb(board, review, tables, str.upper))
+        dashboards.to_wandb(board, review, tables, "step", 40, str.upper)
         assert board.summary["BERTSCORE_BEST_STEP"] == 20
     found = read_wandb(tmp_path)
     path = found["files"] / found["history"][0]["BERTSCORE_FOLLOWED.path"]

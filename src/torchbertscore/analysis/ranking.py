@@ -77,7 +77,8 @@ def rank_systems(
     def standing(system: System) -> Standing:
         name, runs, steps = system
         means = {m: np.array([scores.mean(m) for scores in runs]) for m in measures}
-        shares = list(map(sign_shares, runs))
+        shares = list(map(sign_shares, runs))  # each has only the signs that could be checked
+        signs = dict.fromkeys(key for own in shares for key in own)
         return Standing(
             name,
             mean[name],
@@ -89,7 +90,7 @@ def rank_systems(
             {m: float(v.std(ddof=1)) for m, v in means.items()} if len(runs) > 1 else None,
             len(runs),
             list(steps),
-            {key: float(np.mean([own[key] for own in shares])) for key in shares[0]},
+            {key: float(np.mean([own[key] for own in shares if key in own])) for key in signs},
         )
 
     ordered = systems if is_curve else sorted(systems, key=lambda system: -mean[system.name])

@@ -1,53 +1,83 @@
 """Writing a review to a W&B run or a TensorBoard writer.
 
-The scalars are left to the trainer. `rename` turns a key into the name that the trainer gives it
-in that logger, as transformers turns `eval_f1` into `eval/f1`.
+`rename` turns a key into the name that the trainer gives it in that logger, as transformers turns
+`eval_f1` into `eval/f1`.
 """
 
 import html
 from collections.abc import Callable, Mapping
 from importlib import import_module
 from typing import Any
+from weakref import WeakKeyDictionary
 
-from torchbertscore.results.scores import measures_of, values_of
+from torchbertscore.results.scores import means_of, values_of
 from torchbertscore.review.example_tables import Table
 from torchbertscore.review.summary import Review
 
 Rename = Callable[[str], str]
 
 _TEXTS = ("source", "prediction", "reference", "best_prediction", "least_supported", "evidence")
+# For each W&B run, by the key of a metric's F1: the row that the metric's last review went into.
+_row_numbers: WeakKeyDictionary[Any, dict[str, int | None]] = WeakKeyDictionary()
 
 
-def define_maxima(run: Any, review: Review, step_metric: str, rename: Rename = str) -> None:
-    """Have W&B's summary show the best value of each curve. It must precede the first value."""
-    for measure in measures_of(review.scores):
-        key = rename(review.key(measure))
-        run.define_metric(key, summary="max", step_metric=step_metric)
+def to_wandb(
+    run: Any,
+    review: Review,
+    tables: Mapping[str, Table],
+    step_key: str,
+    step: int,
+    rename: Rename = str,
+) -> None:
+    """Add the review to the row that the trainer is about to commit. Only the means get panels.
 
-
-def for_wandb(
-    run: Any, review: Review, tables: Mapping[str, Table], rename: Rename = str
-) -> dict[str, Any]:
-    """The histogram and the tables, which the caller passes to `run.log` with its own step.
-
-    The signature goes into the run's config at once. So do the best epoch's own figures into its
-    summary, which otherwise mixes epochs.
+    A row of our own would move W&B's step on, and W&B would then drop the rows that the user
+    logs with `step=global_step`.
     """
-    wandb = import_module("wandb")
-    signature = {rename(review.key("signature")): review.scores.signature}
-    run.config.update(signature, allow_val_change=True)
+    wandb, scores = import_module("wandb"), review.scores
+    run.config.update({rename(review.key("signature")): scores.signature}, allow_val_change=True)
     if review.best and "figures" in review.best:
         figures = (review.best["figures"] | {"epoch": review.best["epoch"]}).items()
         run.summary.update({rename(review.key(f"best_{name}")): v for name, v in figures})
-    logged = {review.key("f1_histogram"): wandb.Histogram(values_of(review.scores, "f1"))}
-    for key, table in tables.items():
-        rows = []
-        for number, (row, alignment) in enumerate(zip(table.rows, table.alignments, strict=True)):
-            page = wandb.Html(f'<meta charset="utf-8">{alignment.to_html()}', inject=False)
-            rows += [*(epoch[number] for epoch in table.earlier), row | {"alignment": page}]
-        columns = list(rows[-1])
-        logged[key] = wandb.Table(columns, [list(map(row.get, columns)) for row in rows])
-    return {rename(key): value for key, value in logged.items()}
+    row = review.values | {review.key("f1_histogram"): wandb.Histogram(values_of(scores, "f1"))}
+    means = set(map(review.key, means_of(scores)))
+    for key in row:
+        if key not in means and "*" not in key:  # W&B reads a star, in a group's label, as a glob
+            run.define_metric(rename(key), step_metric=step_key, hidden=True)
+    row_numbers, subject = _row_numbers.setdefault(run, {}), rename(review.key("f1"))
+    if subject in row_numbers and row_numbers[subject] == _open_row(run):
+        run.log({}, commit=True)  # nothing has ended the last evaluation's row, which must be kept
+    row_numbers[subject] = _open_row(run)
+    run.log({rename(key): value for key, value in row.items()} | {step_key: step}, commit=False)
+    for key, table in tables.items():  # apart, so that a failing encoder costs no figure
+        run.log({rename(key): _wandb_table(table)}, commit=False)
+
+
+def end_wandb_row(run: Any, global_step: int) -> None:
+    """Commit the evaluation's row in the trainer's place, if the trainer had nothing to log.
+
+    Left open, the row would join a later one, and be drawn at that one's step. But where W&B's
+    step keeps pace with `global_step`, the user may be passing it as `step=`. The row then waits
+    for the next training step.
+    """
+    number = _open_row(run)
+    keeps_pace = global_step > 0 and number in (global_step, global_step + 1)
+    if number in _row_numbers.get(run, {}).values() and not keeps_pace:
+        run.log({}, commit=True)
+
+
+def _open_row(run: Any) -> int | None:
+    """W&B's own step. A run that several processes share has none."""
+    return None if run.settings.mode == "shared" else int(run.step)
+
+
+def _wandb_table(table: Table) -> Any:
+    wandb, rows = import_module("wandb"), []
+    for number, (row, alignment) in enumerate(zip(table.rows, table.alignments, strict=True)):
+        page = wandb.Html(f'<meta charset="utf-8">{alignment.to_html()}', inject=False)
+        rows += [*(epoch[number] for epoch in table.earlier), row | {"alignment": page}]
+    columns = list(rows[-1])
+    return wandb.Table(columns, [list(map(row.get, columns)) for row in rows])
 
 
 def to_tensorboard(

@@ -32,8 +32,8 @@ class Reviewer:
 
     def __init__(
         self,
-        worst: int = 5,
-        followed: int = 5,
+        worst: int = 0,
+        followed: int = 0,
         confidence: float = 0.95,
         *,
         save_dir: PathLike | None = None,
