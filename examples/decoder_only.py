@@ -38,7 +38,8 @@ if __name__ == "__main__":
     args = parser.parse_args()
 
     logger = WandbLogger(project="torchbertscore", save_dir="outputs", offline=not args.online)
-    trainer = L.Trainer(devices=1, logger=logger, callbacks=[BERTScoreCallback()])
+    callback = BERTScoreCallback(worst=5, followed=5)  # these tables hold the examples' text
+    trainer = L.Trainer(devices=1, logger=logger, callbacks=[callback])
     rows = [as_chat(example) for example in make_examples(args.examples, seed=2)]
     trainer.validate(Forecaster(args.model), DataLoader(rows, 8, collate_fn=collate))
     print(f"F1: {trainer.callback_metrics['val/bertscore_f1']:.6f}")

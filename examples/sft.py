@@ -55,7 +55,9 @@ trainer = SFTTrainer(
     train_dataset=chats(400, seed=1),
     eval_dataset=chats(args.examples, seed=2),
 )
-hf.attach(trainer, BERTScore("distilbert-base-uncased"), save_dir=f"{args.output}/scores")
+# With report_to="wandb", `worst` and `followed` send tables of examples, which hold their text.
+metric = BERTScore("distilbert-base-uncased")
+hf.attach(trainer, metric, worst=5, followed=5, save_dir=f"{args.output}/scores")
 trainer.train()
 
 if trainer.is_world_process_zero():

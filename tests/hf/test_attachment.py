@@ -1,4 +1,5 @@
 import json
+from pathlib import Path
 
 import pytest
 import torch
@@ -206,7 +207,7 @@ def test_wandb_and_tensorboard_get_curves_and_tables(tmp_path, monkeypatch):
     monkeypatch.setenv("TENSORBOARD_LOGGING_DIR", str(tmp_path / "board"))
     wandb.teardown()  # an earlier test's session has read the environment
     trainer = causal_trainer(tmp_path, max_steps=4, report_to=["wandb", "tensorboard"], **TRAINING)
-    metric = attached(trainer)
+    metric = attached(trainer, worst=5)
     try:
         f1 = {0: trainer.evaluate()[KEY]}  # before either logger has started
         trainer.train()
@@ -225,6 +226,34 @@ def test_wandb_and_tensorboard_get_curves_and_tables(tmp_path, monkeypatch):
     board = EventAccumulator(str(tmp_path / "board")).Reload()
     assert [event.step for event in board.Scalars("eval/bertscore_f1")] == list(f1)
     assert [e.step for e in board.Tensors("eval/bertscore_worst/text_summary")] == list(f1)
+
+
+def test_by_default_no_logger_and_no_checkpoint_gets_a_word_of_the_data(tmp_path, monkeypatch):
+    import wandb
+
+    monkeypatch.setenv("WANDB_DIR", str(tmp_path))
+    monkeypatch.setenv("TENSORBOARD_LOGGING_DIR", str(tmp_path / "board"))
+    wandb.teardown()
+    options = {"max_steps": 4, "save_strategy": "steps", "save_steps": 2} | TRAINING
+    trainer = causal_trainer(tmp_path, report_to=["wandb", "tensorboard"], **options)
+    rows = [
+        {"prompt": f"{source} quokka", "completion": f"{label} zymurgy"}
+        for source, label in zip(SOURCES, LABELS, strict=True)
+    ]
+    metric = attached(trainer, dataset=rows)
+    try:
+        trainer.train()
+    finally:
+        wandb.finish()
+        wandb.teardown()
+    assert any("eval/bertscore_f1" in row for row in read_wandb(tmp_path)["history"])
+    assert (tmp_path / "checkpoint-4" / "trainer_state.json").exists()
+    # The saved tokenizer holds each word of the answers, so those are looked for whole.
+    answers = [answer for answer in metric.scores().predictions if len(answer.split()) > 2]
+    assert answers
+    for path in filter(Path.is_file, tmp_path.rglob("*")):
+        content = path.read_bytes()
+        assert not [text for text in ("quokka", "zymurgy", *answers) if text.encode() in content]
 
 
 def packed(rows):

@@ -32,14 +32,17 @@ def attach(
     *,
     dataset: Any = None,
     max_examples: int | None = None,
+    worst: int = 0,
+    followed: int = 0,
     save_dir: PathLike | None = None,
     **generation: Any,
 ) -> BERTScore:
     """Make each evaluation answer the evaluation set's prompts, and log `eval_bertscore_f1`.
 
     It serves `Trainer`, `Seq2SeqTrainer`, and TRL's `SFTTrainer` and `DPOTrainer`. Call it on
-    every rank. It also logs F1's interval and the paired test against the best evaluation so far,
-    and gives W&B and TensorBoard tables of examples. Leading reasoning blocks are not scored.
+    every rank. It also logs F1's interval and the paired test against the best evaluation so far.
+    No logger gets text unless `worst` or `followed` asks for it.
+    Leading reasoning blocks are not scored.
 
     Args:
         trainer: A trainer whose `processing_class` is the model's tokenizer.
@@ -48,6 +51,8 @@ def attach(
             row has `messages`, or `prompt` with `completion`, `chosen` or `references`, or
             `input_ids` with `labels`.
         max_examples: Use only so many rows of each set, the same ones every time.
+        worst: How many of the worst examples W&B and TensorBoard get as a table, with their text.
+        followed: How many fixed examples they get, with the answers of each evaluation.
         save_dir: A folder in which to keep each evaluation's `Scores`, for
             `torchbertscore compare`.
         **generation: The keywords of `generate`. `batch_size` defaults to the trainer's for
@@ -63,7 +68,7 @@ def attach(
     if max_examples is not None:
         max_examples = check_count("max_examples", max_examples, least=1)
     _check_trainer(trainer)
-    reviewer = Reviewer(save_dir=save_dir)
+    reviewer = Reviewer(worst, followed, save_dir=save_dir)
     metric = BERTScore() if metric is None else metric
     attachment = Attachment(trainer, metric, reviewer, dataset, max_examples, generation)
     _ranks_of(trainer).gather(attachment.check)
