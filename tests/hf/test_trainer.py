@@ -2,8 +2,9 @@ import pytest
 import torch
 import transformers as hf
 
+import torchbertscore.hf
 from tests import trainers
-from tests.support import SMALL, assert_close, corpus
+from tests.support import SMALL, SMALL_NLI, assert_close, corpus
 from tests.trainers import COUNT, LABELS, SOURCES, dataset, decode, encode, generated
 from torchbertscore import BERTScore, BERTScoreWarning
 from torchbertscore.hf import ComputeMetrics
@@ -47,6 +48,24 @@ def test_training_can_watch_one_measure(scorer, tmp_path):
     curve = [row["eval_bs_f1"] for row in trainer.state.log_history if "eval_bs_f1" in row]
     assert len(curve) == 2
     assert_close(curve[-1], scorer.score(generated(trainer.model.eval()), LABELS).mean())
+
+
+def test_both_adapters_log_every_measure_under_its_own_key(tmp_path):
+    settings = {"entailment": SMALL_NLI, "support": SMALL_NLI}
+    trainer = trainers.seq2seq_trainer(tmp_path)
+    direct = BERTScore(SMALL, **settings)
+    direct.update(generated(trainer.model)[:4], LABELS[:4], sources=SOURCES[:4])
+    expected = direct.compute()
+    assert len(expected) == len({float(mean) for mean in expected.values()}) == 6
+
+    attach(trainer, BERTScore(SMALL, **settings), sources=SOURCES[:4])
+    by_compute_metrics = trainer.evaluate(dataset()[:4])
+    trainer.compute_metrics, trainer.processing_class = None, trainers.tokenizer()
+    torchbertscore.hf.attach(trainer, BERTScore(SMALL, **settings))
+    by_attach = trainer.evaluate(dataset()[:4])
+    for key, mean in expected.items():
+        assert_close(by_compute_metrics[f"eval_{key}"], mean)
+        assert_close(by_attach[f"eval_{key}"], mean)
 
 
 def test_a_stream_must_have_as_many_examples_as_references(scorer, tmp_path):

@@ -117,8 +117,9 @@ class ComputeMetrics:
             sources=columns.get("sources"),
         )
         means = metric.compute()
-        values = means.values() if isinstance(means, dict) else [means]
-        return {key: float(value) for (key, _), value in zip(metric.items(), values, strict=True)}
+        if not isinstance(means, dict):  # the metric computes one measure
+            means = {key: means for key, _ in metric.items()}
+        return {key: float(mean) for key, mean in means.items()}
 
     def _predicted_ids(self, predicted: Tensor) -> Tensor:
         """Generated ids as they are. Of logits, the likeliest tokens."""
