@@ -308,7 +308,8 @@ def test_a_bad_set_up_fails_in_attach_and_changes_nothing(tmp_path, changes, opt
 def test_wrong_keys_and_a_broken_encoder_fail_in_attach(tmp_path, monkeypatch):
     with pytest.raises(ValueError, match=rf"'bertscore_F1'; expected one of .*'{KEY}'"):
         attached(causal_trainer(tmp_path, metric_for_best_model="bertscore_F1"))
-    trainer = causal_trainer(tmp_path, max_steps=1)
+    trainer = trainers.seq2seq_trainer(tmp_path, max_steps=1)
+    trainer.processing_class = trainers.tokenizer()
     trainer.compute_metrics = ComputeMetrics(trainer, BERTScore(SMALL))
     with pytest.raises(ValueError, match="logs the same keys"):
         attached(trainer)

@@ -5,8 +5,8 @@ import transformers as hf
 import torchbertscore.hf
 from tests import trainers
 from tests.support import SMALL, SMALL_NLI, assert_close, corpus
-from tests.trainers import COUNT, LABELS, SOURCES, dataset, decode, encode, generated
-from torchbertscore import BERTScore, BERTScoreWarning
+from tests.trainers import COUNT, LABELS, SOURCES, dataset, decode, generated
+from torchbertscore import BERTScore
 from torchbertscore.hf import ComputeMetrics
 
 REFERENCES = corpus(COUNT)[1]
@@ -90,34 +90,11 @@ def test_of_several_returned_sequences_the_top_beam_is_scored(tmp_path, options)
     assert_close(found, 1.0)
 
 
-@pytest.mark.parametrize("in_batches", [False, True])
-@pytest.mark.filterwarnings("ignore:the Trainer gave logits")
-def test_a_padding_free_batch_is_cut_into_its_examples(tmp_path, in_batches):
-    options = {"per_device_eval_batch_size": 2, "batch_eval_metrics": in_batches}
-    trainer = trainers.causal_trainer(tmp_path, None, trainers.chat_dataset()[:4])
-    vars(trainer.args).update(options)
-    metric = BERTScore(SMALL)
-    trainer.compute_metrics = ComputeMetrics(trainer, metric, references=REFERENCES[:4])
-    trainer.evaluate()
-    padded = metric.scores()
-    trainer.data_collator = hf.DataCollatorWithFlattening()
-    trainer.evaluate()
-    assert len(set(padded.predictions)) == 4 and metric.scores().predictions == padded.predictions
-    assert_close(metric.scores(), padded)
-    with pytest.raises(ValueError, match=r"padding-free collator.*a stream does not tell"):
-        trainer.evaluate(trainers.Stream(trainer.eval_dataset))
-    trainer.data_collator = lambda rows: hf.DataCollatorWithFlattening()(rows[::-1])
-    with pytest.raises(ValueError, match="example 0 is not where"):
-        trainer.evaluate()
-
-
 def test_rows_that_are_not_examples_are_refused(tmp_path):
     trainer = trainers.seq2seq_trainer(tmp_path, remove_unused_columns=False)
     attach(trainer)
-    with pytest.raises(ValueError, match="the evaluation set is packed"):
-        trainer.evaluate([row | {"seq_lengths": [1, 1]} for row in dataset()])
     trainer.data_collator = lambda rows: trainers.pad(rows + rows)  # as DPO's does
-    with pytest.raises(ValueError, match="makes 4 rows of 2 examples"):
+    with pytest.raises(ValueError, match="gave 22 predictions for 11 examples"):
         trainer.evaluate()
     trainer.data_collator = lambda rows: trainers.pad(rows[:3])
     with pytest.raises(ValueError, match="gave 9 predictions for 11 examples"):
@@ -132,9 +109,15 @@ def test_references_are_refused_for_a_dataloader_that_shuffles(tmp_path):
         trainer.evaluate()
 
 
-def test_a_decoder_that_is_given_its_labels_is_refused(tmp_path):
+def test_a_decoder_that_returns_its_input_is_refused(tmp_path):
+    class OwnStep(hf.Seq2SeqTrainer):
+        def prediction_step(self, *args, **kwargs):
+            return super().prediction_step(*args, **kwargs)
+
     arguments = trainers.arguments(tmp_path, predict_with_generate=True, generation_max_length=24)
-    trainer = hf.Seq2SeqTrainer(trainers.llama(), arguments, data_collator=trainers.pad)
+    with pytest.raises(ValueError, match=r"holds its input too.*hf\.attach"):
+        attach(hf.Seq2SeqTrainer(trainers.llama(), arguments))
+    trainer = OwnStep(trainers.llama(), arguments, data_collator=trainers.pad)
     attach(trainer)
     with pytest.raises(ValueError, match=r"inputs that hold the labels.*hf\.attach"):
         trainer.evaluate(trainers.chat_dataset())
@@ -158,37 +141,16 @@ def test_an_interrupted_evaluation_leaves_nothing_behind(scorer, tmp_path):
     assert_close(metric.scores(), scorer.score(generated(trainer.model), LABELS))
 
 
-@pytest.mark.parametrize("preprocess", [None, lambda logits, labels: logits.argmax(-1)])
-def test_a_causal_models_logits_count_where_there_is_a_label(tmp_path, preprocess):
-    torch.manual_seed(0)
-    config = hf.GPT2Config(vocab_size=len(trainers.VOCABULARY), n_embd=16, n_layer=1, n_head=2)
-    model, rows, expected = hf.GPT2LMHeadModel(config).eval(), [], []
-    for prompt, answer in zip(map(encode, SOURCES), map(encode, LABELS), strict=True):
-        rows.append({"input_ids": prompt + answer, "labels": [-100] * len(prompt) + answer})
-        steps = (model(torch.tensor([prompt + answer[:k]])) for k in range(len(answer)))
-        expected.append(decode([step.logits[0, -1].argmax() for step in steps]))
-    trainer = hf.Trainer(
-        model,
-        trainers.arguments(tmp_path),
-        data_collator=trainers.pad,
-        preprocess_logits_for_metrics=preprocess,
-    )
-    metric = attach(trainer)
-    with pytest.warns(BERTScoreWarning, match=r"does not measure generated text.*hf\.attach"):
-        trainer.evaluate(rows)
-    assert metric.scores().predictions == expected
-    assert metric.scores().references == [[label] for label in LABELS]
-
-
-def test_an_encoder_decoders_logits_are_not_shifted(tmp_path):
-    model, expected = trainers.t5(), []
-    for row in dataset():
-        expected.append(decode(model(**trainers.pad([row])).logits[0].argmax(-1)))
-    trainer = hf.Trainer(model, trainers.arguments(tmp_path), data_collator=trainers.pad)
-    metric = attach(trainer)
-    with pytest.warns(BERTScoreWarning, match="gave logits"):
-        trainer.evaluate(dataset())
-    assert metric.scores().predictions == expected
+def test_teacher_forced_tokens_are_refused_in_the_constructor(tmp_path):
+    for kind, generates in ((hf.Trainer, False), (hf.Trainer, True), (hf.Seq2SeqTrainer, False)):
+        trainer = kind(trainers.t5(), trainers.arguments(tmp_path, predict_with_generate=generates))
+        with pytest.raises(ValueError, match=r"scores generated text.*hf\.attach"):
+            attach(trainer)
+    trainer = trainers.seq2seq_trainer(tmp_path)
+    attach(trainer)
+    trainer.args.predict_with_generate = False
+    with pytest.raises(ValueError, match="scores generated text"):
+        trainer.evaluate()
 
 
 def test_references_are_refused_for_another_data_set(tmp_path):

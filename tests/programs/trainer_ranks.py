@@ -6,7 +6,6 @@ from pathlib import Path
 import pytest
 import torch
 import torch.distributed as dist
-import transformers as hf
 
 from tests import trainers
 from tests.support import SMALL, assert_close, corpus, end_rank
@@ -41,14 +40,11 @@ def compute_metrics_counts_each_example_once():
         assert 0 < embedded < len({text for texts in expected.references for text in texts})
 
 
-def padding_free_rows_are_cut_into_examples():
-    for count in (2, COUNT):  # with 2, the rows are as many as the examples
-        trainer, metric = causal_trainer(FOLDER), BERTScore(SMALL)
-        trainer.compute_metrics, found = ComputeMetrics(trainer, metric), []
-        for trainer.data_collator in (trainers.pad, hf.DataCollatorWithFlattening()):
-            trainer.evaluate(trainers.chat_dataset()[:count])
-            found.append(metric.scores())
-        assert len(found[1]) == count and found[0].predictions == found[1].predictions
+def compute_metrics_refuses_a_stream_that_it_cannot_count():
+    trainer = trainers.seq2seq_trainer(FOLDER)
+    trainer.eval_dataset = trainers.Stream(trainers.dataset())
+    with pytest.raises(ValueError, match=r"has no length.*pass references"):
+        ComputeMetrics(trainer, BERTScore(SMALL), decode_with=decode)
 
 
 def attach_shares_the_work_and_counts_each_example_once():
@@ -91,7 +87,7 @@ def one_ranks_failure_reaches_all():
 
 
 compute_metrics_counts_each_example_once()
-padding_free_rows_are_cut_into_examples()
+compute_metrics_refuses_a_stream_that_it_cannot_count()
 attach_shares_the_work_and_counts_each_example_once()
 training_is_the_same_bit_for_bit()
 one_ranks_failure_reaches_all()

@@ -1,11 +1,14 @@
 """A `compute_metrics` that counts each example once, on any number of ranks."""
 
+import copy
+from collections.abc import Iterable
+from contextlib import suppress
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from torchbertscore.hf import pairing
+from torchbertscore.hf.borrowing import random_state_kept
 from torchbertscore.inputs import (
     References,
     Texts,
@@ -17,11 +20,21 @@ from torchbertscore.inputs import (
 )
 from torchbertscore.io.formats import digest
 from torchbertscore.metric.metric import BERTScore
-from torchbertscore.notices import Once
+
+_USE_ATTACH = "Use torchbertscore.hf.attach(trainer) in place of ComputeMetrics"
+_NOT_GENERATED = (
+    "ComputeMetrics scores generated text, which takes a Seq2SeqTrainer with "
+    "predict_with_generate=True. This trainer predicts each token from the label's earlier "
+    f"tokens. {_USE_ATTACH}"
+)
+_STREAM_ON_RANKS = (
+    "the evaluation set has no length, so the repeats that fill its last batch on several ranks "
+    f"can't be told from examples; pass references. Or: {_USE_ATTACH}"
+)
 
 
 class ComputeMetrics:
-    """A `compute_metrics` for transformers' `Trainer` and `Seq2SeqTrainer`.
+    """A `compute_metrics` for a `Seq2SeqTrainer` with `predict_with_generate=True`.
 
     Set it on a trainer that exists: `trainer.compute_metrics = ComputeMetrics(trainer, metric)`.
     On several ranks `Seq2SeqTrainer` repeats examples to fill its last batch, and only the trainer
@@ -55,6 +68,7 @@ class ComputeMetrics:
             )
         if not isinstance(metric, BERTScore):
             raise TypeError(f"metric is {metric!r:.60}; expected a torchbertscore.BERTScore")
+        _check_generates(trainer)
         self._trainer, self._metric = trainer, metric
         self._decode_with = trainer.processing_class if decode_with is None else decode_with
         if decode_with is None and not hasattr(self._decode_with, "decode"):
@@ -80,10 +94,11 @@ class ComputeMetrics:
                 "with group_by_length the Trainer reorders the evaluation set, so references and "
                 "sources would meet the wrong predictions; leave them out to score the labels"
             )
-        self._once = Once()
+        is_stream = isinstance(trainer.eval_dataset, torch.utils.data.IterableDataset)
+        if is_stream and args.world_size > 1 and not self._given:
+            self._size(trainer.eval_dataset)
         self._loader: Any = None  # of the evaluation that is under way
-        self._rows: list[pairing.Row] = []
-        self._are_logits = False
+        self._rows: list[tuple[Tensor, Tensor]] = []  # generated ids and labels
         self._labels_digest: str | None = None  # of the set that the references belong to
 
     @property
@@ -98,12 +113,16 @@ class ComputeMetrics:
             self._loader, self._rows = loader, []
         batches = zip(_batches(output.predictions), _batches(output.label_ids), strict=True)
         for predicted, expected in batches:
-            ids = pairing.first_sequences(self._predicted_ids(predicted), expected)
+            ids = _first_sequences(predicted, expected)
             self._rows += zip(ids.cpu(), expected.cpu(), strict=True)
         if not compute_result:
             return {}
         rows, self._loader, self._rows = self._rows, None, []
-        predictions, labels = self._texts(rows, loader)
+        generated = [ids for ids, _ in rows]
+        if not self._trainer.model.config.is_encoder_decoder:
+            _refuse_leak(loader, generated)
+        predictions = check_texts(generated, "predictions", self._decode_with)
+        labels = check_texts([ids for _, ids in rows], "labels", self._decode_with)
         count = self._count(labels, loader)
         columns = {"references": labels} | self._given
         columns = {name: column[:count] for name, column in columns.items()}
@@ -121,53 +140,21 @@ class ComputeMetrics:
             means = {key: means for key, _ in metric.items()}
         return {key: float(mean) for key, mean in means.items()}
 
-    def _predicted_ids(self, predicted: Tensor) -> Tensor:
-        """Generated ids as they are. Of logits, the likeliest tokens."""
-        trainer = self._trainer
-        self._are_logits = predicted.ndim == 3 or (  # [examples, positions, vocabulary]
-            trainer.preprocess_logits_for_metrics is not None
-            and not getattr(trainer.args, "predict_with_generate", False)
-        )
-        return predicted.argmax(-1) if predicted.ndim == 3 else predicted
-
-    def _texts(self, rows: list[pairing.Row], loader: Any) -> tuple[list[str], list[str]]:
-        """Each example's prediction and label."""
-        config = getattr(self._trainer.model, "config", None)
-        is_causal = not getattr(config, "is_encoder_decoder", False)
-        collation = pairing.Collation.of(loader)
-        if is_causal and not self._are_logits:
-            collation.refuse_leak(rows)
-        if collation.is_padding_free:
-            rows = list(pairing.split_padding_free(rows, loader.dataset))
-        if self._are_logits:
-            self._once.warn(
-                "logits",
-                "the Trainer gave logits, so each token was predicted from the label's earlier "
-                "tokens, and BERTScore does not measure generated text. For that, use "
-                "torchbertscore.hf.attach(trainer) in place of ComputeMetrics",
-            )
-            if is_causal:  # each position predicts the next
-                rows = [(ids[:-1], labels[1:]) for ids, labels in rows]
-            rows = [(ids[labels >= 0], labels) for ids, labels in rows]
-        return (
-            check_texts([ids for ids, _ in rows], "predictions", self._decode_with),
-            check_texts([labels for _, labels in rows], "labels", self._decode_with),
-        )
+    def _size(self, dataset: Any) -> int | None:
+        """How many examples the data set has. Of a stream on one rank, that need not be known."""
+        with suppress(TypeError):  # a stream has no length
+            return len(dataset)
+        for column in self._given.values():
+            return len(column)
+        if self._trainer.args.world_size > 1:
+            raise ValueError(_STREAM_ON_RANKS)
+        return None
 
     def _count(self, labels: list[str], loader: Any) -> int:
         """How many predictions are real. The repeats that fill the last batch come after them."""
         args = self._trainer.args
-        found, sizes = len(labels), [len(column) for column in self._given.values()]
-        try:
-            size = len(loader.dataset)
-        except (AttributeError, TypeError):  # a stream
-            size = sizes[0] if sizes else found
-            if not sizes and args.world_size > 1:
-                self._once.warn(
-                    "stream",
-                    "the evaluation set has no length, so the examples that fill its last batch "
-                    "may count twice; pass references",
-                )
+        found = len(labels)
+        size = self._size(loader.dataset) or found
         advice = "They belong to one data set: for another, set a new ComputeMetrics"
         for name, column in self._given.items():
             if len(column) != size:
@@ -184,7 +171,7 @@ class ComputeMetrics:
         count = min(size, found)
         if self._given:
             names = " and ".join(self._given)
-            if not pairing.keeps_order(loader):
+            if not _keeps_order(loader):
                 raise ValueError(
                     f"the dataloader reorders the evaluation set, so the {names} would meet the "
                     "wrong predictions; leave them out to score the labels"
@@ -195,8 +182,64 @@ class ComputeMetrics:
         return count
 
 
+def _check_generates(trainer: Any) -> None:
+    from transformers import Seq2SeqTrainer, Trainer  # slow to import, and `generate` needs neither
+
+    step = type(trainer).prediction_step
+    if step is Trainer.prediction_step or not getattr(trainer.args, "predict_with_generate", False):
+        raise ValueError(_NOT_GENERATED)
+    if step is Seq2SeqTrainer.prediction_step and not trainer.model.config.is_encoder_decoder:
+        raise ValueError(
+            "for a decoder-only model, each of Seq2SeqTrainer's predictions holds its input too. "
+            f"{_USE_ATTACH}"
+        )
+
+
 def _batches(value: Any) -> list[Tensor]:
-    """Tensors `[examples, positions, ...]`. `eval_do_concat_batches=False` gives several."""
+    """Tensors `[examples, positions]`. `eval_do_concat_batches=False` gives several."""
     batches = value if isinstance(value, list) else [value]
-    firsts = (batch[0] if isinstance(batch, tuple) else batch for batch in batches)  # logits lead
-    return list(map(torch.as_tensor, firsts))
+    if any(isinstance(batch, tuple) or batch.ndim != 2 for batch in batches):
+        raise ValueError(_NOT_GENERATED)
+    return list(map(torch.as_tensor, batches))
+
+
+def _first_sequences(predicted: Tensor, labels: Tensor) -> Tensor:
+    """One row for each label. With `num_return_sequences`, an example's best beam comes first."""
+    each, rest = divmod(len(predicted), len(labels))
+    if rest or not each:
+        raise ValueError(
+            f"the Trainer gave {len(predicted)} predictions for {len(labels)} rows of labels, so "
+            "they do not line up with the examples"
+        )
+    return predicted[::each]
+
+
+def _refuse_leak(loader: Any, generated: list[Tensor]) -> None:
+    """A decoder-only model returns its input, so labels that were left in it show there."""
+    try:
+        with random_state_kept():
+            batch = loader.collate_fn([copy.deepcopy(next(iter(loader.dataset)))])
+        inputs, labels = (torch.as_tensor(batch[name])[0] for name in ("input_ids", "labels"))
+        given = inputs[torch.as_tensor(batch.get("attention_mask", inputs[None] >= 0))[0].bool()]
+    except Exception:  # not text, or a dataloader of the user's own
+        return
+    holds_labels = inputs.shape == labels.shape and (inputs == labels)[labels >= 0].all()
+    windows = (ids.unfold(0, len(given), 1) for ids in generated if len(ids) >= len(given))
+    if holds_labels and any((window == given).all(1).any() for window in windows):
+        raise ValueError(
+            "predict_with_generate gave a decoder-only model inputs that hold the labels, so "
+            f"each prediction holds its own reference. {_USE_ATTACH}"
+        )
+
+
+def _keeps_order(loader: Any) -> bool:
+    """Whether the examples come in the data set's order, as far as the dataloader tells."""
+    if not getattr(loader, "in_order", True) and loader.num_workers > 1:
+        return False
+    batches = getattr(loader, "batch_sampler", None)
+    batches = getattr(batches, "batch_sampler", batches)  # inside Accelerate's share of a rank
+    sampler: Iterable[int] = getattr(batches, "sampler", ())
+    if not hasattr(sampler, "__len__"):  # a stream
+        return True
+    with random_state_kept():
+        return all(position == index for position, index in enumerate(sampler))
