@@ -22,10 +22,9 @@ import pytest
 import transformers
 from huggingface_hub import constants, file_download
 
-from tests.support import assert_close
+from tests.support import assert_close, run
 from tests.tiny import VOCABULARY, save_tiny
 from torchbertscore import BERTScore, Scorer
-from torchbertscore.scorer import engine_of
 
 NAME, COMMIT, TOKEN = "lab/cased", "c0" * 20, "hf_letmein"
 TEXTS = "The River", "the river"
@@ -37,7 +36,8 @@ class Handler(BaseHTTPRequestHandler):
     def do_GET(self):
         status, headers, body = self.server.answer(urlsplit(self.path).path, self.headers)
         self.send_response(status)
-        for name, value in (SERVER_HEADERS | headers | {"Content-Length": len(body)}).items():
+        headers = {} if status == 404 and self.server.is_plain else SERVER_HEADERS | headers
+        for name, value in (headers | {"Content-Length": len(body)}).items():
             self.send_header(name, value)
         self.end_headers()
         if self.command == "GET":
@@ -55,6 +55,8 @@ class Hub(ThreadingHTTPServer):
         self.files = {path.name: path.read_bytes() for path in folder.iterdir()}
         self.requests, self.failing = [], set()
         self.is_down = self.is_gated = False
+        self.is_plain = False  # like a mirror, whose 404 does not say what is missing
+        self.unlisted = set()
         self.trouble = lambda path: None  # the status with which a request fails
         self.before_sending = lambda file: None
 
@@ -70,16 +72,17 @@ class Hub(ThreadingHTTPServer):
             return 404, {"X-Error-Code": "RepoNotFound"}, b""
         if re.search(f"/(revision|resolve)/(?!main|{COMMIT})", path):
             return 404, {"X-Error-Code": "RevisionNotFound"}, b""
+        listed = {name: data for name, data in self.files.items() if name not in self.unlisted}
         if "/tree/" in path:
             tree = [
                 {"type": "file", "path": name, "size": len(data), "oid": digests[name]}
-                for name, data in self.files.items()
+                for name, data in listed.items()
             ]
             if file not in ("main", COMMIT):
                 return 404, {"X-Error-Code": "EntryNotFound"}, b""
             return 200, {}, json.dumps(tree).encode()
         if path.startswith("/api/"):
-            siblings = [{"rfilename": name} for name in self.files]
+            siblings = [{"rfilename": name} for name in listed]
             return 200, {}, json.dumps({"id": NAME, "sha": COMMIT, "siblings": siblings}).encode()
         if self.is_gated and headers["Authorization"] != f"Bearer {TOKEN}":
             return 401, {"X-Error-Code": "GatedRepo"}, b""
@@ -118,7 +121,7 @@ def cache(tmp_path):
 @pytest.fixture
 def hub(original, cache, monkeypatch):
     server = Hub(original)
-    url = f"http://127.0.0.1:{server.server_port}"
+    url = server.url = f"http://127.0.0.1:{server.server_port}"
     template = url + "/{repo_id}/resolve/{revision}/{filename}"
     monkeypatch.setattr(constants, "ENDPOINT", url)
     for module in (constants, file_download):  # older versions copy it into the second
@@ -269,6 +272,59 @@ def test_a_mirror_without_an_api_serves_as_well(hub, expected, original, tmp_pat
     assert hub.requests == []
 
 
+@pytest.mark.usefixtures("any_hub_version")
+@pytest.mark.parametrize("is_plain", [False, True])
+@pytest.mark.parametrize("has_weights", [False, True])
+@pytest.mark.parametrize("is_empty", [False, True])
+def test_a_file_that_the_listing_leaves_out_is_fetched_all_the_same(
+    hub, expected, is_empty, has_weights, is_plain
+):
+    if has_weights:
+        for file in hub.files.keys() - {LOST}:
+            huggingface_hub.hf_hub_download(NAME, file)
+    hub.unlisted, hub.is_plain = set(hub.files) if is_empty else {LOST}, is_plain
+    assert_close(score(), expected)
+    hub.is_down, hub.requests = True, []
+    assert_close(score(), expected)
+    assert hub.requests == []
+
+
+def test_another_programs_download_from_a_bad_listing_is_finished(hub, expected):
+    hub.unlisted = {LOST}
+    fetch_as_released()
+    assert_close(score(), expected)
+
+
+def test_a_false_note_of_an_earlier_release_is_overruled(hub, expected, cache):
+    for file in hub.files.keys() - {LOST}:
+        huggingface_hub.hf_hub_download(NAME, file)
+    (notes := cache / "models--lab--cased" / ".no_exist" / COMMIT).mkdir(parents=True)
+    for file in (LOST, "tokenizer.json", "special_tokens_map.json", "added_tokens.json"):
+        (notes / file).touch()
+    assert_close(score(), expected)
+
+
+def test_only_the_hub_library_writes_to_the_cache(hub, expected, cache):
+    """The library records nothing after a plain 404, so any note would be ours."""
+    hub.is_plain = True
+    assert_close(score(), expected)
+    assert not list(cache.glob("*/.no_exist"))
+    hub.is_down = True
+    program = (
+        f"from torchbertscore import *; print(Scorer({NAME!r}, num_layers=1).score{TEXTS}.mean())"
+    )
+    env = {"HF_ENDPOINT": hub.url, "HF_HUB_CACHE": str(cache), "HF_HUB_OFFLINE": "1"}
+    assert_close(float(run("-c", program, env=env)), expected.mean())
+
+
+@pytest.mark.usefixtures("any_hub_version")
+def test_a_vocabulary_without_its_merges_is_refused_offline(hub):
+    hub.files |= {"vocab.json": b"{}", "merges.txt": b""}
+    fetch_as_released(ignore_patterns="merges.txt")
+    with pytest.raises(ValueError, match=r"lacks merges\.txt"):
+        score(local_files_only=True)
+
+
 def test_cache_dir_and_local_files_only(hub, expected, cache, tmp_path):
     elsewhere = tmp_path / "elsewhere"
     with pytest.raises(ValueError, match=r"not in the cache.*local_files_only"):
@@ -282,11 +338,10 @@ def test_cache_dir_and_local_files_only(hub, expected, cache, tmp_path):
 
 def test_transformers_cache_is_used_where_transformers_reads_it(hub, cache, tmp_path, monkeypatch):
     monkeypatch.setattr(transformers.utils.hub, "TRANSFORMERS_CACHE", str(tmp_path / "theirs"))
-    assert engine_of(Scorer(NAME, num_layers=1)).files.folder.is_relative_to(tmp_path / "theirs")
+    first = score()
+    assert not cache.exists()
     shutil.move(tmp_path / "theirs", cache)  # where 0.1.0 put it all the same
-    assert engine_of(Scorer(NAME, num_layers=1, local_files_only=True)).files.folder.is_relative_to(
-        cache
-    )
+    assert_close(score(local_files_only=True), first)
 
 
 def test_a_gated_model_takes_a_token_that_is_never_shown_or_stored(hub, expected, caplog):
@@ -302,9 +357,7 @@ def test_a_gated_model_takes_a_token_that_is_never_shown_or_stored(hub, expected
     scores = metric.scorer.score(*TEXTS)
     assert_close(scores, expected)
     things = [metric, metric.scorer, metric.settings, scores, metric.state_dict()]
-    assert (
-        TOKEN not in f"{things} {engine_of(metric.scorer).files} {scores.signature} {caplog.text}"
-    )
+    assert TOKEN not in f"{things} {scores.signature} {caplog.text}"
     assert TOKEN.encode() not in pickle.dumps(things)
 
 
@@ -322,8 +375,9 @@ def test_errors_name_the_cause_and_the_remedy(hub, tmp_path, monkeypatch):
         score()
 
 
-def test_a_cut_file_in_the_cache_is_fetched_again_once_deleted(hub, expected):
-    blob = (engine_of(Scorer(NAME, num_layers=1)).files.folder / "model.safetensors").resolve()
+def test_a_cut_file_in_the_cache_is_fetched_again_once_deleted(hub, expected, cache):
+    Scorer(NAME, num_layers=1)
+    blob = next(cache.glob("*/snapshots/*/model.safetensors")).resolve()
     blob.chmod(0o644)
     blob.write_bytes(blob.read_bytes()[:5000])
     with pytest.raises(ValueError, match=f"{blob} is cut short.*delete it"):

@@ -81,6 +81,10 @@ class Encoder:
                 self.plan = self._network.plan
         return self._network
 
+    @property
+    def network(self) -> Embeds:
+        return self.load()
+
     def embed(self, texts: Sequence[Ids], batch_tokens: int) -> list[Span]:
         return self.load().embed(texts, batch_tokens)
 

@@ -1,138 +1,78 @@
 """A hub model's folder: the cached copy if it is whole, and else a download.
 
-Downloads keep each file that finished, so a copy can lack any of them. To tell a lost file from one
-that never existed takes the repository's listing, or the cache's note that there is no such file.
+Downloads keep each file that finished, so a copy can lack any of them, and a tokenizer may load
+without one and give other tokens. So each file is asked for by name, whatever a listing says. Only
+huggingface_hub writes to the cache, where it also records which files a repository does not have.
 """
 
 import errno
 import os
 from contextlib import suppress
-from dataclasses import dataclass
-from functools import lru_cache, partial
-from importlib import import_module
+from functools import cache
 from pathlib import Path
-from types import ModuleType
+from typing import Any
 
 import huggingface_hub
 from huggingface_hub import constants, errors
 
 from torchbertscore.catalog import models
-from torchbertscore.collector import collector_paused
 from torchbertscore.encoder import location
 from torchbertscore.encoder.families import family_of
 from torchbertscore.io.files import read_text
 from torchbertscore.settings import Settings
 
 _UNWRITABLE = (errno.EROFS, errno.EACCES, errno.EPERM, errno.ENOTDIR, errno.ENOSPC, errno.EDQUOT)
-_USUAL_FILES = (
-    *(file for file in location.SMALL_FILES if "*" not in file),
-    *(*location.SENTENCEPIECE_FILES, "tokenizer.model", "prophetnet.tokenizer"),
-    *(file for files in location.WEIGHT_FORMATS for file in files),
-)
+_HAS_LISTINGS = hasattr(huggingface_hub, "get_cached_repo_tree")  # older versions record none
+_SETTINGS = "tokenizer_config.json"
 
-
-@dataclass(frozen=True)
-class _Copy:
-    """One commit of a repository in the cache, of which the config at least is there."""
-
-    name: str
-    cache_dir: str
-    folder: Path  # named after the commit
-    with_code: bool
-
-    def has(self, *patterns: str) -> bool:
-        return any(path.is_file() for pattern in patterns for path in self.folder.glob(pattern))
-
-    def listing(self) -> list[str] | None:
-        """The repository's files, which newer versions of huggingface_hub record."""
-        if hasattr(huggingface_hub, "get_cached_repo_tree"):
-            with suppress(errors.CachedRepoTreeNotFoundError):
-                files = huggingface_hub.get_cached_repo_tree(
-                    self.name, revision=self.folder.name, cache_dir=self.cache_dir
-                )
-                return [file.path for file in files]
-        return None
-
-    def essentials(self) -> list[str]:
-        """The files without which the tokenizer may load, and give other tokens."""
-        family = family_of(location.read_config(self.folder).get("model_type", ""))
-        pieces = location.SENTENCEPIECE_FILES
-        wanted = pieces if family.sentencepiece and not self.has(*pieces) else ()
-        return [*location.TOKENIZER_SETTINGS, "tokenizer.json", *wanted]
-
-    def code(self) -> list[str]:
-        """The model's own Python files that its config names, if they may run."""
-        classes = location.read_config(self.folder).get("auto_map", {}) if self.with_code else {}
-        return [f"{c.split('.')[0]}.py" for c in classes.values() if "/" not in str(c) and "." in c]
-
-    def unaccounted(self) -> list[str]:
-        """The small files that are absent, and not known to be absent from the repository too."""
-        if (listing := self.listing()) is not None:
-            return [file for file in _small_files(listing, self.with_code) if not self.has(file)]
-        lookup, commit = huggingface_hub.try_to_load_from_cache, self.folder.name
-        files = (*self.essentials(), *self.code())
-        return [file for file in files if lookup(self.name, file, self.cache_dir, commit) is None]
-
-    def lost(self) -> list[str]:
-        """The files that the copy must not be used without, as far as the cache itself shows."""
-        absent = self.unaccounted()
-        if self.listing() is not None:
-            # `tokenizer.json` holds all that the plain vocabulary files do.
-            is_enough = self.has("tokenizer.json")
-            return [file for file in absent if file in self.essentials() or not is_enough]
-        if not self.has(*location.VOCABULARY_FILES):
-            return absent
-        is_interrupted = any(self.folder.parents[1].glob("blobs/*.incomplete"))
-        if "tokenizer_config.json" in absent and (is_interrupted or self._is_cased()):
-            return ["tokenizer_config.json"]
-        return []
-
-    def _is_cased(self) -> bool:
-        """Whether this is a WordPiece vocabulary that the default, lower-casing, would not suit."""
-        words = read_text(self.folder / "vocab.txt").split() if self.has("vocab.txt") else []
-        return 100 * sum(word.istitle() for word in words) > len(words)
+# The files that the hub told this process it does not have. The cache may keep no record of that.
+_not_on_hub: set[Path] = set()
 
 
 def hub_folder(settings: Settings) -> Path:
     model = str(settings.model)
     entry = models.find(model)
-    names = list(dict.fromkeys([entry.name, entry.full_name] if entry else [model]))
+    names = [entry.name, entry.full_name] if entry else [model]
     caches = _cache_dirs(settings)
-    copies: list[_Copy] = []
+    copies: list[Path] = []
     try:
-        found = (_cached(name, cache, settings) for cache in caches for name in names)
-        copies = [copy for copy in found if copy and location.weight_files(copy.folder)]
-        for copy in copies:
-            if not copy.unaccounted():
-                return copy.folder
-        if copies:  # finish one, instead of fetching the weights again
-            copy = copies[0]
-            return _download(copy.name, copy.cache_dir, copy.folder.name, settings, copy.lost())
-        return _download(names[0], caches[0], settings.revision, settings, ["config.json"])
+        lookup, revision = huggingface_hub.try_to_load_from_cache, settings.revision
+        found = [lookup(name, "config.json", root, revision) for root in caches for name in names]
+        folders = [Path(path).absolute().parent for path in found if isinstance(path, str)]
+        copies = [folder for folder in folders if location.weight_files(folder)]
+        for folder in copies:
+            if not _possibly_missing(folder, settings) and not _may_lack_case(folder):
+                return folder
+        if settings.local_files_only:
+            raise errors.OfflineModeIsEnabled
+        token = settings.token.strip() if isinstance(settings.token, str) else settings.token
+        if not copies:
+            options: dict[str, Any] = {"cache_dir": caches[0], "revision": revision, "token": token}
+            config = huggingface_hub.hf_hub_download(names[0], "config.json", **options)
+            return _complete(Path(config).absolute().parent, token, settings)
+        if not _required_but_missing(copies[0], settings):
+            # This copy will do. Unlike a download, this call fails at once if the hub is down.
+            huggingface_hub.file_exists(_repository(copies[0])["repo_id"], _SETTINGS, token=token)
+        return _complete(copies[0], token, settings)
     except Exception as error:  # the hub's errors share no base class across its versions
-        for copy in copies:
-            if not copy.lost():
-                return copy.folder
+        for folder in copies:
+            if not _required_but_missing(folder, settings):
+                return folder
         at = f" at revision {settings.revision!r}" if settings.revision else ""
         state = f"is not a folder, is not in the cache ({caches[0]})"
         if copies:
-            state = f"lacks {', '.join(copies[0].lost())} in the cache ({copies[0].folder})"
+            missing = ", ".join(_required_but_missing(copies[0], settings))
+            state = f"lacks {missing} in the cache ({copies[0]})"
         # An HTTP client quotes a header that it refuses, and the token is in one.
         is_secret = isinstance(settings.token, str) and "Bearer" in f"{error} {error.__cause__}"
         message = f"model {model!r}{at} {state}, and {_cause_and_remedy(error, settings)}"
         raise ValueError(message) from (None if is_secret else error)
 
 
-@lru_cache
-@collector_paused()
-def _transformers_hub() -> ModuleType:
-    """Often a process's first import of transformers. Later calls leave the collector alone."""
-    return import_module("transformers.utils.hub")
-
-
 def _cache_dirs(settings: Settings) -> list[str]:
     """Where to look. Downloads go to the first."""
-    hub = _transformers_hub()
+    from transformers.utils import hub
+
     if settings.cache_dir:
         return [os.path.expanduser(settings.cache_dir)]
     # transformers 4 reads TRANSFORMERS_CACHE. Neither transformers 5 nor huggingface_hub does.
@@ -140,63 +80,112 @@ def _cache_dirs(settings: Settings) -> list[str]:
     return list(dict.fromkeys([str(getattr(hub, "TRANSFORMERS_CACHE", default)), default]))
 
 
-def _cached(name: str, cache_dir: str, settings: Settings) -> _Copy | None:
-    path = huggingface_hub.try_to_load_from_cache(name, "config.json", cache_dir, settings.revision)
-    if not isinstance(path, str):
-        return None
-    return _Copy(name, cache_dir, Path(path).absolute().parent, settings.trust_remote_code)
+def _repository(folder: Path) -> dict[str, Any]:
+    """The hub library's arguments for a folder `CACHE/models--OWNER--NAME/snapshots/COMMIT`."""
+    name = folder.parents[1].name.removeprefix("models--").replace("--", "/")
+    return {"repo_id": name, "revision": folder.name, "cache_dir": folder.parents[2]}
 
 
-def _small_files(listing: list[str], with_code: bool) -> list[str]:
-    patterns = (*location.SMALL_FILES, "*.py") if with_code else location.SMALL_FILES
-    return [file for file in listing if "/" not in file and location.matches(file, patterns)]
+def _absent_essentials(folder: Path, settings: Settings) -> list[str]:
+    """The absent files that would change the tokens or the model, if the repository has them."""
+    config = location.read_config(folder)
+    files = [*location.TOKENIZER_SETTINGS, "tokenizer.json"]
+    if not _has(folder, "tokenizer.json") and _has(folder, "vocab.json"):
+        files.append("merges.txt")
+    pieces = location.SENTENCEPIECE_FILES
+    if family_of(config.get("model_type", "")).sentencepiece and not _has(folder, *pieces):
+        files += pieces
+    if settings.trust_remote_code:
+        classes = config.get("auto_map", {}).values()
+        files += [f"{c.split('.')[0]}.py" for c in classes if "/" not in str(c) and "." in c]
+    return [file for file in files if not _has(folder, file)]
 
 
-def _download(
-    name: str, cache_dir: str, revision: str | None, settings: Settings, needed: list[str]
-) -> Path:
-    """Fetch file by file, as transformers does: only those requests are retried by the library.
+def _possibly_missing(folder: Path, settings: Settings) -> list[str]:
+    """The files that the copy lacks, unless the repository is known to lack them too."""
+    files = _absent_essentials(folder, settings)
+    if listing := _recorded_listing(folder):
+        files = [file for file in files if file in listing]
+        if not _has(folder, "tokenizer.json"):  # which holds all that the vocabulary files do
+            files += [f for f in location.SMALL_FILES if f in listing and not _has(folder, f)]
+        return list(dict.fromkeys(files))
+    lookup, repository = huggingface_hub.try_to_load_from_cache, _repository(folder)
+    unrecorded = [file for file in files if lookup(filename=file, **repository) is None]
+    return [file for file in unrecorded if folder / file not in _not_on_hub]
 
-    With no `needed` file the cached copy will do, so a hub that does not answer is not waited for.
-    """
-    if settings.local_files_only:
-        raise errors.OfflineModeIsEnabled
-    token = settings.token.strip() if isinstance(settings.token, str) else settings.token
-    try:
-        info = huggingface_hub.HfApi().model_info(
-            name, revision=revision, token=token, timeout=constants.HF_HUB_ETAG_TIMEOUT
-        )
-        listing = [file.rfilename for file in info.siblings or []]
-    except Exception:  # a mirror need not list files, so the usual names are tried
-        if not needed:
-            raise
-        listing = list(_USUAL_FILES)
-    download = partial(huggingface_hub.hf_hub_download, name, cache_dir=cache_dir, token=token)
-    folder = Path(download("config.json", revision=revision)).parent
+
+def _required_but_missing(folder: Path, settings: Settings) -> list[str]:
+    """The files that the copy must not be used without, as far as the cache itself shows."""
+    files = _possibly_missing(folder, settings)
+    was_interrupted = _has(folder.parents[1], "blobs/*.incomplete")
+    if _recorded_listing(folder) or was_interrupted or not _has(folder, *location.VOCABULARY_FILES):
+        return files
+    return [f for f in files if f == "merges.txt" or (f == _SETTINGS and _may_lack_case(folder))]
+
+
+def _recorded_listing(folder: Path) -> set[str]:
+    """The repository's files. A listing that overlooks one of the copy's counts as none."""
+    if _HAS_LISTINGS:
+        with suppress(errors.CachedRepoTreeNotFoundError):
+            tree = huggingface_hub.get_cached_repo_tree(**_repository(folder))
+            listing = {file.path for file in tree}
+            if all(path.name in listing for path in folder.iterdir() if path.is_file()):
+                return listing
+    return set()
+
+
+def _may_lack_case(folder: Path) -> bool:
+    """Whether a cased vocabulary would be lower-cased. That is worth asking the hub again."""
+    is_settled = _has(folder, _SETTINGS) or folder / _SETTINGS in _not_on_hub
+    return not is_settled and _has(folder, "vocab.txt") and _is_cased(folder / "vocab.txt")
+
+
+@cache
+def _is_cased(vocabulary: Path) -> bool:
+    words = read_text(vocabulary).split()
+    return 100 * sum(word.istitle() for word in words) > len(words)
+
+
+def _has(folder: Path, *patterns: str) -> bool:
+    return any(path.is_file() for pattern in patterns for path in folder.glob(pattern))
+
+
+def _complete(folder: Path, token: str | bool | None, settings: Settings) -> Path:
+    """Fetch what the copy lacks, file by file: only those requests are retried by the library."""
+    repository = _repository(folder) | {"token": token}
 
     def fetch(file: str) -> bool:
         try:
-            download(file, revision=folder.name)
+            huggingface_hub.hf_hub_download(filename=file, **repository)
         except errors.EntryNotFoundError as error:
-            if isinstance(error, errors.LocalEntryNotFoundError):  # the hub did not answer
+            # A mirror may answer with a plain 404, which the library takes for no answer.
+            is_absent = _status(error.__cause__) == 404 and file not in _recorded_listing(folder)
+            if isinstance(error, errors.LocalEntryNotFoundError) and not is_absent:
                 raise
-        return (folder / file).is_file()
+            _not_on_hub.add(folder / file)
+        return _has(folder, file)
 
-    # The weights come last, so that no process takes the copy for whole before it is.
-    copy = _Copy(name, cache_dir, folder, settings.trust_remote_code)
-    for file in dict.fromkeys(_small_files([*listing, *copy.code()], copy.with_code)):
+    for file in dict.fromkeys([*location.SMALL_FILES, *_absent_essentials(folder, settings)]):
+        if "*" not in file:
+            fetch(file)
+    # This brings files with unusual names, and records the listing. A mirror need not have one.
+    wanted = [*location.SMALL_FILES, *(["*.py"] if settings.trust_remote_code else [])]
+    with suppress(Exception):
+        huggingface_hub.snapshot_download(
+            allow_patterns=wanted, ignore_patterns="*/*", **repository
+        )
+    for file in _possibly_missing(folder, settings):
         fetch(file)
-    for file in copy.unaccounted():  # the cache's own way to note that there is no such file
-        note = folder.parents[1] / ".no_exist" / folder.name / file
-        note.parent.mkdir(parents=True, exist_ok=True)
-        note.touch()
+    # The weights come last, so that no process takes the copy for whole before it is.
     for whole, index in location.WEIGHT_FORMATS:
-        if location.weight_files(folder) or (whole in listing and fetch(whole)):
-            break
-        if index in listing and fetch(index):
+        if not location.weight_files(folder) and not fetch(whole) and fetch(index):
             for shard in location.shard_names(folder / index):
                 fetch(shard)
     return folder
+
+
+def _status(error: BaseException | None) -> int:
+    return getattr(getattr(error, "response", None), "status_code", 0)
 
 
 def _cause_and_remedy(error: BaseException, settings: Settings) -> str:
@@ -222,7 +211,7 @@ def _cause_and_remedy(error: BaseException, settings: Settings) -> str:
             "has no config.json on the hub, so it is no transformers model; if it is an adapter, "
             "merge it into its base model"
         )
-    status = getattr(getattr(error, "response", None), "status_code", 0)
+    status = _status(error)
     if status == 429 or status >= 500:
         return f"the hub kept answering with status {status}; try again later"
     if status in (401, 403):

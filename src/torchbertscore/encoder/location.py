@@ -16,7 +16,10 @@ from torchbertscore.catalog import models
 from torchbertscore.io.files import parse_json, read_text
 
 SENTENCEPIECE_FILES = ("spiece.model", "sentencepiece.bpe.model", "spm.model")
-VOCABULARY_FILES = ("tokenizer.json", "vocab.txt", "vocab.json", "*.model", "*.tokenizer")
+VOCABULARY_FILES = (
+    *("tokenizer.json", "vocab.txt", "vocab.json", "tokenizer.model", "prophetnet.tokenizer"),
+    *(*SENTENCEPIECE_FILES, "*.model", "*.tokenizer"),
+)
 TOKENIZER_SETTINGS = ("tokenizer_config.json", "special_tokens_map.json", "added_tokens.json")
 SMALL_FILES = ("config.json", *VOCABULARY_FILES, *TOKENIZER_SETTINGS, "merges.txt", "bpe.codes")
 # In order of preference, each as the whole file and the index of its shards.
