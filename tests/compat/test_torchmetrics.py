@@ -238,9 +238,17 @@ def test_messages_advise_what_this_caller_can_pass(tmp_path):
         bert_score("a b c d e", "a", SMALL, max_length=6, truncation=True)
 
 
-def test_weights_that_change_before_they_load_for_a_forward_function_are_refused(tmp_path):
-    save_tiny("bert", tmp_path)
+def test_weights_that_change_while_they_load_for_a_forward_function_are_refused(
+    tmp_path, monkeypatch
+):
+    model = save_tiny("bert", tmp_path)
+
+    def replace_the_files(self):  # `from_pretrained` ends with this call
+        monkeypatch.undo()
+        save_tiny("bert", tmp_path, intermediate_size=48)
+        return self.eval()
+
     metric = BERTScore(str(tmp_path), user_forward_fn=lambda model, batch: model(**batch)[0])
-    save_tiny("bert", tmp_path, intermediate_size=48)
+    monkeypatch.setattr(type(model), "eval", replace_the_files)
     with pytest.raises(ValueError, match="changed while they were in use"):
         metric(PREDS, REFS)

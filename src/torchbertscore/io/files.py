@@ -54,15 +54,34 @@ class File:
         raise ValueError(f"{self.name}, line {len(split_lines(before + '.'))}: {found}; {advice}")
 
 
+def is_url(name: str) -> bool:
+    return bool(re.match(r"[\w:+.-]+://", name))
+
+
+def open_url(url: str) -> tuple[Any, str]:
+    """fsspec's file system for a URL such as `s3://bucket/a`, and the path within it."""
+    import fsspec
+
+    try:
+        system, path = fsspec.core.url_to_fs(url)
+    except (ImportError, ValueError) as error:
+        raise ValueError(f"fsspec cannot open {url}: {error}") from None
+    return system, path
+
+
 def read_file(
     path: PathLike, encoding: str | None = None, encoding_option: str | None = None
 ) -> File:
-    """The file's bytes, unpacked if it is a `.gz`."""
+    """The bytes of a file or a URL, unpacked if it is a `.gz`."""
     name = os.fspath(path)
     try:
-        data = Path(path).expanduser().read_bytes()
+        if is_url(name):
+            system, inner = open_url(name)
+            data = system.cat_file(inner)
+        else:
+            data = Path(name).expanduser().read_bytes()
     except OSError as error:
-        raise ValueError(f"cannot read {name}: {error.strerror}") from None
+        raise ValueError(f"cannot read {name}: {error.strerror or repr(error)}") from None
     # The name is not enough: `Scores.save` writes plain text under any name.
     if name.lower().endswith(".gz") and data.startswith(b"\x1f\x8b"):
         data = _gunzip(data, name)
@@ -128,24 +147,29 @@ def json_line(row: object) -> str:
 
 @contextmanager
 def write_whole(path: PathLike, encoding: str | None = "utf-8") -> Iterator[IO[Any]]:
-    """Open a file that replaces `path` only once it is complete. No `encoding` means bytes."""
-    target = Path(path).expanduser()
-    options: dict[str, Any] = {"mode": "wb"}
-    if encoding:
-        options = {"mode": "w", "encoding": encoding, "newline": "", "errors": "replace"}
-    if target.exists() and not target.is_file():  # a pipe or a device must not be replaced
-        with open(target, **options) as file:
-            yield file
-        return
-    target = target.resolve()
+    """Open a file or a URL that is written only once it is complete. No `encoding` means bytes."""
+    name, buffer = os.fspath(path), io.BytesIO()
+    file = io.TextIOWrapper(buffer, encoding, "replace", newline="") if encoding else buffer
+    yield file
+    file.flush()
+    data, target = buffer.getvalue(), Path(name).expanduser()
+    if is_url(name):
+        system, inner = open_url(name)
+        system.pipe_file(inner, data)
+    elif target.exists() and not target.is_file():  # a pipe or a device must not be replaced
+        target.write_bytes(data)
+    else:
+        _replace(target.resolve(), data, name)
+
+
+def _replace(target: Path, data: bytes, name: str) -> None:
     draft = target.with_name(f".{uuid.uuid4().hex}.tmp")
     try:
-        with open(draft, **options) as file:
-            yield file
+        draft.write_bytes(data)
         if target.exists():
             shutil.copymode(target, draft)
         os.replace(draft, target)
     except OSError as error:
-        raise OSError(error.errno, error.strerror, str(path)) from None
+        raise OSError(error.errno, error.strerror, name) from None
     finally:
         draft.unlink(missing_ok=True)

@@ -2,16 +2,12 @@
 
 import os
 import posixpath
-import tempfile
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, Self
 
-import fsspec
 from fsspec.implementations.local import LocalFileSystem
 
-from torchbertscore.io.files import PathLike
+from torchbertscore.io.files import PathLike, is_url, open_url
 
 
 @dataclass(frozen=True)
@@ -25,15 +21,15 @@ class Address:
     @classmethod
     def of(cls, given: PathLike) -> Self:
         name = os.fspath(given)
-        if "://" not in name:
+        if not is_url(name):
             return cls(name, LocalFileSystem(), os.path.realpath(os.path.expanduser(name)))
-        try:
-            return cls(name, *fsspec.core.url_to_fs(name))
-        except (ImportError, ValueError) as error:
-            raise ValueError(f"fsspec cannot open {name}: {error}") from None
+        return cls(name, *open_url(name))
 
     def __str__(self) -> str:
         return self.name
+
+    def __fspath__(self) -> str:
+        return self.path if self.is_local else self.name
 
     def __truediv__(self, part: str) -> Self:
         if not part:
@@ -48,8 +44,8 @@ class Address:
     def is_folder(self) -> bool:
         return bool(self.system.isdir(self.path))
 
-    def is_empty(self) -> bool:
-        return not self.system.size(self.path)
+    def read(self) -> bytes:
+        return bytes(self.system.cat_file(self.path))
 
     def names(self) -> list[str]:
         """What the folder holds now, which another process may have changed."""
@@ -75,35 +71,3 @@ class Address:
         except (NotImplementedError, ValueError):  # this store has no exclusive mode
             self.system.pipe_file(self.path, content)
         return True
-
-    @contextmanager
-    def reading(self) -> Iterator[str]:
-        """A path on this machine at which to read the file."""
-        if "://" not in self.name:
-            yield self.name
-            return
-        with self._local_stand_in() as path:
-            try:
-                self.system.get_file(self.path, path)
-            except OSError as error:
-                raise ValueError(f"cannot read {self}: {error!r}") from None
-            yield path
-
-    @contextmanager
-    def writing(self) -> Iterator[str]:
-        """A path on this machine at which to write the file whole."""
-        if self.is_local:
-            yield self.path
-            return
-        with self._local_stand_in() as path:
-            yield path
-            self.system.put_file(path, self.path)
-
-    @contextmanager
-    def _local_stand_in(self) -> Iterator[str]:
-        with tempfile.TemporaryDirectory() as folder:
-            path = os.path.join(folder, "file")
-            try:
-                yield path
-            except ValueError as error:
-                raise ValueError(str(error).replace(path, self.name)) from None

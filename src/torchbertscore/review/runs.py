@@ -78,8 +78,7 @@ class Run:
     @classmethod
     def _parse(cls, folder: Address, address: Address) -> "Run":
         """`run.json`, or a record, which is an index of one entry."""
-        with address.reading() as path:
-            index = parse_json(read_text(path), path)
+        index = parse_json(read_text(address), str(address))
         check_stamp(index, "run", _VERSION, str(address))
         try:
             entries = [Entry(**entry) for entry in index["scores"]]
@@ -98,7 +97,7 @@ class Run:
         listed = {f"{entry.file}.json" for entry in self.entries}
         unlisted = {name for name in records.names() if name.endswith(".json")} - listed
         for address in (records / name for name in sorted(unlisted)):
-            if not address.is_empty():  # an empty one only reserves its name
+            if address.read():  # an empty one only reserves its name
                 record = self._parse(self.folder, address)
                 self.entries += record.entries
                 self.settings |= record.settings
@@ -120,8 +119,7 @@ class Run:
             if not old.branch and old.key in aliases:
                 self.entries[number] = replace(old, key=key)
         name = self._claim_name(key, when)
-        with (self.folder / name).writing() as path:
-            scores.save(path)
+        scores.save(self.folder / name)
         entry = Entry(
             name,
             key,
@@ -150,7 +148,7 @@ class Run:
         return next(name for name in free if (self.folder / _RECORDS / f"{name}.json").claim())
 
     def write(self, address: Address) -> None:
-        with address.writing() as path, write_whole(path) as file:
+        with write_whole(address) as file:
             file.write(self.as_json())
 
     def as_json(self) -> str:
@@ -200,12 +198,10 @@ class Run:
         return max(candidates, key=lambda entry: entry.means[measure])
 
     def load(self, entry: Entry) -> Scores:
-        return load_scores(self.folder / entry.file)
+        return Scores.load(self.folder / entry.file)
 
 
-def load_scores(address: Address) -> Scores:
-    with address.reading() as path:
-        return Scores.load(path)
+load_scores = Scores.load
 
 
 def examples_digest(scores: Scores) -> str:
