@@ -82,7 +82,7 @@ def read_file(
             data = Path(name).expanduser().read_bytes()
     except OSError as error:
         raise ValueError(f"cannot read {name}: {error.strerror or repr(error)}") from None
-    # The name is not enough: `Scores.save` writes plain text under any name.
+    # The name is not enough: earlier releases saved plain text under any name.
     if name.lower().endswith(".gz") and data.startswith(b"\x1f\x8b"):
         data = _gunzip(data, name)
     return File(name, data, encoding, encoding_option)
@@ -105,7 +105,8 @@ def _gunzip(data: bytes, name: str) -> bytes:
 def check_unpacked_size(size: int, name: str) -> None:
     if size > MAX_UNPACKED_BYTES:
         raise ValueError(
-            f"{name} unpacks to more than the limit of {MAX_UNPACKED_BYTES:,} bytes; split it"
+            f"{name} unpacks to more than the limit of {MAX_UNPACKED_BYTES:,} bytes; split it, or "
+            "save it uncompressed"
         )
 
 
@@ -147,12 +148,17 @@ def json_line(row: object) -> str:
 
 @contextmanager
 def write_whole(path: PathLike, encoding: str | None = "utf-8") -> Iterator[IO[Any]]:
-    """Open a file or a URL that is written only once it is complete. No `encoding` means bytes."""
+    """Open a file or a URL that is written only once it is complete. No `encoding` means bytes.
+
+    A name that ends in `.gz` gets gzip.
+    """
     name, buffer = os.fspath(path), io.BytesIO()
     file = io.TextIOWrapper(buffer, encoding, "replace", newline="") if encoding else buffer
     yield file
     file.flush()
     data, target = buffer.getvalue(), Path(name).expanduser()
+    if name.lower().endswith(".gz"):
+        data = gzip.compress(data, compresslevel=6, mtime=0)
     if is_url(name):
         system, inner = open_url(name)
         system.pipe_file(inner, data)

@@ -1,7 +1,10 @@
 """Folders on this machine, or at a URL that fsspec knows, such as `s3://bucket/runs`."""
 
+import errno
 import os
 import posixpath
+import re
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -44,30 +47,57 @@ class Address:
     def is_folder(self) -> bool:
         return bool(self.system.isdir(self.path))
 
-    def read(self) -> bytes:
-        return bytes(self.system.cat_file(self.path))
+    def read(self) -> bytes | None:
+        """The file's bytes, or None if there is no such file.
+
+        Any other failure is raised. fsspec's `exists` would take a timeout for a missing file.
+        """
+        try:
+            return bytes(self.system.cat_file(self.path))
+        except (FileNotFoundError, NotADirectoryError, IsADirectoryError):
+            return None
 
     def names(self) -> list[str]:
         """What the folder holds now, which another process may have changed."""
         self.system.invalidate_cache()
-        paths = self.system.ls(self.path, detail=False) if self.is_folder() else []
+        try:
+            paths = self.system.ls(self.path, detail=False)
+        except FileNotFoundError:
+            return []
         return [posixpath.basename(path.rstrip("/")) for path in paths]
 
     def folders_with(self, name: str) -> list[Self]:
-        """The folders at any depth, this one included, that hold a file of that name."""
-        found = (path for path, _, files in self.system.walk(self.path) if name in files)
-        return [self / path[len(self.path) :].strip("/") for path in found]
+        """The folders at any depth, this one included, that hold a file of that name.
 
-    def claim(self, content: bytes = b"") -> bool:
-        """Create the file unless it exists. Of processes that try together, one succeeds."""
-        self.system.makedirs(posixpath.dirname(self.path), exist_ok=True)
-        if self.system.exists(self.path):
-            return False
-        try:
-            with self.system.open(self.path, "xb") as file:
+        Hidden folders are left out, since sync tools and editors keep old copies in them.
+        """
+        found = (path for path, _, files in self.system.walk(self.path) if name in files)
+        inner = (path[len(self.path) :].strip("/") for path in found)
+        return [self / path for path in inner if "/." not in f"/{path}"]
+
+    def claim(self, content: bytes) -> bool:
+        """Create the file unless it exists. Of processes that try together, one succeeds.
+
+        Each must pass other content, by which it tells whether the file is its own.
+        """
+        # On S3, `makedirs` would create a bucket whose name was mistyped.
+        bucket = re.sub(r"(?<=[^/])/.*", "", self.path)
+        if self.is_local or self.system.exists(bucket):
+            self.system.makedirs(posixpath.dirname(self.path), exist_ok=True)
+        if self.read() is None:
+            with suppress(FileExistsError):
+                self._create(content)
+        return self.read() == content
+
+    def _create(self, content: bytes) -> None:
+        if self.is_local:
+            with open(self.path, "xb") as file:
                 file.write(content)
-        except FileExistsError:
-            return False
-        except (NotImplementedError, ValueError):  # this store has no exclusive mode
-            self.system.pipe_file(self.path, content)
-        return True
+            return
+        try:
+            self.system.pipe_file(self.path, content, mode="create")
+        except Exception as error:  # each store and library refuses this mode in its own way
+            if isinstance(error, OSError) and error.errno not in (errno.ENOSYS, errno.EINVAL):
+                raise
+            if self.read() is None:
+                self.system.pipe_file(self.path, content)

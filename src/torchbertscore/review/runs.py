@@ -10,15 +10,17 @@ record of its own under `.entries/`, from which any process can complete `run.js
 import json
 import re
 import uuid
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
 from itertools import count
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 
-from torchbertscore.io.files import PathLike, parse_json, read_text, write_whole
+from torchbertscore.distributed import Ranks
+from torchbertscore.io.files import File, PathLike, parse_json, write_whole
 from torchbertscore.io.folders import Address
 from torchbertscore.io.formats import check_stamp, digest, stamp
+from torchbertscore.notices import warn
 from torchbertscore.results.scores import Scores, measures_of
 from torchbertscore.results.signature import definition
 from torchbertscore.settings import Settings
@@ -26,6 +28,7 @@ from torchbertscore.settings import Settings
 _VERSION = 2  # version 1 has no `.entries/`, nor an entry's `branch`, `checkpoint` and `aliases`
 _INDEX = "run.json"
 _RECORDS = ".entries"
+_ATTEMPTS = 3  # to reach a folder when training starts
 _SAME_MEAN = 1e-6  # float32 rounding can move a mean this far
 # What the report needs to find the encoder again. None of these lets a model run its own code.
 _SETTINGS = (
@@ -33,6 +36,7 @@ _SETTINGS = (
     *("idf", "rescale_with_baseline", "baseline_path", "long_text", "max_length"),
 )
 
+T = TypeVar("T")
 Stage = Literal["fit", "validate", "test"]  # the trainer's method that ran the loop
 
 
@@ -77,8 +81,8 @@ class Run:
 
     @classmethod
     def _parse(cls, folder: Address, address: Address) -> "Run":
-        """`run.json`, or a record, which is an index of one entry."""
-        index = parse_json(read_text(address), str(address))
+        """`run.json`, or a record. A ValueError is about the file, and a timeout is none."""
+        index = parse_json(File(str(address), address.read() or b"").text(), str(address))
         check_stamp(index, "run", _VERSION, str(address))
         try:
             entries = [Entry(**entry) for entry in index["scores"]]
@@ -96,11 +100,13 @@ class Run:
         records, before = self.folder / _RECORDS, len(self.entries)
         listed = {f"{entry.file}.json" for entry in self.entries}
         unlisted = {name for name in records.names() if name.endswith(".json")} - listed
-        for address in (records / name for name in sorted(unlisted)):
-            if address.read():  # an empty one only reserves its name
-                record = self._parse(self.folder, address)
-                self.entries += record.entries
-                self.settings |= record.settings
+        for name in sorted(unlisted):
+            with suppress(ValueError):  # a stray file, such as those that macOS leaves
+                record = self._parse(self.folder, records / name)
+                # Otherwise it only reserves its name, or it is a sync tool's copy of another.
+                if [f"{entry.file}.json" for entry in record.entries] == [name]:
+                    self.entries += record.entries
+                    self.settings |= record.settings
         return len(self.entries) > before
 
     def add(
@@ -145,7 +151,9 @@ class Run:
         taken = set(self.folder.names())
         names = (f"{stem}{f'-{number}' if number > 1 else ''}.jsonl" for number in count(1))
         free = (name for name in names if name not in taken)
-        return next(name for name in free if (self.folder / _RECORDS / f"{name}.json").claim())
+        reservation = Run(self.folder, uuid.uuid4().hex, [], {}).as_json().encode()
+        records = self.folder / _RECORDS
+        return next(name for name in free if (records / f"{name}.json").claim(reservation))
 
     def write(self, address: Address) -> None:
         with write_whole(address) as file:
@@ -235,12 +243,15 @@ class RunKeeper:
     def start_training(self, step: int) -> None:
         """Training that starts over at step 0 is another run."""
         self.branch += uuid.uuid4().hex[:6]
-        if any(entry.stage == "fit" for entry in self.run.entries) and step == 0:
+        entries = _with_retries(lambda: self.run).entries
+        if step == 0 and any(entry.stage == "fit" for entry in entries):
             self.id = uuid.uuid4().hex
 
     def _find(self) -> Run | None:
-        for name in self._root.names():
-            with suppress(ValueError):  # another run's damaged folder is no concern of this one
+        for name in sorted(self._root.names(), key=len):  # "run-1" before "run-1 copy"
+            # Another run's damaged or private folder is no concern of this one. A timeout is
+            # raised, since it may hide this run's own.
+            with suppress(ValueError, PermissionError):
                 if (run := Run.read(self._root / name)).id == self.id:
                     return run
         return None
@@ -253,11 +264,50 @@ class RunKeeper:
         return next(run for run in runs if (run.folder / _INDEX).claim(run.as_json().encode()))
 
 
+def check_save_dir(save_dir: PathLike | None, ranks: Ranks | None = None) -> None:
+    """Refuse a folder that the main rank cannot write to. Every rank calls this, and raises."""
+    ranks = ranks or Ranks()
+    if save_dir is not None:
+        ranks.gather(lambda: _check_writable(Address.of(save_dir)) if ranks.rank == 0 else None)
+
+
+def _check_writable(folder: Address) -> None:
+    probe = folder / f".{uuid.uuid4().hex}.tmp"
+    try:
+        _with_retries(lambda: probe.claim(b"torchbertscore"))
+    except Exception as error:
+        raise OSError(
+            f"save_dir is {str(folder)!r}, which cannot be written, so the run's scores would be "
+            f"lost: {error!r}. Name another folder, or a bucket that exists"
+        ) from error
+    with suppress(Exception):  # a store may allow writing, and not deleting
+        probe.system.rm_file(probe.path)
+
+
+def _with_retries(work: Callable[[], T]) -> T:
+    for _ in range(_ATTEMPTS - 1):
+        with suppress(Exception):  # each remote store has its own type for a timeout
+            return work()
+    return work()
+
+
 def runs_under(folder: Address) -> list[Run]:
     """The runs in a folder, at any depth, with `run-2` before `run-10`."""
-    found = folder.folders_with(_INDEX)
-    ours = [run for run in found if any(re.search(r"-step-.*\.jsonl$", n) for n in run.names())]
-    ours.sort(key=lambda run: [(len(part), part) for part in run.path.split("/")])
-    if not (runs := [run for run in map(Run.read, ours) if run.entries]):
+    found, runs = folder.folders_with(_INDEX), []
+    for address in sorted(found, key=lambda a: [(len(part), part) for part in a.path.split("/")]):
+        names = set(address.names())
+        if not any(re.search(r"-step-.*\.jsonl$", name) for name in names):
+            continue  # other tools write a run.json too
+        run = Run.read(address)
+        if gone := [entry.file for entry in run.entries if entry.file not in names]:
+            warn(
+                f"{address} no longer holds {', '.join(gone[:3])}{', ...' if gone[3:] else ''}. "
+                f"The curve and the best epoch come from its other {len(run.entries) - len(gone)} "
+                "files"
+            )
+        run.entries = [entry for entry in run.entries if entry.file in names]
+        if run.entries:
+            runs.append(run)
+    if not runs:
         raise ValueError(f"{folder} holds no run; BERTScoreCallback(save_dir=...) saves them")
     return runs
