@@ -106,7 +106,7 @@ def check_unpacked_size(size: int, name: str) -> None:
     if size > MAX_UNPACKED_BYTES:
         raise ValueError(
             f"{name} unpacks to more than the limit of {MAX_UNPACKED_BYTES:,} bytes; split it, or "
-            "save it uncompressed"
+            "save it as a plain JSONL or CSV file"
         )
 
 
