@@ -1,10 +1,11 @@
 """Signs of failure that BERTScore barely punishes: a loop, a copy, and a wrong language."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import NamedTuple
 
 from torchbertscore.inputs import Examples
-from torchbertscore.text.language import is_in_another_language
+from torchbertscore.text.formatting import split_tables, without_formatting
+from torchbertscore.text.language import has_language, is_in_another_language
 from torchbertscore.text.prose import phrases_of, share_in, words_of
 
 _EXCESS = 0.3  # of repeated word triples. A sentence of five words, said twice, has 0.375
@@ -21,8 +22,15 @@ def is_repeating(prediction: str, references: Sequence[str], source: str | None)
 
 
 def _repeated_share(text: str) -> float:
-    """The share of the text's word triples that occurred earlier in it."""
-    triples = phrases_of(words_of(text), 3)
+    """The share of the text's word triples that occurred earlier in it.
+
+    Cells of a table often agree, so their triples count as repeated only where a whole row is.
+    """
+    prose, rows = split_tables(text)
+    triples: list[Hashable] = [*phrases_of(words_of(without_formatting(prose)), 3)]
+    for row in rows:
+        for column, cell in enumerate(row):
+            triples += [(row, column, triple) for triple in phrases_of(words_of(cell), 3) or [()]]
     return 1 - len(set(triples)) / len(triples) if triples else 0.0
 
 
@@ -58,6 +66,7 @@ def is_off_target(prediction: str, references: Sequence[str], source: str | None
 
 class Sign(NamedTuple):
     test: Callable[[str, Sequence[str], str | None], bool]
+    can_check: Callable[[Sequence[str], str | None], bool]  # given the references and the source
     key: str  # under which its share is logged
     label: str  # in the report
     clause: str  # as in "3 of 4 predictions ..."
@@ -65,15 +74,37 @@ class Sign(NamedTuple):
 
 # By the attribute of `Scores` that marks it.
 SIGNS = {
-    "is_repeating": Sign(is_repeating, "repeating", "repeats itself", "repeat themselves"),
-    "is_copy": Sign(is_copy, "copies", "copies the source", "are copies of their source"),
+    "is_repeating": Sign(
+        is_repeating,
+        lambda references, source: True,
+        "repeating",
+        "repeats itself",
+        "repeat themselves",
+    ),
+    "is_copy": Sign(
+        is_copy,
+        lambda references, source: bool(source),
+        "copies",
+        "copies the source",
+        "are copies of their source",
+    ),
     "is_off_target": Sign(
         is_off_target,
+        lambda references, source: any(map(has_language, references)),
         "off_target",
         "wrong language",
         "are in another language than their references",
     ),
 }
+
+
+def checked_counts(
+    references: Sequence[Sequence[str]], sources: Sequence[str | None] | None
+) -> dict[str, int]:
+    """How many examples can be checked for each sign. A sign with none is left out."""
+    given = sources or [None] * len(references)
+    counts = {name: sum(map(sign.can_check, references, given)) for name, sign in SIGNS.items()}
+    return {name: count for name, count in counts.items() if count}
 
 
 def failure_warnings(examples: Examples) -> dict[str, str]:

@@ -30,7 +30,7 @@ class Tokens(NamedTuple):
     start: int
     stop: int
     truncated: bool = False
-    mostly_unknown: bool = False
+    mostly_unknown: bool = False  # by its characters
 
     @property
     def empty(self) -> bool:
@@ -49,7 +49,7 @@ class Tokenizes(Protocol):
         """Which ids are CLS or SEP, which can be matched but weigh nothing."""
 
     def refusal(self, text: str) -> str | None:
-        """Why this text is too long to score, if it is."""
+        """Why this text is too long to score whole, if it is."""
 
 
 class Vocabulary:
@@ -133,16 +133,22 @@ class Tokenizer:
         result = []
         for text, content in zip(texts, self._contents(texts), strict=True):
             truncated = len(content) > limit
-            if truncated and self.long_text != "truncate":
+            if truncated and self.long_text == "error":
                 raise ValueError(f"the text {text!r:.60} {self._too_long(len(content))}")
             content = content[:limit]
             if markers.issuperset(content):
                 content = []  # a literal "[CLS] [SEP]" is what an empty output decodes to
             ids = np.array(vocabulary.prefix + content + vocabulary.suffix, dtype=np.int64)
-            unknown = 0 if vocabulary.unknown is None else content.count(vocabulary.unknown)
-            stop = start + len(content)
-            result.append(Tokens(ids, start, stop, truncated, 2 * unknown > len(content)))
+            unknown = vocabulary.unknown in content and self._is_mostly_unknown(text, content)
+            result.append(Tokens(ids, start, start + len(content), truncated, unknown))
         return result
+
+    def _is_mostly_unknown(self, text: str, content: list[int]) -> bool:
+        """Count characters, since one unknown token can stand for a whole clause."""
+        pieces = self.vocabulary.splitter.spell(_clean(text))  # also those beyond the limit
+        lengths = np.array([len(piece.strip()) for piece in pieces[: len(content)]])
+        unknown = lengths[np.equal(content, self.vocabulary.unknown)]
+        return bool(2 * unknown.sum() > lengths.sum())
 
     def is_marker(self, ids: Ids) -> NDArray[np.bool_]:
         return np.isin(ids, self.vocabulary.markers)
