@@ -1,20 +1,24 @@
 """Global state: what scoring leaves alone, what it restores, and what it keeps from the encoder."""
 
+import gc
 import random
 import threading
+import warnings
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, nullcontext
 
 import numpy as np
 import pytest
 import torch
+import transformers
+from safetensors.torch import load_file, save_file
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from tests.support import ROOT, SMALL, assert_close, corpus, run, torchrun
-from tests.tiny import save_tiny
+from tests.tiny import save_tiny, save_tiny_nli
 from torchbertscore import BERTScore, Scorer, bert_score
 from torchbertscore.encoder.encoder import Encoder
-from torchbertscore.encoder.isolation import isolated, undisturbed_loading
+from torchbertscore.encoder.isolation import isolated
 
 CPU, CUDA = torch.device("cpu"), torch.device("cuda")  # the switches exist without a GPU
 IS_NEW = torch.__version__ >= "2.9"
@@ -75,13 +79,11 @@ def test_scoring_and_constructing_touch_nothing_global_once_the_model_is_loaded(
 ):
     texts = corpus(3)
     expected = scorer.score(*texts)
-    Scorer(SMALL)  # only the last few models stay open, and other tests use many
     touched = []
     setters = {
-        random: ["setstate", "seed"],
-        np.random: ["set_state", "seed"],
-        torch: ["set_rng_state", "set_default_dtype", "set_float32_matmul_precision"],
+        torch: ["set_default_dtype", "set_float32_matmul_precision"],
         torch._C: ["_set_fp32_precision_setter", "_set_cublas_allow_fp16_accumulation"],
+        transformers.utils.logging: ["set_verbosity"],
     }
     with monkeypatch.context() as patch:
         for owner, names in setters.items():
@@ -90,33 +92,40 @@ def test_scoring_and_constructing_touch_nothing_global_once_the_model_is_loaded(
         assert_close(Scorer(SMALL).score(*texts), expected)
         assert_close(bert_score(*texts, SMALL), expected)
         assert_close(BERTScore(SMALL).scorer.score(*texts), expected)
-        assert touched == []
-        with undisturbed_loading():  # what a load would have shown
-            pass
-    assert {"setstate", "set_state", "set_rng_state"} <= set(touched)
+    assert touched == []
 
 
-def test_another_threads_random_numbers_are_its_own(scorer):
-    texts = corpus(2)
-    scorer.score(*texts)
-    Scorer(SMALL)  # as above
+def test_loading_leaves_another_threads_draws_and_the_garbage_collector_alone(tmp_path):
+    """The other thread would miss a number that a load drew, and repeat one that it rewound."""
+    names = ["bert", "bart", "t5", "xlnet", "gpt2"]
+    for name in names:
+        save_tiny(name, tmp_path / name)
+    weights = load_file(path := tmp_path / "bert" / "model.safetensors")
+    kept = {name: tensor.clone() for name, tensor in weights.items() if "pooler" not in name}
+    save_file(kept, path, {"format": "pt"})  # transformers fills a missing pooler at random
+    nli = save_tiny_nli("deberta-v2", tmp_path / "nli")
+
+    def load_all():
+        for name in names:
+            Scorer(tmp_path / name, num_layers=2, entailment=nli).score(*corpus(2))
 
     def draw():
-        return random.random(), np.random.rand(), torch.rand(()).item()  # noqa: NPY002
+        return random.random(), np.random.rand(), torch.rand(()).item(), gc.isenabled()  # noqa: NPY002
 
     def seed():
         random.seed(0), np.random.seed(0), torch.manual_seed(0)  # noqa: NPY002
 
     seed()
     draws, pause = [], threading.Event()
-    with ThreadPoolExecutor() as pool:
-        scoring = pool.submit(lambda: [bert_score(*texts, SMALL) for _ in range(5)])
-        while not scoring.done():
+    with ThreadPoolExecutor() as pool, warnings.catch_warnings(action="ignore"):
+        loading = pool.submit(load_all)
+        while not loading.done():
             draws.append(draw())
             pause.wait(0.0005)
-    scoring.result()
+    loading.result()
+    draws.append(draw())
     seed()
-    assert len(draws) > 1 and draws == [draw() for _ in draws]
+    assert len(draws) > 10 and draws == [draw() for _ in draws]
 
 
 @pytest.mark.parametrize("device", [CPU, CUDA])

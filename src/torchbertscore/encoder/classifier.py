@@ -8,6 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from torchbertscore.encoder.checkpoint import Checkpoint, reading
+from torchbertscore.encoder.isolation import OwnRandomNumbers
 from torchbertscore.encoder.model_files import ModelFiles
 
 
@@ -41,7 +42,8 @@ class Head(nn.Module):
         config = deepcopy(files.config)
         config.pad_token_id, config.vocab_size, config.num_hidden_layers = 0, 2, 1
         options: dict[str, Any] = {"trust_remote_code": files.trust_remote_code}
-        model = AutoModelForSequenceClassification.from_config(config, **options).float().eval()
+        with OwnRandomNumbers():
+            model = AutoModelForSequenceClassification.from_config(config, **options).float().eval()
         ids = torch.ones(1, 2, dtype=torch.int64)
         with reading(files.folder):
             model.load_state_dict(tensors, strict=False)

@@ -5,19 +5,17 @@ This is the file for the private hooks of torch, transformers, Accelerate and De
 
 import inspect
 import os
-import random
 import sys
 import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
-import numpy as np
 import torch
-
-from torchbertscore.collector import collector_paused
+from torch.overrides import TorchFunctionMode
 
 _REDUCED = ("tf32", "bf16")
+_RANDOM_FUNCTIONS = ("normal_", "uniform_", "normal", "rand", "randn", "randint", "randperm")
 _HALF_SUMS = (
     "allow_fp16_accumulation",  # since torch 2.7
     "allow_fp16_reduced_precision_reduction",
@@ -75,12 +73,8 @@ def isolated(device: torch.device) -> Iterator[None]:
 
 @contextmanager
 def undisturbed_loading() -> Iterator[None]:
-    """Load whole weights, quietly, and leave every global random generator where it was."""
-    with _loading, collector_paused(), isolated(torch.device("cpu")), ExitStack() as undo:
-        undo.callback(random.setstate, random.getstate())
-        undo.callback(np.random.set_state, np.random.get_state())  # noqa: NPY002
-        undo.callback(torch.set_rng_state, torch.get_rng_state())
-
+    """Load whole weights, quietly."""
+    with _loading, isolated(torch.device("cpu")), ExitStack() as undo:
         from transformers.utils import logging
 
         undo.callback(logging.set_verbosity, logging.get_verbosity())
@@ -102,6 +96,22 @@ def undisturbed_loading() -> Iterator[None]:
         while original := _closure(torch.nn.Module.register_parameter, "old_register_parameter"):
             _replace(undo, torch.nn.Module, "register_parameter", original)
         yield
+
+
+class OwnRandomNumbers(TorchFunctionMode):
+    """Within it, new modules draw their first weights from a private generator.
+
+    It affects this thread alone. Restoring the global generator would rewind other threads' draws.
+    """
+
+    def __init__(self) -> None:
+        self._generator = torch.Generator()
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        if "generator" in kwargs or getattr(func, "__name__", None) in _RANDOM_FUNCTIONS:
+            kwargs = kwargs | {"generator": self._generator}
+        return func(*args, **kwargs)
 
 
 def _replace(undo: ExitStack, owner: Any, name: str, value: Any) -> None:

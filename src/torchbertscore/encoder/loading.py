@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from torchbertscore.encoder.checkpoint import Checkpoint, reading, refuse_zeros
-from torchbertscore.encoder.isolation import undisturbed_loading
+from torchbertscore.encoder.isolation import OwnRandomNumbers, undisturbed_loading
 from torchbertscore.encoder.location import weight_files
 from torchbertscore.encoder.model_files import ModelFiles
 from torchbertscore.encoder.precision.conversion import linear_layers
@@ -36,7 +36,7 @@ def load_model(files: ModelFiles, num_layers: int, copy_words: bool = True) -> A
     options: dict[str, Any] = {dtype: torch.float32, "trust_remote_code": files.trust_remote_code}
     if family.attention:
         options["attn_implementation"] = family.attention
-    with reading(files.folder):
+    with reading(files.folder), OwnRandomNumbers():
         whole, report = getattr(transformers, family.loader).from_pretrained(
             files.folder, config=config, weights_only=True, output_loading_info=True, **options
         )

@@ -10,7 +10,6 @@ from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any
 
-from torchbertscore.collector import collector_paused
 from torchbertscore.encoder import location
 from torchbertscore.encoder.families import Family, family_of
 from torchbertscore.encoder.hub import hub_folder
@@ -86,7 +85,6 @@ class ModelFiles:
         self.confirm()
 
     @cached_property
-    @collector_paused()
     def tokenizer_digest(self) -> str:
         """Of what the tokenizer does, since the files that hold one vary with transformers."""
         tokenizer, vocabulary = self.tokenizer, self.vocabulary

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from torchbertscore.encoder.precision.dtypes import HALF_DTYPES
 from torchbertscore.encoder.precision.half import HalfLinear
 from torchbertscore.encoder.precision.int8 import Int8Linear
-from torchbertscore.encoder.precision.linear import Linear, PrepackedLinear, return_freed_memory
+from torchbertscore.encoder.precision.linear import Linear, PrepackedLinear
 from torchbertscore.encoder.precision.moments import Moments
 from torchbertscore.encoder.precision.paired import PairedLinear
 
@@ -43,8 +43,6 @@ class Conversion:
                 bias = None if old.bias is None else old.bias.data
                 model.set_submodule(name, self._layer(weight, bias, seen, packed))
                 del old, weight
-                if self.dtype != "float32":
-                    return_freed_memory()
 
     def _layer(self, weight: Tensor, bias: Tensor | None, seen: Moments, packed: bool) -> Linear:
         if self.dtype == "float32":

@@ -1,8 +1,5 @@
 """Linear layers in float32, and what the layers of all dtypes have in common."""
 
-import ctypes
-import sys
-
 import torch.nn.functional as F
 from torch import Tensor, nn
 
@@ -51,11 +48,4 @@ class PrepackedLinear(Linear):
         self._calls += 1
         if self._calls == _CALLS_BEFORE_PACKING:
             self._matrix = kernels.prepack(self._matrix)
-            return_freed_memory()
         return kernels.linear(rows, self._matrix, self.bias, gelu)
-
-
-def return_freed_memory() -> None:
-    """New weights do not fit in the holes that the old ones leave, and glibc keeps those."""
-    if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
-        trim(0)
