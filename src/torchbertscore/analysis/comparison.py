@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 from torch import Tensor
 
+from torchbertscore.inputs import label_order
 from torchbertscore.io.formats import Record, public
 from torchbertscore.results.scores import Scores, values_of
 from torchbertscore.results.signature import differences
@@ -86,6 +87,11 @@ def in_order_of(a: Scores, b: Scores, measure: Measure = "f1") -> Scores:
             raise TypeError(f"{name} is of type {type(scores).__name__}; expected Scores")
     if unlike := differences(a.signature, b.signature, measure):
         raise ValueError(f"a and b were scored with different settings: {'; '.join(unlike)}")
+    return same_examples(a, b)
+
+
+def same_examples(a: Scores, b: Scores) -> Scores:
+    """b with its examples in a's order, whatever they were scored with."""
     if len(a) != len(b):
         raise ValueError(f"a has {len(a)} examples and b has {len(b)}; expected the same ones")
     if a.ids and b.ids and a.ids != b.ids and set(a.ids) == set(b.ids):
@@ -100,10 +106,13 @@ def in_order_of(a: Scores, b: Scores, measure: Measure = "f1") -> Scores:
     return b
 
 
-def in_fixed_order(scores: Scores) -> Scores:
+def in_fixed_order(scores: Scores, by_id: bool = True) -> Scores:
     """An order that a shuffled dataloader does not change: by id, or else by the texts."""
-    if scores.ids is not None:
-        return scores
+    if by_id and scores.ids is not None:
+        ids = list(map(label_order, scores.ids))
+        if ids == sorted(ids):
+            return scores
+        return scores.select(sorted(range(len(ids)), key=ids.__getitem__))
     sources = [source or "" for source in scores.sources or [""] * len(scores)]
     texts = list(zip(scores.references, sources, strict=True))
     return scores.select(sorted(range(len(scores)), key=texts.__getitem__))

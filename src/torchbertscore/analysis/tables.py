@@ -5,14 +5,42 @@ import re
 import textwrap
 import unicodedata
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
 from torchbertscore.analysis.ranking import Ranking, Standing
 from torchbertscore.analysis.spreadsheet import write_rows
+from torchbertscore.results.signature import definition
+from torchbertscore.settings import check_count
 
 Cells = list[list[str]]  # the header first
 
 _BAR = 24  # characters
+_MOST_DIGITS = 12
+
+
+@dataclass(frozen=True)
+class Numbers:
+    """How scores are written."""
+
+    digits: int | None = None
+    percent: bool = False
+
+    def __post_init__(self) -> None:
+        if self.digits is not None and check_count("digits", self.digits, least=0) > _MOST_DIGITS:
+            raise ValueError(f"digits is {self.digits}; expected at most {_MOST_DIGITS}")
+
+    @property
+    def scale(self) -> int:
+        return 100 if self.percent else 1
+
+    def text(self, score: float, sign: str = "") -> str:
+        default = 2 if self.percent else 4
+        digits = default if self.digits is None else int(self.digits)
+        return f"{score * self.scale:{sign}z.{digits}f}"
+
+
+_PLAIN = Numbers()
 
 
 def title_of(measure: str) -> str:
@@ -23,58 +51,90 @@ def interval_title(measure: str, confidence: float) -> str:
     return f"{100 * confidence:g}% interval of {title_of(measure)}"
 
 
-def interval_text(low: float, high: float) -> str:
+def gap_title(ranking: Ranking) -> str:
+    return "vs baseline" if ranking.against else "vs best"
+
+
+def interval_text(low: float, high: float, numbers: Numbers = _PLAIN) -> str:
     """One example, or examples that all score alike, say nothing of the spread."""
-    return f"{low:.4f} to {high:.4f}" if low < high else "n/a"
+    return f"{numbers.text(low)} to {numbers.text(high)}" if low < high else "n/a"
 
 
-def cells_of(ranking: Ranking, with_p_values: bool = True) -> Cells:
-    rivals = _rivals(ranking) if with_p_values else []
+def cells_of(ranking: Ranking, numbers: Numbers = _PLAIN, for_print: bool = False) -> Cells:
+    """For print, the table leaves out the steps, the p-values, and a count that all rows share."""
+    rows, baseline = ranking.systems, ranking.against or ranking.best
+    rivals = [] if for_print else _rivals(ranking)
+    counts = {row.runs for row in rows}
+    has_runs = len(counts) > 1 if for_print else counts != {1}
+    has_steps = not (for_print or ranking.is_curve) and any(row.steps for row in rows)
 
     def marked(text: str, p_value: float) -> str:
-        return text + "*" * ranking.is_significant(p_value)
+        return f"{text}*" if ranking.is_significant(p_value) else text
 
     def row_of(row: Standing) -> list[tuple[str, str]]:
         cells = [("epoch" if ranking.is_curve else "system", row.name)]
-        if any(other.runs > 1 for other in ranking.systems):
+        if has_runs:
             cells.append(("runs", str(row.runs)))
-        if not ranking.is_curve and any(other.steps for other in ranking.systems):
-            cells.append(("best step", ", ".join(map(str, row.steps))))
+        if has_steps:
+            title = "best step" if ranking.picked_with else "step"
+            cells.append((title, ", ".join(map(str, row.steps))))
         for measure, mean in row.means.items():
-            spread = f" ± {row.deviations[measure]:.4f}" if row.deviations else ""
-            cells.append((title_of(measure), f"{mean:.4f}{spread}"))
+            spread = f" ± {numbers.text(row.deviations[measure])}" if row.deviations else ""
+            cells.append((title_of(measure), numbers.text(mean) + spread))
         interval = interval_title(ranking.measure, ranking.confidence)
-        p_values = row.holm_p_values
-        gap = marked(f"{row.difference:+.4f}", p_values[ranking.best]) if p_values else "best"
-        cells += [(interval, interval_text(*row.interval)), ("vs best", gap)]
-        tests = {name: marked(f"{p:.4f}", p) for name, p in p_values.items()}
-        title = "p vs best" if ranking.is_curve else "p vs {}"
+        gap = "baseline" if ranking.against else "best"
+        if row.name != baseline:
+            gap = marked(numbers.text(row.difference, "+"), row.holm_p_values[baseline])
+        cells += [(interval, interval_text(*row.interval, numbers)), (gap_title(ranking), gap)]
+        tests = {name: marked(f"{p:.4f}", p) for name, p in row.holm_p_values.items()}
+        title = f"p {gap_title(ranking)}" if ranking.is_curve or ranking.against else "p vs {}"
         return cells + [(title.format(name), tests.get(name, "")) for name in rivals]
 
-    rows = list(map(row_of, ranking.systems))
-    return [[title for title, _ in rows[0]], *([text for _, text in row] for row in rows)]
+    table = list(map(row_of, rows))
+    return [[title for title, _ in table[0]], *([text for _, text in row] for row in table)]
 
 
-def note_on(ranking: Ranking) -> str:
-    """What the figures mean."""
-    rows = ranking.systems
-    note = f"{ranking.examples:,} example{'s' * (ranking.examples != 1)}."
+def note_on(ranking: Ranking, numbers: Numbers = _PLAIN) -> str:
+    """The caption: what was measured, and what the figures mean."""
+    rows, fields = ranking.systems, definition(ranking.signature)
+    encoder, counts = fields.get("model", "an unknown encoder"), {row.runs for row in rows}
+    setup = [f"{encoder} at layer {fields.get('layer')}"]
+    if fields.get("idf", "no") != "no":
+        setup.append("idf weights")
+    is_rescaled = fields.get("baseline", "no") != "no"
+    noun = "example" if ranking.examples == 1 else "examples"
+    examples = " ".join(filter(None, [f"{ranking.examples:,}", ranking.split, noun]))
+    sentences = [
+        f"BERTScore{' (%)' if numbers.percent else ''} on {examples}, with {' and '.join(setup)}, "
+        f"{'rescaled' if is_rescaled else 'not rescaled'} ({ranking.short_signature})."
+    ]
+    if counts != {1}:
+        seeds = f"{max(counts)} seeds" if len(counts) == 1 else "the seeds"
+        sentences.append(
+            f"A cell gives the mean ± standard deviation over {seeds}, and the interval allows for "
+            "both the seeds and the examples."
+        )
     if tests := sum(len(row.holm_p_values) for row in rows):
-        note += (
-            f" A star marks a gap in {title_of(ranking.measure)} that is significant at "
-            f"{1 - ranking.confidence:.3g}, by a paired, two-sided permutation test"
+        methods = "a paired, two-sided permutation test"
+        if counts != {1}:
+            methods += " over the examples and a t-test over the seeds"
+        if tests > 1:
+            methods += f", with Holm's correction for {tests} tests"
+        sentences.append(
+            f"A star marks a gap in {title_of(ranking.measure)} that is significant at "
+            f"{1 - ranking.confidence:.3g}, by {methods}."
         )
-        note += f" with Holm's correction for {tests} tests." if tests > 1 else "."
-    if any(row.runs > 1 for row in rows):
-        note += (
-            " Several runs give their mean ± standard deviation, and a gap between two such systems"
-            " must also pass Welch's t-test over the runs."
+    if ranking.picked_with:
+        others = [] if [*ranking.picked_with] == [encoder] else ranking.picked_with
+        means = f" with {' or '.join(others)}" if others else ""
+        sentences.append(
+            f"Each run's best epoch was picked{means} on these same examples, which flatters it."
         )
-    if any(row.steps for row in rows):
-        note += " The best epoch was picked on these same examples, which flatters it."
+    elif ranking.is_curve and len(rows) > 1 and not ranking.against:
+        sentences.append("The best row was picked on these same examples, which flatters it.")
     if any(row.interval[0] == row.interval[1] for row in rows):
-        note += " An interval needs examples whose scores differ."
-    return note
+        sentences.append("An interval needs examples whose scores differ.")
+    return " ".join(sentences)
 
 
 def _rivals(ranking: Ranking) -> list[str]:
@@ -82,8 +142,8 @@ def _rivals(ranking: Ranking) -> list[str]:
     return [row.name for row in ranking.systems if row.name in tested]
 
 
-def as_text(ranking: Ranking) -> str:
-    table = [list(map(one_line, row)) for row in cells_of(ranking)]
+def as_text(ranking: Ranking, numbers: Numbers) -> str:
+    table = [list(map(one_line, row)) for row in cells_of(ranking, numbers)]
     for column in range(len(table[0])):
         if any(row[column].endswith("*") for row in table[1:]):  # the digits stay in line
             for row in table:
@@ -91,22 +151,23 @@ def as_text(ranking: Ranking) -> str:
     first, *widths = (max(map(len, column)) for column in zip(*table, strict=True))
     lines = ["  ".join([name.ljust(first), *map(str.rjust, rest, widths)]) for name, *rest in table]
     if ranking.is_curve:
-        span = -min(row.difference for row in ranking.systems) or 1
-        for number, epoch in enumerate(ranking.systems, 1):
-            lines[number] += "  " + "#" * (_BAR + round((_BAR - 1) * epoch.difference / span))
-    note = textwrap.fill(note_on(ranking), 100)
+        means = [row.mean for row in ranking.systems]
+        span = max(means) - min(means) or 1
+        for number, mean in enumerate(means, 1):
+            lines[number] += "  " + "#" * (_BAR + round((_BAR - 1) * (mean - max(means)) / span))
+    note = textwrap.fill(one_line(note_on(ranking, numbers)), 100, break_on_hyphens=False)
     return "\n".join([*map(str.rstrip, lines), "", note, ranking.signature])
 
 
-def as_markdown(ranking: Ranking) -> str:
+def as_markdown(ranking: Ranking, numbers: Numbers) -> str:
     def escaped(text: str) -> str:
         return re.sub(r"([\\`*_\[\]<>|&~$!#:@])", r"\\\1", one_line(text))
 
-    header, *rows = _for_print(ranking, escaped, "**{}**")
+    header, *rows = _for_print(ranking, numbers, escaped, "**{}**")
     rule = [":--", *["--:"] * (len(header) - 1)]
     lines = [f"| {' | '.join(row)} |" for row in (header, rule, *rows)]
     code = f"    {one_line(ranking.signature)}"
-    return "\n".join([*lines, "", escaped(note_on(ranking)), "", code])
+    return "\n".join([*lines, "", escaped(note_on(ranking, numbers)), "", code])
 
 
 _LATEX = str.maketrans(
@@ -125,33 +186,45 @@ _LATEX = str.maketrans(
 )
 
 
-def as_latex(ranking: Ranking) -> str:
-    """A table that needs no package."""
+def as_latex(ranking: Ranking, numbers: Numbers) -> str:
+    """It needs booktabs. In a paper that loads graphicx, a table that is too wide shrinks."""
 
     def escaped(text: str) -> str:
         text = re.sub("-(?=-)", "-{}", one_line(text).translate(_LATEX))
         return re.sub(r"(?<!\S)-(?=\d)", "$-$", text)
 
-    header, *rows = _for_print(ranking, escaped, "\\textbf{{{}}}")
+    def cell(text: str) -> str:
+        """A deviation is small, and a star takes no room, so that the digits stay in line."""
+        text = re.sub(r" (\$\\pm\$) ([\d.]+)", r"{\\scriptsize\\,\1\\,\2}", text)
+        return text.replace("$^*$", r"\rlap{$^*$}")
+
+    header, *rows = _for_print(ranking, numbers, escaped, "\\textbf{{{}}}")
     lines = [
         f"% {one_line(ranking.signature)}",
+        r"% Needs \usepackage{booktabs}. With graphicx, the table shrinks if it is too wide.",
         r"\begin{table}",
-        r"\centering",
+        r"\centering\small",
+        r"\providecommand{\resizebox}[3]{#3}",
+        r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
+        r"\setlength{\tabcolsep}{5pt}%",
         rf"\begin{{tabular}}{{l{'r' * (len(header) - 1)}}}",
-        r"\hline",
-        " & ".join(header) + r" \\ \hline",
-        *(" & ".join(row) + r" \\" for row in rows),
-        r"\hline",
-        r"\end{tabular}",
-        rf"\caption{{BERTScore. {escaped(note_on(ranking))}}}",
+        r"\toprule",
+        " & ".join(title[:1].upper() + title[1:] for title in header[:-1]) + rf" & {header[-1]} \\",
+        r"\midrule",
+        *(" & ".join([name, *map(cell, rest)]) + r" \\" for name, *rest in rows),
+        r"\bottomrule",
+        r"\end{tabular}}",
+        rf"\caption{{{escaped(note_on(ranking, numbers))}}}",
         r"\end{table}",
     ]
     return "\n".join(lines)
 
 
-def _for_print(ranking: Ranking, escaped: Callable[[str], str], bold: str) -> Cells:
-    """The table without its p-values, and with the best mean in bold."""
-    table = cells_of(ranking, with_p_values=False)
+def _for_print(
+    ranking: Ranking, numbers: Numbers, escaped: Callable[[str], str], bold: str
+) -> Cells:
+    """The cells, escaped, and with the best mean in bold."""
+    table = cells_of(ranking, numbers, for_print=True)
     column = table[0].index(title_of(ranking.measure))
     best = 1 + [row.name for row in ranking.systems].index(ranking.best)
     table = [list(map(escaped, row)) for row in table]
@@ -159,16 +232,20 @@ def _for_print(ranking: Ranking, escaped: Callable[[str], str], bold: str) -> Ce
     return table
 
 
-def as_csv(ranking: Ranking) -> str:
+def as_csv(ranking: Ranking, numbers: Numbers) -> str:
     """One number a cell."""
-    measure, rivals = ranking.measure, _rivals(ranking)
+
+    def number(score: float) -> float:
+        return score * numbers.scale if numbers.digits is None else float(numbers.text(score))
+
+    measure, rivals, baseline = ranking.measure, _rivals(ranking), ranking.against or ranking.best
     rows: list[dict[str, Any]] = [
         {"system": row.name, "runs": row.runs, "steps": row.steps or None}
-        | {str(name): mean for name, mean in row.means.items()}
-        | {f"{name}_sd": row.deviations and row.deviations[name] for name in row.means}
-        | {f"{measure}_low": row.interval[0], f"{measure}_high": row.interval[1]}
-        | {"vs_best": row.difference}
-        | {"significant": ranking.is_significant(row.holm_p_values.get(ranking.best, 1))}
+        | {str(name): number(mean) for name, mean in row.means.items()}
+        | {f"{name}_sd": row.deviations and number(row.deviations[name]) for name in row.means}
+        | {f"{measure}_low": number(row.interval[0]), f"{measure}_high": number(row.interval[1])}
+        | {gap_title(ranking).replace(" ", "_"): number(row.difference)}
+        | {"significant": ranking.is_significant(row.holm_p_values.get(baseline, 1))}
         | {f"holm_p_vs_{name}": row.holm_p_values.get(name) for name in rivals}
         for row in ranking.systems
     ]

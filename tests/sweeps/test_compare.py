@@ -1,72 +1,25 @@
 """`compare` on saved scores and run folders, and its tables."""
 
 import csv
-import dataclasses
 import io
 import json
 import shlex
-import shutil
-import subprocess
 from pathlib import Path
 
 import numpy as np
 import pytest
-import torch
 from scipy import stats
 
-from tests.support import sentences
+from tests.internals import paper
+from tests.support import SMALL
 from torchbertscore import compare
-from torchbertscore.cli.main import main
-from torchbertscore.io.folders import Address
-from torchbertscore.results.statistics import holm
-from torchbertscore.review.runs import Moment, Run, RunKeeper
 
 AWKWARD = ["a_b & 50%", "=1|*x* <b>\n[c]", r"[#$\{~^}--é]"]
 
 
-@pytest.fixture(autouse=True)
-def in_a_folder(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-
-
-@pytest.fixture(scope="module")
-def made(scorer):
-    """Scores whose F1 has a chosen mean."""
-    scores = scorer.score(sentences(40, 0), sentences(40, 1))
-
-    def make(mean, seed):
-        noise = torch.randn(40, generator=torch.Generator().manual_seed(seed)) / 50
-        return dataclasses.replace(scores, f1=mean + noise - noise.mean())
-
-    return make
-
-
-@pytest.fixture
-def cli(capsys):
-    def call(line, *more, status=0):
-        assert main(["compare", *line.split(), *more]) == status, capsys.readouterr().err
-        return capsys.readouterr()[status]
-
-    return call
-
-
-@pytest.fixture
-def three(made):
-    systems = [made(0.8, 0), made(0.799, 1), made(0.7, 2)]
-    for name, scores in zip("abc", systems, strict=True):
-        scores.save(name)
-    return systems
-
-
 @pytest.fixture
 def save_run(scorer, made):
-    def save(folder, *means):
-        run = RunKeeper(folder).run
-        for epoch, mean in enumerate(means):
-            scores = made(mean, int(1000 * mean))
-            run.add(scores, scorer.settings, "f1", Moment("fit", 10 * (epoch + 1), epoch))
-
-    return save
+    return lambda folder, *means: paper.save_run(folder, scorer, list(map(made, means)))
 
 
 def test_json_keeps_its_released_keys_and_adds_holms_correction(cli, three):
@@ -76,7 +29,9 @@ def test_json_keeps_its_released_keys_and_adds_holms_correction(cli, three):
     assert {"name", "mean", "interval", "difference", "p_values"} <= set(a)
     raw = [compare(three[x], three[y]).p_value for x, y in ((1, 0), (2, 0), (2, 1))]
     assert [b["p_values"]["a"], *c["p_values"].values()] == raw
-    assert [b["holm_p_values"]["a"], *c["holm_p_values"].values()] == holm(raw)
+    assert raw[0] > 3 * raw[1] == 3 * raw[2]
+    holm = [raw[0], 3 * raw[1], 3 * raw[1]]
+    assert [b["holm_p_values"]["a"], *c["holm_p_values"].values()] == holm
     lines = cli("c b a").splitlines()
     assert "*" not in lines[2] and "-0.1000*" in lines[3]
     assert "Holm's correction for 3 tests" in " ".join(lines)
@@ -105,7 +60,7 @@ def test_one_run_gives_its_curve_and_a_coloured_report(cli, save_run):
 def test_regressions_are_the_largest_losses(cli, save_run, made, flags, before, after):
     means = 0.78, 0.8, 0.77, 0.79
     save_run("run", *means)
-    was, now = (made(means[k], int(1000 * means[k])) for k in (before, after))
+    was, now = (made(means[k]) for k in (before, after))
     gaps = now.f1 - was.f1
     rows = gaps.argsort()[:3].tolist()
     found = json.loads(cli("run --regressions 3 --json", *shlex.split(flags)))["regressions"]
@@ -157,19 +112,6 @@ def test_names_stay_text_in_markdown_and_csv(cli, three):
     assert float(rows[2]["recall"]) == pytest.approx(three[2].mean("recall"), abs=1e-6)
 
 
-@pytest.mark.browser
-def test_the_latex_table_compiles(cli, three):
-    assert shutil.which("pdflatex"), "this test needs pdflatex on the PATH"
-    shutil.copy("b", "d")
-    table = cli("a b c d --format latex --names", *AWKWARD, AWKWARD[1])
-    assert r"a\_b \& 50\% & 1 &" in table and r"$-$0.1000$^*$" in table and r"$\pm$" in table
-    page = "\\documentclass{article}\\begin{document}\n" + table + "\\end{document}"
-    Path("paper.tex").write_text(page, "utf-8")
-    command = ["pdflatex", "-interaction=nonstopmode", "-no-shell-escape", "paper.tex"]
-    result = subprocess.run(command, capture_output=True, text=True, errors="replace")
-    assert result.returncode == 0 and Path("paper.pdf").exists(), result.stdout
-
-
 @pytest.mark.parametrize(
     ("line", "message"),
     [
@@ -178,7 +120,7 @@ def test_the_latex_table_compiles(cli, three):
         ("empty", "empty holds no run"),
         ("a b --names one", "needs one for each of: a, b"),
         ("run run/run-1", "given twice"),
-        ("a b --between a c", "'c' does not name one system or epoch; give --between two of: 'a'"),
+        ("a b --between a c", "'c' does not name one system or epoch; --between takes these: 'a'"),
         ("a b --measure support", "no support"),
         ("newer", "upgrade torchbertscore"),
         ("damaged", "run.json is damaged"),
@@ -187,19 +129,22 @@ def test_the_latex_table_compiles(cli, three):
 def test_errors_name_the_cause(cli, three, save_run, line, message):
     Path("empty").mkdir()
     three[0].select([]).save("none")
-    for name, change in {"run": {}, "newer": {"version": 3}, "damaged": {"scores": [1]}}.items():
+    for name, change in {"run": {}, "newer": {"version": 99}, "damaged": {"scores": [1]}}.items():
         save_run(name, 0.5)
         index = Path(name, "run-1", "run.json")
         index.write_text(json.dumps(json.loads(index.read_text()) | change))
     assert message in cli(line, status=1)
 
 
-def test_run_folders_of_version_1_open_and_cannot_switch_on_remote_code():
+def test_run_folders_of_version_1_open_and_cannot_switch_on_remote_code(cli, made, capsys):
+    made(0.5).save("validation-step-2.jsonl")
     Path("run.json").write_text(
-        '{"format": "torchbertscore.run", "version": 1, "id": "0", "best": {"f1": "v.jsonl"}, '
-        '"settings": {"f1": {"model": "m", "trust_remote_code": true}}, "scores": [{"file": '
-        '"v.jsonl", "key": "f1", "stage": "fit", "step": 2, "epoch": 0, "examples": "e", '
-        '"means": {"f1": 0.5}}]}'
+        '{"format": "torchbertscore.run", "version": 1, "id": "0", "best": {}, "settings": {"f1": '
+        f'{{"model": "{SMALL}", "trust_remote_code": true}}}}, "scores": [{{"file": '
+        '"validation-step-2.jsonl", "key": "f1", "stage": "fit", "step": 2, "epoch": 0, '
+        '"examples": "e", "means": {"f1": 0.5}}]}'
     )
-    run = Run.read(Address.of("."))
-    assert (run.best("f1").file, run.settings) == ("v.jsonl", {"f1": {"model": "m"}})
+    assert json.loads(cli(". --json"))["systems"][0]["mean"] == pytest.approx(0.5)
+    assert paper.main(["compare", ".", "--idf"]) == 0
+    announced = capsys.readouterr().err
+    assert "idf=True" in announced and "trust_remote_code" not in announced
