@@ -44,12 +44,18 @@ def find_baselines(
         table = read_baselines(path)
     else:
         known = models.baselines(model)
-        if lang not in known:
-            problem = f"has no baseline for lang={lang!r}" if lang else "needs a lang to rescale"
+        if lang is None and known:
+            usual = "en" if "en" in known else min(known)
             raise ValueError(
-                f"{model} {problem}; the catalog has {', '.join(known) or 'no language'} for it. "
-                "Make a baseline with `torchbertscore calibrate baseline` and pass it as "
-                "baseline_path, or set known_as if this is a copy of a catalog model"
+                f"{model} needs a lang to rescale; pass lang={usual!r}. The catalog has "
+                f"{', '.join(known)} for it"
+            )
+        if lang not in known:
+            raise ValueError(
+                f"{model} has no baseline for lang={lang!r}; the catalog has "
+                f"{', '.join(known) or 'no language'} for it. Make a baseline with `torchbertscore "
+                "calibrate baseline` and pass it as baseline_path, or set known_as if this is a "
+                "copy of a catalog model"
             )
         table = dict(enumerate(known[lang]))
     for layer in layers:
