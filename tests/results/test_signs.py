@@ -3,11 +3,10 @@ import warnings
 
 import pytest
 
+from tests.internals.text import length_ratio, reload_languages_at_each_use, sign_shares
 from tests.loops import Module, fit
 from tests.support import SMALL, run
 from torchbertscore import BERTScore, BERTScoreReward, BERTScoreWarning, Scorer
-from torchbertscore.results.scores import length_ratio, sign_shares
-from torchbertscore.text import language
 
 ANSWER = "The bridge is closed until Monday. "
 GERMAN = "Die Brücke bleibt bis Montag geschlossen, weil das Wasser zu hoch steht."
@@ -129,17 +128,16 @@ def test_a_reward_floors_failures_only_when_asked():
     assert strict(completions, **columns) == [rewards[0], *[plain.floor] * 3]
 
 
-def test_the_users_own_use_of_py3langid_changes_nothing(monkeypatch):
+def test_the_users_own_use_of_py3langid_changes_nothing(scorer, monkeypatch):
     import py3langid
 
     monkeypatch.setattr(py3langid.langid, "IDENTIFIER", None)
     py3langid.set_languages(["de", "fr"])
-    assert language.language_instead_of("en", [GERMAN]) == "de"
-    assert language.is_in_another_language(DUTCH, [GERMAN])
+    assert scorer.score([DUTCH, ANSWER], [ENGLISH] * 2).is_off_target.tolist() == [True, False]
 
 
 def test_a_model_of_languages_that_does_not_load_costs_only_a_warning(monkeypatch):
     monkeypatch.setattr("py3langid.langid.MODEL_FILE", "missing")
-    monkeypatch.setattr(language, "_identifier", language._identifier.__wrapped__)
+    reload_languages_at_each_use(monkeypatch)
     with pytest.warns(BERTScoreWarning, match="no text's language is checked"):
         assert Scorer(SMALL).score([GERMAN], [GERMAN]).mean() == pytest.approx(1)

@@ -1,6 +1,6 @@
 import pytest
 
-from torchbertscore.text.tokenizer import stretches_of
+from tests.internals.text import stretches_of
 
 
 @pytest.mark.parametrize(

@@ -1,10 +1,9 @@
 import numpy as np
 import pytest
 
+from tests.internals.text import Tokens, split_windows
 from tests.support import SMALL, assert_close, corpus, sentences
 from torchbertscore import BERTScoreWarning, Scorer
-from torchbertscore.text.tokenizer import Tokens
-from torchbertscore.text.windows import split_windows
 
 
 @pytest.mark.parametrize("causal", [False, True])
@@ -26,15 +25,16 @@ def test_each_token_comes_from_the_window_where_it_has_most_context(length, size
                 assert context(window, token) == max(context(w, token) for w in windows)
 
 
-def test_a_text_that_fits_is_unchanged(scorer):
-    assert_close(Scorer(SMALL, long_text="window").score(*corpus(9)), scorer.score(*corpus(9)))
+def test_a_text_that_fits_is_unchanged():
+    cutting, windowing = (Scorer(SMALL, long_text=way) for way in ("truncate", "window"))
+    assert_close(windowing.score(*corpus(9)), cutting.score(*corpus(9)))
 
 
 def test_windows_see_what_truncation_misses():
     shared = " ".join(sentences(60, 0))
     texts = shared + " zebra piano" * 150, shared + " ".join(sentences(30, 1))
     with pytest.warns(BERTScoreWarning, match="cut"):
-        assert_close(Scorer(SMALL).score(*texts).f1, [1])
+        assert_close(Scorer(SMALL, long_text="truncate").score(*texts).f1, [1])
     whole = Scorer(SMALL, long_text="window").score(*texts)
     assert whole.f1 < 0.95 and whole.truncated == 0
     assert_close(Scorer(SMALL, long_text="window", batch_tokens=16).score(*texts), whole)

@@ -10,12 +10,10 @@ from tokenizers import (
     pre_tokenizers,
     trainers,
 )
+from transformers import AutoTokenizer
 
-from tests.support import SMALL, sentences
-from torchbertscore import Scorer
-from torchbertscore.scorer import engine_of
-from torchbertscore.text import splitters
-from torchbertscore.text.splitters import WordTable, _encode, splits_at_spaces
+from tests.internals.text import WordTable, limit_word_table, size_of, splits_at_spaces
+from tests.support import SMALL, folder_of, sentences
 
 PIECES = [
     *("the", "River", "'s", "n't", "12", "3.5", ",", "...", "-", "é", "e\u0301", "\u0301", "ΟΔΟΣ"),
@@ -34,6 +32,10 @@ def byte_level(add_prefix_space):
     return backend
 
 
+def encode(backend, texts):
+    return [backend.encode(text, add_special_tokens=False).ids for text in texts]
+
+
 def texts(count, seed):
     rng = random.Random(seed)
     return ["".join(rng.choices(PIECES, k=rng.randint(0, 9))) for _ in range(count)]
@@ -42,21 +44,21 @@ def texts(count, seed):
 @pytest.mark.parametrize("kind", ["wordpiece", "bytes", "bytes with a prefix space"])
 def test_word_by_word_gives_the_ids_of_the_whole_text(kind, monkeypatch):
     if kind == "wordpiece":
-        backend = engine_of(Scorer(SMALL)).files.tokenizer.backend_tokenizer
+        backend = AutoTokenizer.from_pretrained(folder_of(SMALL)).backend_tokenizer
     else:
         backend = byte_level(kind != "bytes")
     assert splits_at_spaces(backend)
-    monkeypatch.setattr(splitters, "_MOST_WORDS", 500)
-    table = WordTable(partial(_encode, backend))
+    limit_word_table(monkeypatch, 500)
+    table = WordTable(partial(encode, backend))
     for seed in range(30):
         some = texts(100, seed)
-        assert table(some) == _encode(backend, some)
-        assert len(table._ids) < 1000
+        assert table(some) == encode(backend, some)
+        assert size_of(table) < 1000
 
 
 def test_a_known_word_is_not_tokenized_again():
     backend, seen = byte_level(False), []
-    table = WordTable(lambda some: seen.extend(some) or _encode(backend, some))
+    table = WordTable(lambda some: seen.extend(some) or encode(backend, some))
     for seed in range(3):
         table(sentences(20, seed))
     assert len(seen) == len(set(seen)) > 20
