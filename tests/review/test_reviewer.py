@@ -8,11 +8,10 @@ from concurrent.futures import ThreadPoolExecutor
 import fsspec
 import pytest
 
+from tests.internals.paper import Reviewer, dashboards
 from tests.support import assert_close, read_wandb, run, sentences
 from torchbertscore import BERTScoreWarning, compare
-from torchbertscore.analysis.systems import load_saved
-from torchbertscore.review import dashboards
-from torchbertscore.review.reviewer import Reviewer
+from torchbertscore.sweeps.results import compare_runs
 
 pytestmark = pytest.mark.filterwarnings("error::torchbertscore.BERTScoreWarning")
 
@@ -85,8 +84,8 @@ def test_branches_are_all_listed_and_never_share_a_curve(evaluate, epochs, tmp_p
     evaluate(resumed(first_again, 20), 3, 40)
     assert len(json.loads((tmp_path / "run-1" / "run.json").read_text())["scores"]) == 5
     with pytest.warns(BERTScoreWarning, match="2 validations .* another branch"):
-        rows = load_saved([str(tmp_path)], {}, "f1", None).systems
-    assert_close([row.runs[0].mean() for row in rows], [epochs[k].mean() for k in (0, 2, 3)])
+        rows = compare_runs(tmp_path).rows
+    assert_close([row.mean for row in rows], [epochs[k].mean() for k in (0, 2, 3)])
 
 
 @pytest.mark.parametrize("is_remote", [False, True])
