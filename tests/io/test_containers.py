@@ -1,5 +1,6 @@
 import datetime
 import gzip
+import sys
 import zipfile
 
 import openpyxl
@@ -8,10 +9,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from torchbertscore import BERTScoreWarning
-from torchbertscore.io import containers, files
-from torchbertscore.io.files import read_file, read_text
-from torchbertscore.io.tables import read_table
+from tests.internals.files import cells_of, lower_the_unpacking_limit
+from torchbertscore import BERTScoreWarning, Scores
 
 HEADER = ["prediction", "reference"]
 ROWS = [["007", "N/A"], ['a, "b"\nc', "今天"], ["", "é"]]
@@ -19,7 +18,7 @@ SUFFIXES = ["csv", "tsv", "jsonl", "parquet", "xlsx"]
 
 
 def read(path, columns=HEADER):
-    return [row.cells for row in read_table(read_file(path), [[name] for name in columns])]
+    return cells_of(path, columns)
 
 
 def write(folder, suffix, rows=ROWS):
@@ -60,15 +59,17 @@ def test_each_format_gives_the_same_rows_also_as_gz(tmp_path, suffix):
         read(path, ["prediction", "gold"])
 
 
-def test_plain_text_that_was_saved_under_a_gz_name_still_opens(tmp_path):
-    with files.write_whole(tmp_path / "scores.jsonl.gz") as file:
-        file.write("plain")
-    assert read_text(tmp_path / "scores.jsonl.gz") == "plain"
+def test_scores_under_a_gz_name_are_gzip_and_plain_text_there_still_opens(tmp_path, scorer):
+    scores, path = scorer.score(["a river"], ["今天"]), tmp_path / "scores.jsonl.gz"
+    scores.save(path)
+    assert Scores.load(path).references == [["今天"]]
+    path.write_bytes(gzip.decompress(path.read_bytes()))
+    assert Scores.load(path).f1 == scores.f1
 
 
 @pytest.mark.parametrize("suffix", ["parquet", "xlsx", "gz"])
 def test_a_file_that_unpacks_past_the_limit_is_refused(tmp_path, monkeypatch, suffix):
-    monkeypatch.setattr(files, "MAX_UNPACKED_BYTES", 100_000)
+    lower_the_unpacking_limit(monkeypatch, 100_000)
     # Parquet stores the repeated text once, and states a size below the limit.
     rows = [["a" * 2000, "b" * 2000 + str(n) if suffix == "xlsx" else "b"] for n in range(60)]
     path = zipped(write(tmp_path, "csv", rows)) if suffix == "gz" else write(tmp_path, suffix, rows)
@@ -108,9 +109,9 @@ def test_parquet_text_counts_in_full_in_every_encoding(tmp_path, monkeypatch, ki
     schema = {"prediction": kind, "reference": pa.list_(pa.struct({"text": kind}))}
     table = pa.table(list(zip(*rows, strict=True)), schema=pa.schema(schema))
     pq.write_table(table, tmp_path / "t.parquet", **options)
-    monkeypatch.setattr(files, "MAX_UNPACKED_BYTES", 90_000)
+    lower_the_unpacking_limit(monkeypatch, 90_000)
     assert read(tmp_path / "t.parquet") == rows
-    monkeypatch.setattr(files, "MAX_UNPACKED_BYTES", 80_000)
+    lower_the_unpacking_limit(monkeypatch, 80_000)
     with pytest.raises(ValueError, match="unpacks to more"):
         read(tmp_path / "t.parquet")
 
@@ -125,9 +126,11 @@ def test_a_cut_file_is_named(tmp_path, suffix):
 
 @pytest.mark.parametrize("extra", ["parquet", "xlsx"])
 def test_a_missing_extra_is_named(tmp_path, monkeypatch, extra):
-    monkeypatch.setattr(containers, "find_spec", lambda package: None)
+    path = write(tmp_path, extra)
+    for package in ("pyarrow", "openpyxl"):
+        monkeypatch.setitem(sys.modules, package, None)
     with pytest.raises(ImportError, match=rf"torchbertscore\[{extra}\]"):
-        read(write(tmp_path, extra))
+        read(path)
 
 
 def test_nested_parquet_columns(tmp_path):

@@ -1,36 +1,33 @@
 import csv
 import io
 import json
+import os
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from torchbertscore.catalog.baselines import read_baselines
-from torchbertscore.io.files import File, split_lines, write_whole
-from torchbertscore.io.tables import read_table
+from tests.internals.files import cells_of, lines_of
+from tests.support import SMALL, assert_close, stacked
+from torchbertscore import Scorer
 
 seeded = settings(derandomize=True, max_examples=200, deadline=None, database=None)
-COLUMNS = [["prediction"], ["reference"]]
+COLUMNS = ["prediction", "reference"]
 cells = st.text("ab \"',;|\t\né今\u2028\\", max_size=8).map(str.strip)
 rows = st.lists(st.tuples(cells, cells).filter(any), min_size=1, max_size=4)
 encodings = st.sampled_from(["utf-8", "utf-8-sig", "utf-16", "utf-32"])
 endings = st.sampled_from(["\n", "\r\n", "\r"])
 
 
-def decode(data, name):
-    return File(name, data).text()
-
-
 def read(text, name="t.csv"):
-    return [tuple(row.cells) for row in read_table(File(name, text.encode()), COLUMNS)]
+    return list(map(tuple, cells_of(name, COLUMNS, text.encode())))
 
 
 @seeded
 @given(st.lists(st.text("a \t\u2028\x0c\x85今"), min_size=1), encodings, endings, st.booleans())
 def test_lines_come_back_as_written(lines, encoding, ending, closed):
     text = ending.join(lines) + (ending if closed or not lines[-1] else "")
-    assert split_lines(decode(text.encode(encoding), "f")) == lines
+    assert lines_of(text.encode(encoding)) == lines
 
 
 @seeded
@@ -39,7 +36,7 @@ def test_delimited_rows_come_back_as_written(rows, separator, quoting, titled, s
     file = io.StringIO()
     writer = csv.writer(file, delimiter=separator, quoting=quoting)
     writer.writerows([["Results, 2nd run"], []] if titled else [])
-    writer.writerow(["N", " PREDICTION", "Reference "] if shouting else ["n", *sum(COLUMNS, [])])  # noqa: RUF017
+    writer.writerow(["N", " PREDICTION", "Reference "] if shouting else ["n", *COLUMNS])
     for number, row in enumerate(rows):
         writer.writerows([[number, *row], ["", "", ""]])
     assert read(file.getvalue()) == rows
@@ -82,25 +79,29 @@ def test_a_broken_table_names_the_cause(text, message):
 
 def test_undecodable_bytes_name_their_line():
     with pytest.raises(ValueError, match="f, line 3: byte 0xe9"):
-        decode("a\r\n\r\ncafé\r\n".encode("latin-1"), "f")
+        lines_of("a\r\n\r\ncafé\r\n".encode("latin-1"))
     with pytest.raises(ValueError, match="f, line 2: byte 0xe9"):
-        decode(b"\xef\xbb\xbfa\n\xe9\n", "f")
-    assert decode("one\ntwo\n".encode("utf-16-le"), "f") == "one\ntwo\n"
+        lines_of(b"\xef\xbb\xbfa\n\xe9\n")
+    assert lines_of("one\ntwo\n".encode("utf-16-le")) == ["one", "two"]
 
 
-def test_a_baseline_saved_by_a_spreadsheet_reads_the_same(tmp_path):
+def test_a_baseline_saved_by_a_spreadsheet_reads_the_same(tmp_path, scorer):
     path = tmp_path / "b.csv"
-    path.write_text("My baseline\nlayer;p;r;f\n1;0,5;0,25;0,125\n;;;\n0;0,1;0,2;0,3\n", "utf-16")
-    assert read_baselines(path) == {0: [0.1, 0.2, 0.3], 1: [0.5, 0.25, 0.125]}
-    path.write_text("LAYER,P,R,F\n0,83.1,83.2,83.1\n")
+    path.write_text("My baseline\nlayer;p;r;f\n1;0,5;0,5;0,5\n;;;\n0;0,1;0,2;0,3\n", "utf-16")
+    rescaled = Scorer(SMALL, rescale_with_baseline=True, baseline_path=path)
+    assert_close(rescaled.score("a", "b"), 2 * stacked(scorer.score("a", "b")) - 1)
+    path.write_text("LAYER,P,R,F\n1,83.1,83.2,83.1\n")
     with pytest.raises(ValueError, match=r"line 2.*below 1"):
-        read_baselines(path)
+        Scorer(SMALL, rescale_with_baseline=True, baseline_path=path)
 
 
-def test_a_failed_write_leaves_the_old_file(tmp_path):
-    path = tmp_path / "out.csv"
-    path.write_text("old")
-    with pytest.raises(KeyboardInterrupt), write_whole(path) as file:
-        file.write("new")
+def test_a_failed_write_leaves_the_old_file(tmp_path, scorer, monkeypatch):
+    def interrupt(*_):
         raise KeyboardInterrupt
+
+    scores, path = scorer.score("a", "b"), tmp_path / "out.jsonl"
+    path.write_text("old")
+    monkeypatch.setattr(os, "replace", interrupt)
+    with pytest.raises(KeyboardInterrupt):
+        scores.save(path)
     assert path.read_text() == "old" and list(tmp_path.iterdir()) == [path]

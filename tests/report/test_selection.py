@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from torchbertscore.report.selection import MAX_COLOURED, MAX_LISTED, select
+from tests.internals.files import MAX_COLOURED, MAX_LISTED, select
 
 DIP = 14
 

@@ -1,0 +1,45 @@
+"""What the tests of the commands, the tables and the pages need of private modules."""
+
+import torchbertscore.io.files
+import torchbertscore.report.selection
+from torchbertscore.cli.arguments import build_parser
+from torchbertscore.cli.main import main
+from torchbertscore.cli.preflight import checked_texts
+from torchbertscore.cli.reading import Texts
+from torchbertscore.io.files import File, read_file, split_lines
+from torchbertscore.io.tables import read_table
+from torchbertscore.report import write_report
+from torchbertscore.report.selection import MAX_COLOURED, MAX_LISTED, select
+from torchbertscore.review.runs import Moment, RunKeeper
+
+__all__ = ["MAX_COLOURED", "MAX_LISTED", "Texts", "main", "select", "write_report"]
+
+
+def texts_of(line):
+    """Each system's examples, as a command reads them before it looks for an encoder."""
+    return checked_texts(build_parser().parse_args(line.split()))
+
+
+def cells_of(path, columns, data=None):
+    """The named columns of each row of a file, or of bytes that stand for it."""
+    file = read_file(path) if data is None else File(path, data)
+    return [row.cells for row in read_table(file, [[name] for name in columns])]
+
+
+def lines_of(data):
+    return split_lines(File("f", data).text())
+
+
+def save_run(folder, epochs, scorer):
+    """A run folder with these `Scores` at the steps 5, 10 and so on, made with no trainer."""
+    run = RunKeeper(folder).run
+    for epoch, scores in enumerate(epochs):
+        run.add(scores, scorer.settings, "f1", Moment("fit", 5 * epoch + 5, epoch))
+
+
+def lower_the_unpacking_limit(monkeypatch, size):
+    monkeypatch.setattr(torchbertscore.io.files, "MAX_UNPACKED_BYTES", size)
+
+
+def lower_the_reports_rows(monkeypatch, rows):
+    monkeypatch.setattr(torchbertscore.report.selection, "MAX_LISTED", rows)
