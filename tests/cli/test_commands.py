@@ -3,18 +3,15 @@ import gzip
 import io
 import json
 import re
-from dataclasses import replace
 from pathlib import Path
 
 import pandas as pd
 import pytest
 
+from tests.internals.files import main
 from tests.support import SMALL, assert_close, run, sentences, stacked, torchrun
 from tests.tiny import save_tiny_nli
-from torchbertscore import IdfTable, Scorer, Scores, Settings
-from torchbertscore.analysis.spreadsheet import write_spreadsheet
-from torchbertscore.cli.arguments import build_parser, setting_keywords
-from torchbertscore.cli.main import main
+from torchbertscore import IdfTable, Scorer, Scores
 
 PREDS = [*sentences(3, 0), "", "a\tgreen\u2028train", ""]
 REFS, OTHERS = sentences(6, 1), sentences(6, 2)
@@ -56,7 +53,7 @@ def test_bert_scores_flags_give_its_format(cli):
 
 
 @pytest.mark.parametrize(
-    "sentence", ["the river.", "Yes", "either and/or both", "3.5", "今天下雨。"]
+    "sentence", ["the river.", "Yes", "今天下雨", "either and/or both", "3.5", "今天下雨。"]
 )
 def test_literal_sentences(cli, sentence):
     assert cli("score", "-c", sentence, "-r", "no match", sentence).endswith("F1: 1.000000\n")
@@ -68,7 +65,6 @@ def test_blank_lines_that_end_a_file_are_no_examples(cli):
     for path in map(Path, ("c.txt", "r.txt")):
         path.write_bytes(path.read_bytes() + b"\n \n")
         assert cli("score -c c.txt -r r.txt -s") == expected
-        assert ("blank lines after that in c.txt" in cli.err) == (path.name == "c.txt")
 
 
 def test_labels_spelled_another_way_are_the_same(cli):
@@ -103,7 +99,7 @@ def test_standard_input_and_utf16(cli, monkeypatch):
 @pytest.mark.parametrize(
     ("line", "message"),
     [
-        ("score -c c.txt -r short.txt", "c.txt has 6 lines and short.txt has 1"),
+        ("score -c c.txt -r short.txt", "c.txt has 6 lines and short.txt has 1 lines"),
         ("score -c typo.txt -r r.txt", "cannot read typo.txt"),
         ("score -c hyp.de -r ref.de", "cannot read hyp.de"),
         ("score -c out/hyps -r refs", "cannot read out/hyps"),
@@ -117,8 +113,8 @@ def test_standard_input_and_utf16(cli, monkeypatch):
         ("score -c long.txt -r long.txt", "long.txt, line 2: the text has 1,000,001 characters"),
         ("score --data two.jsonl", "line 1: prediction is ['a', 'b']; expected a string. NAME.0"),
         ("score --data two.jsonl --pred_column prediction.2", "prediction has no column '2'"),
-        ("score -c t.xlsx -r r.txt", "t.xlsx is a table, and has no lines; read it with --data"),
-        ("score -c c.txt -r r.txt --source_column s", "column names go with --data"),
+        ("score -c t.xlsx -r r.txt", "t.xlsx is not a readable Excel file"),
+        ("score -c c.txt -r r.txt --source_column s", "no table after -c or -r has the --source"),
         ("calibrate layer --data two.csv", "group 'y' needs 3 or more examples whose human"),
         ("calibrate layer --data two.csv", "it has 1, the first at two.csv, line 5"),
         ("calibrate layer --data two.csv --group_column kind", "the group with no label needs"),
@@ -173,11 +169,59 @@ def test_a_lone_cr_is_no_line_end_among_lfs(cli):
     assert "r.gz, line 3: a CR" in cli.err
 
 
-@pytest.mark.parametrize("name", ["t.jsonl", "t.out"])
-def test_json_lines_taken_as_texts_give_a_warning(cli, name):
-    Path(name).write_text('{"text": "a river"}\n')
-    cli(f"score -c {name} -r {name}")
-    assert cli.err.count("use --data") == 1
+def test_json_lines_are_texts_only_in_a_txt_file(cli):
+    for name in ("t.jsonl", "t.out", "t.txt"):
+        Path(name).write_text('{"text": "a river"}\n')
+    for name in ("t.jsonl", "t.out"):
+        assert "Name it with --pred_column" in cli(f"score -c {name} -r {name}", status=1)
+    assert saved(cli, "-c t.txt -r t.txt").predictions == ['{"text": "a river"}']
+    assert "t.txt is a .txt file, so each whole line is a text" in cli.err
+    assert saved(cli, "-c t.txt -r t.txt --pred_column text").predictions == ["a river"]
+
+
+def test_two_tables_are_scored_as_their_joined_rows(cli, scorer):
+    write_rows(*({"n": n, "prediction": text} for n, text in enumerate(OTHERS)))
+    rows = [(n, texts[n]) for texts in (REFS, OTHERS[::-1]) for n in range(6)][::-1]
+    pd.DataFrame(rows, columns=["n", "reference"]).to_csv("r.csv")
+    expected = scorer.score(OTHERS, list(zip(REFS, OTHERS[::-1], strict=True)))
+    assert_close(saved(cli, "-c t.jsonl -r r.csv --id_column n"), expected)
+
+
+@pytest.mark.parametrize("name", ["s.jsonl", "s.jsonl.gz"])
+def test_saved_scores_are_scored_again_with_all_their_columns(cli, scorer, name):
+    texts = PREDS, [[ref, ""] for ref in REFS]
+    labels = {"ids": [*"123456"], "groups": [1, None, " a"] * 2, "sources": [None, *OTHERS[1:]]}
+    scorer.score(*texts, **labels).save(name)
+    assert (Path(name).read_bytes()[:2] == b"\x1f\x8b") == name.endswith(".gz")
+    again = saved(cli, f"--data {name} -l 2")
+    assert_close(again, Scorer(SMALL, num_layers=2).score(*texts))
+    assert (again.predictions, again.references) == texts
+    assert {key: getattr(again, key) for key in labels} == labels
+    assert saved(cli, f"-c {name} -r o.txt").predictions == PREDS
+
+
+def test_saved_scores_that_lost_lines_are_refused(cli, scorer):
+    scorer.score(PREDS, REFS).save("s.jsonl")
+    Path("s.jsonl").write_bytes(b"\n".join(Path("s.jsonl").read_bytes().split(b"\n")[:3]))
+    assert "s.jsonl holds 2 of its 6 examples" in cli("score --data s.jsonl", status=1)
+
+
+def test_control_characters_in_names_are_escaped(cli):
+    name, shown = "a\x1b[2J\x9b\u202eb\r", r"a\x1b[2J\x9b\u202eb"
+    rows = [
+        {"system": system, "kind": name, "prediction": text, "reference": "a river"}
+        for system, text in ((name, ""), ("plain", "a river"))
+    ]
+    write_rows(*rows)
+    line = "--data t.jsonl --group_column kind"
+    assert f"\n{shown} (2) P:" in cli(f"score {line}")
+    line += " --system_column system"
+    outputs = [cli(f"compare {line} --regressions 1"), cli.err]
+    assert f"warning: {shown}: 1 of 1 examples" in cli.err
+    write_rows(*rows, rows[1])
+    outputs.append(cli(f"compare {line}", status=1))
+    assert f"{shown} has no row" in outputs[-1]
+    assert not re.search("[\x1b\x9b\u202e\r]", "".join(outputs))
 
 
 def test_an_encoding_can_be_named(cli):
@@ -234,20 +278,19 @@ def test_a_label_that_stdout_cannot_encode_is_escaped(cli, monkeypatch):
     assert "\\u010ceština (1) P: 1.000000" in out.getvalue().decode("cp1252")
 
 
-@pytest.mark.parametrize(
-    ("flags", "expected"),
-    [
-        ("", (None, None, False)),
-        ("--prefix_space --cache_dir hub", (True, "hub", False)),
-        ("--no-prefix_space --local-files-only", (False, None, True)),
-    ],
-)
-def test_flags_reach_the_settings(flags, expected):
-    for command in ("score", "compare", "show -c a -r b", "calibrate layer -m m --data d"):
-        found = Settings(
-            **setting_keywords(build_parser().parse_args(f"{command} {flags}".split()))
-        )
-        assert (found.prefix_space, found.cache_dir, found.local_files_only) == expected
+def test_flags_reach_the_settings(cli):
+    for flags, space in {"--prefix_space": True, "--no-prefix_space": False}.items():
+        assert f"_prefix_space={space} " in cli(f"score -c c.txt -r r.txt {flags}")
+    for command in ("score -c c.txt", "compare -c c.txt o.txt", "show -c a"):
+        error = cli(f"{command} -r r.txt --cache_dir empty --local-files-only", status=1)
+        assert "empty" in error and SMALL in error
+
+
+def test_a_long_text_is_scored_whole_by_default(cli):
+    start = "the river " * 300
+    line = "score", "-c", start + "bridge " * 99, "-r", start + "apples " * 99
+    assert not cli(*line).endswith("F1: 1.000000\n")
+    assert cli(*line, "--long_text", "truncate").endswith("F1: 1.000000\n")
 
 
 def test_csv_output_keeps_text_as_text(cli):
@@ -257,13 +300,17 @@ def test_csv_output_keeps_text_as_text(cli):
     with open("out.csv", encoding="utf-8-sig", newline="") as file:
         found = [row["prediction"] for row in csv.DictReader(file)]
     assert found == [f"'{text}" for text in texts[:8]] + texts[8:]
+    cli("score -c t.txt -r t.txt -o out.tsv.gz")
+    for name in ("out.csv", "out.tsv.gz"):
+        assert saved(cli, f"--data {name}").predictions == texts
 
 
 @pytest.mark.parametrize("start", ["1.", "", "May", "true", "1. May "])
-def test_csv_output_of_a_text_with_a_million_line_ends(scorer, start):
+def test_csv_output_of_a_text_with_a_million_line_ends(cli, start):
     """In quadratic time, each of these would take over an hour."""
     text = start + "\n" * 999_000 + "x"
-    write_spreadsheet("out.csv", replace(scorer.score("a", "b"), predictions=[text]), ",")
+    write_rows({"prediction": text, "reference": "b"})
+    cli("score --data t.jsonl -o out.csv")
     assert f'\n"{text}",' in Path("out.csv").read_text("utf-8")
 
 
@@ -309,7 +356,7 @@ def test_running_out_of_memory_while_reading_is_named(cli, monkeypatch, name, st
 def test_a_json_string_that_spells_a_list_is_one_text(cli):
     write_rows(dict.fromkeys(["prediction", "reference"], '["Paris", "Berlin", "Rome"]'))
     assert cli("score --data t.jsonl").endswith("F1: 1.000000\n")
-    assert "line 1: a reference is a string that spells a list" in cli.err
+    assert cli.err == ""
 
 
 def test_each_sign_of_failure_gets_a_line_that_names_its_system(cli):
@@ -340,7 +387,7 @@ def test_each_sign_of_failure_gets_a_line_that_names_its_system(cli):
 
 def test_a_warning_of_the_scorer_names_each_system_that_it_concerns(cli):
     write_rows({"reference": "a", "x": "a " * 9, "y": "a", "z": "b " * 9})
-    cli("compare --data t.jsonl --pred_column x y z --max_length 6")
+    cli("compare --data t.jsonl --pred_column x y z --max_length 6 --long_text truncate")
     assert cli.err.count("were cut") == cli.err.count("warning: x, z: texts in 1 of 1") == 1
 
 

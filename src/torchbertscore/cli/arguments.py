@@ -105,22 +105,30 @@ def _encoding(parser: Any) -> None:
     _flag(parser, "--encoding", help="of the input files (default: UTF-8, UTF-16 or UTF-32)")
 
 
+def _ref_lists(parser: Any) -> None:
+    text = "whether a string such as \"['a', 'b']\" is a list of references, or one text"
+    _flag(parser, "--ref_lists", action=argparse.BooleanOptionalAction, help=text)
+
+
 def _texts(parser: argparse.ArgumentParser, several: bool) -> None:
-    group = parser.add_argument_group("input, as lines (-c and -r) or as a table (--data)")
+    group = parser.add_argument_group(
+        "input, as files on each side (-c and -r) or as one table (--data)"
+    )
     many: dict[str, Any] = {"nargs": "+", "action": "extend"}
     if several:
-        _flag(group, "-c", "--cand", **many, help="a file of predictions for each system")
+        _flag(group, "-c", "--cand", **many, help="lines or a table, for each system")
         _flag(group, "--pred_column", **many, help="a column for each system")
         _flag(group, "--system_column", help="names the system, in a table with a row for each")
     else:
-        _flag(group, "-c", "--cand", help="a file of predictions, - for stdin, or one sentence")
+        _flag(group, "-c", "--cand", help="lines, a table, - for stdin, or one sentence")
         _flag(group, "--pred_column", help="default: prediction")
-    _flag(group, "-r", "--ref", **many, help="files of references, or sentences")
+    _flag(group, "-r", "--ref", **many, help="files of lines, tables, or sentences")
     _flag(group, "--data", help=_TABLE)
     _flag(group, "--ref_column", **many, help="default: reference or references")
-    _flag(group, "--id_column", help="a column that names each example")
+    _ref_lists(group)
+    _flag(group, "--id_column", help="names each example, and joins the tables after -c and -r")
     _flag(group, "--group_column", help="a column to break the scores down by")
-    _flag(group, "--source_column", help="a column of inputs or prompts, which --support needs")
+    _flag(group, "--source_column", help="a column of inputs, prompts or lists of passages")
     _encoding(group)
 
 
@@ -175,6 +183,7 @@ def _calibration(commands: Any) -> None:
     _flag(layer, "--data", required=True, help=_TABLE)
     _flag(layer, "--pred_column", help="default: prediction")
     _flag(layer, "--ref_column", nargs="+", help="default: reference or references")
+    _ref_lists(layer)
     _flag(layer, "--human_column", default="human", help="default: human")
     _flag(layer, "--group_column", help="correlate within each group (default: pair, if present)")
     _flag(layer, "--plot", default="layers.png", help="where to draw (default: layers.png)")

@@ -5,7 +5,7 @@ from importlib.util import find_spec
 
 from torchbertscore.cli import reading
 from torchbertscore.cli.arguments import setting_keywords
-from torchbertscore.io.tables import TABLE_SUFFIXES, MissingColumnError, number, read_table
+from torchbertscore.io.tables import number, read_table
 from torchbertscore.notices import warn
 from torchbertscore.results.figures import save_figure
 from torchbertscore.text.cells import label_in, references_in, text_in
@@ -32,26 +32,25 @@ def run(args: Namespace) -> None:
 
 def _corpus(args: Namespace) -> list[str]:
     file = reading.read_input(args.corpus, args.encoding)
-    if not (args.column or file.suffix in TABLE_SUFFIXES):
+    if not (args.column or reading.is_table(file)):
         return [line for line in reading.read_lines(file, "--column") if line.strip()]
     column = [args.column] if args.column else ["text", *reading.REFERENCE]
     return [text for row in read_table(file, [column]) for text in references_in(row.cells, row)]
 
 
 def _layer(args: Namespace) -> None:
+    columns = {
+        "pred": reading.columns_named(args.pred_column, reading.PREDICTION),
+        "ref": reading.columns_named(args.ref_column, reading.REFERENCE),
+        "human": [[args.human_column]],
+    } | ({"group": [[args.group_column]]} if args.group_column else {})
     file = reading.read_input(args.data, args.encoding)
-    refs = reading.columns_named(args.ref_column, reading.REFERENCE)
-    columns = [*reading.columns_named(args.pred_column, reading.PREDICTION), [args.human_column]]
-    try:
-        rows = read_table(file, [*columns, *refs, [args.group_column or "pair"]])
-        groups = [label_in(row.cells[-1]) for row in rows]
-    except MissingColumnError:
-        if args.group_column:
-            raise
-        rows, groups = read_table(file, [*columns, *refs]), None
+    roles = reading.read_roles(file, columns, {} if args.group_column else {"group": "pair"})
+    rows = roles["pred"]
     preds = [text_in(row.cells[0], row.where, "the prediction") for row in rows]
-    human = [number(row.cells[1], row.where, args.human_column) for row in rows]
-    target = reading.references_of(rows, slice(1), slice(2, 2 + len(refs)))
+    human = [number(row.cells[0], row.where, args.human_column) for row in roles["human"]]
+    groups = [label_in(row.cells[0]) for row in roles.get("group", [])] or None
+    target = reading.references_of(roles["ref"], rows, args.ref_lists)
 
     from torchbertscore import calibrate
 

@@ -12,6 +12,7 @@ from typing import Any
 from torchbertscore.cli.arguments import build_parser
 from torchbertscore.cli.preflight import checked_texts
 from torchbertscore.notices import collected_warnings
+from torchbertscore.text.cells import escaped
 
 _OUT_OF_MEMORY = "out of memory. Input files are held in memory whole, so split large ones."
 
@@ -33,7 +34,7 @@ def main(argv: Sequence[str] | None = None) -> int:
             return 130
         except (ValueError, TypeError, OSError, ImportError, RuntimeError, MemoryError) as error:
             cause = f"{_OUT_OF_MEMORY} {error}" if isinstance(error, MemoryError) else str(error)
-            print(f"torchbertscore: error: {cause or repr(error)}", file=sys.stderr)
+            _tell("error", cause or repr(error))
             return 1
     return status or 0
 
@@ -49,4 +50,9 @@ def _import_command(name: str) -> Any:
 
 def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
     if os.environ.get("RANK", "0") == "0":
-        print(f"torchbertscore: warning: {message}", file=sys.stderr)
+        _tell("warning", str(message))
+
+
+def _tell(kind: str, message: str) -> None:
+    lines = map(escaped, message.split("\n"))  # it may quote the user's names
+    print(f"torchbertscore: {kind}:", "\n".join(lines), file=sys.stderr)

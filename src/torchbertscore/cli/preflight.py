@@ -5,7 +5,9 @@ from argparse import Namespace
 from pathlib import Path
 
 from torchbertscore.cli.arguments import is_launched, listed
-from torchbertscore.cli.reading import Texts, read_texts
+from torchbertscore.cli.pairing import read_texts
+from torchbertscore.cli.reading import Texts
+from torchbertscore.io.files import suffix_of
 from torchbertscore.settings import NEEDS, check_confidence, check_count
 
 TOO_FEW = (
@@ -24,13 +26,15 @@ def checked_texts(args: Namespace) -> dict[str, Texts]:
     if args.command == "compare":
         return _for_compare(args)
     is_given = args.command == "check" and (args.cand or args.ref or args.data)
-    return read_texts(args, needs_sources=False) if is_given else {}
+    return read_texts(args) if is_given else {}
 
 
 def _for_score(args: Namespace) -> dict[str, Texts]:
-    if args.output and Path(args.output).suffix.lower() not in (".jsonl", ".csv", ".tsv"):
-        raise ValueError(f"--output is {args.output}; expected a .jsonl, .csv or .tsv file")
-    texts = read_texts(args, needs_sources=bool(args.support))
+    if args.output and suffix_of(args.output) not in (".jsonl", ".csv", ".tsv"):
+        raise ValueError(
+            f"--output is {args.output}; expected a .jsonl, .csv or .tsv file, maybe as .gz"
+        )
+    texts = read_texts(args)
     if len(texts) > 1:
         raise ValueError(
             f"the data holds several systems ({', '.join(texts)}); name one as "
@@ -54,7 +58,7 @@ def _for_compare(args: Namespace) -> dict[str, Texts]:
         check_count("--regressions", args.regressions, least=1)
     if (args.regressions or args.between) and args.format != "text":
         raise ValueError(f"regressions are printed as text or --json, and not as {args.format}")
-    texts = {} if args.saved else read_texts(args, needs_sources=bool(args.support))
+    texts = {} if args.saved else read_texts(args)
     if len(texts) == 1:
         raise ValueError(TOO_FEW)
     inputs = dict.fromkeys(texts or args.saved)

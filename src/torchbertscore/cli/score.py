@@ -2,15 +2,16 @@
 
 import json
 from argparse import Namespace
-from pathlib import Path
 from typing import Any
 
 from torchbertscore.analysis.spreadsheet import write_spreadsheet
 from torchbertscore.cli.arguments import is_first_rank
 from torchbertscore.cli.scoring import print_warnings, score_systems, scorer_from
+from torchbertscore.io.files import suffix_of
 from torchbertscore.report import write_report
 from torchbertscore.results.hashcode import hashcode
 from torchbertscore.results.scores import Scores, means_of, measures_of, sign_shares
+from torchbertscore.text.cells import escaped
 
 
 def run(args: Namespace) -> None:
@@ -20,7 +21,7 @@ def run(args: Namespace) -> None:
     if not is_first_rank(args):
         return
     print_warnings(systems)
-    suffix = Path(args.output or "").suffix.lower()
+    suffix = suffix_of(args.output or "")
     if suffix == ".jsonl":
         scores.save(args.output)
     elif args.output:
@@ -38,7 +39,7 @@ def run(args: Namespace) -> None:
         return
     print(code, _means(scores))
     for label, part in scores.by_group().items():
-        print(f"{label} ({len(part)})", _means(part))
+        print(f"{escaped(str(label))} ({len(part)})", _means(part))
     for row in segments if args.seg_level else ():
         print("\t".join(f"{value:.6f}" for value in row))
 

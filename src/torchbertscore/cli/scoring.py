@@ -12,13 +12,13 @@ import torch
 import torch.distributed as dist
 
 from torchbertscore.analysis.systems import warnings_of
-from torchbertscore.analysis.tables import one_line
 from torchbertscore.cli.arguments import is_first_rank, is_launched, setting_keywords
 from torchbertscore.distributed import Ranks
 from torchbertscore.inputs import check_examples
 from torchbertscore.notices import BERTScoreWarning
 from torchbertscore.results.scores import Scores
 from torchbertscore.scorer import Scorer, engine_of
+from torchbertscore.text.cells import escaped
 
 
 def scorer_from(args: Namespace, **defaults: Any) -> Scorer:
@@ -43,7 +43,7 @@ def score_systems(args: Namespace, scorer: Scorer) -> dict[str, Scores]:
 def print_warnings(systems: dict[str, Scores]) -> None:
     for message, names in warnings_of(systems).items():
         who = "all systems" if len(names) == len(systems) > 2 else ", ".join(names)
-        print(f"torchbertscore: warning: {one_line(who)}: {message}", file=sys.stderr)
+        print(escaped(f"torchbertscore: warning: {who}: {message}"), file=sys.stderr)
 
 
 @contextmanager

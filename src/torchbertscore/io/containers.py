@@ -21,8 +21,10 @@ class LostText:
     found: str
 
 
-def parquet_rows(file: File, choose: Callable[[list[str]], list[str]]) -> list[dict[str, Any]]:
-    """The rows, with only the columns that `choose` picks from the file's."""
+def parquet_rows(
+    file: File, choose: Callable[[list[str]], list[str]]
+) -> tuple[list[str], list[dict[str, Any]]]:
+    """The names of all columns, and the rows with only those that `choose` picks."""
     _require("pyarrow", "parquet", file)
     import pyarrow.parquet as pq
 
@@ -33,7 +35,7 @@ def parquet_rows(file: File, choose: Callable[[list[str]], list[str]]) -> list[d
     for part in _unpacked_sizes(file, table.metadata, names):
         check_unpacked_size(size := size + part, file.name)
     with _damaged(file, "Parquet"):
-        return list(table.read(names, use_threads=False).to_pylist())
+        return table.schema_arrow.names, table.read(names, use_threads=False).to_pylist()
 
 
 def _unpacked_sizes(file: File, metadata: Any, names: list[str]) -> Iterator[int]:

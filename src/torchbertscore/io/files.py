@@ -31,8 +31,7 @@ class File:
 
     @property
     def suffix(self) -> str:
-        """The format's suffix: ".csv" for "a.CSV" and for "a.csv.gz"."""
-        return PurePath(self.name.lower().removesuffix(".gz")).suffix
+        return suffix_of(self.name)
 
     def text(self) -> str:
         """The text, without its byte-order mark."""
@@ -52,6 +51,11 @@ class File:
                 return text.lstrip("\ufeff")
             before, found = text[: text.index("\0")], "found a NUL byte"
         raise ValueError(f"{self.name}, line {len(split_lines(before + '.'))}: {found}; {advice}")
+
+
+def suffix_of(name: str) -> str:
+    """The format's suffix: ".csv" for "a.CSV" and for "a.csv.gz"."""
+    return PurePath(name.lower().removesuffix(".gz")).suffix
 
 
 def is_url(name: str) -> bool:

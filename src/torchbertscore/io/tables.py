@@ -5,7 +5,7 @@ import io
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import islice
 from typing import Any
 
@@ -15,7 +15,8 @@ from torchbertscore.notices import warn
 
 _JSON = (".jsonl", ".ndjson", ".json")
 _DELIMITED = (".csv", ".tsv")
-BINARY_SUFFIXES = (".parquet", ".xlsx")
+_UNREADABLE = (".xls", ".xlsb", ".ods")
+BINARY_SUFFIXES = (".parquet", ".xlsx", *_UNREADABLE)
 TABLE_SUFFIXES = (*_JSON, *_DELIMITED, *BINARY_SUFFIXES)
 
 _SEPARATORS = ",\t;|"
@@ -25,24 +26,25 @@ Column = Sequence[str]  # the names that one column may have, the preferred firs
 
 
 class MissingColumnError(ValueError):
-    pass
+    column: Column = ()
 
 
 @dataclass(frozen=True)
 class Row:
     where: str  # "file, line 3"
     cells: list[Any]  # one for each column asked for
+    header: Sequence[str] = ()  # all its columns, also those not asked for
     has_lists: bool = False  # the format has a type for lists, as JSON does and CSV does not
 
 
 def read_table(file: File, columns: Sequence[Column]) -> list[Row]:
     """The asked columns of each row that is not wholly empty."""
     if file.suffix == ".parquet":
-        records = parquet_rows(file, lambda names: _outer_names(names, columns, file.name))
-        rows = record_rows(records, file.name, columns)
+        header, records = parquet_rows(file, lambda names: _outer_names(names, columns, file.name))
+        rows = [replace(row, header=header) for row in record_rows(records, file.name, columns)]
     elif file.suffix == ".xlsx":
         rows = _workbook(file, columns)
-    elif file.suffix in (".xls", ".xlsb", ".ods"):
+    elif file.suffix in _UNREADABLE:
         raise ValueError(f"cannot read {file.name}; save it as .xlsx or .csv")
     else:
         text = file.text()
@@ -77,6 +79,16 @@ def looks_like_json(text: str) -> bool:
     return bool(re.match(r'\s*(\[\s*)?\{\s*"', text))
 
 
+def is_saved_scores(text: str) -> bool:
+    """Whether this begins with the header line that `Scores.save` writes."""
+    return bool(re.match(r'\s*\{[^\r\n]*"format": ?"torchbertscore\.scores"', text))
+
+
+def has_column(header: Sequence[str], column: Column) -> bool:
+    """Whether the header names the column, or for "outputs.0" the one that it lies in."""
+    return bool({*map(_fold, column), _fold(column[0].partition(".")[0])} & {*map(_fold, header)})
+
+
 def _fold(name: str) -> str:
     return re.sub(r"[\s_-]+", "_", name.strip().casefold())
 
@@ -96,16 +108,25 @@ def _find(header: Sequence[str], column: Column, where: str) -> int | None:
 def _missing(where: str, column: Column, header: Sequence[str]) -> MissingColumnError:
     found = ", ".join(repr(name[:40]) for name in header[:12]) or "nothing"
     wanted = " or ".join(map(repr, column[:2]))
-    return MissingColumnError(f"{where} has no column {wanted}; found {found}")
+    error = MissingColumnError(f"{where} has no column {wanted}; found {found}")
+    error.column = column
+    return error
 
 
 def _json_rows(text: str, name: str, columns: Sequence[Column]) -> list[Row]:
     """From JSONL, or from one JSON value that holds the whole table."""
-    if re.match(r"\s*(\[|\{[ \t]*[\r\n])", text):  # an array, or an indented object
+    first_line, *rest = re.split(r"[\r\n]", text.strip(), maxsplit=1)
+    if first_line.startswith("[") or (rest and not first_line.rstrip().endswith("}")):
         objects = [(name, parse_json(text, name))]
     else:
         objects = list(json_lines(text, name))
-    if len(objects) == 1 and (items := _items_of(objects[0][1], name, columns[0])) is not None:
+    if is_saved_scores(first_line):
+        (_, header), *objects = objects
+        if len(objects) != header.get("examples"):
+            raise ValueError(
+                f"{name} holds {len(objects)} of its {header.get('examples')} examples"
+            )
+    elif len(objects) == 1 and (items := _items_of(objects[0][1], name, columns)) is not None:
         objects = [(f"{name}, item {key!r}", item) for key, item in items.items()]
     for where, item in objects:
         if not isinstance(item, dict):
@@ -113,20 +134,47 @@ def _json_rows(text: str, name: str, columns: Sequence[Column]) -> list[Row]:
     return [_row(where, item, columns) for where, item in objects]
 
 
-def _items_of(value: Any, name: str, column: Column) -> dict[Any, Any] | None:
-    """The rows of a table as pandas writes it: by records, columns or index. None for one row."""
-    if isinstance(value, list):
-        return dict(enumerate(value, 1))
+def _items_of(value: Any, name: str, columns: Sequence[Column]) -> dict[Any, Any] | None:
+    """The rows of the table that one JSON value holds. None if the value is itself one row."""
+    if not isinstance(value, dict):
+        return dict(enumerate(value if isinstance(value, list) else [value], 1))
+    is_named_here = has_column(list(value), columns[0])
     parts = list(value.values())
-    if not parts or not all(isinstance(p, dict) and p.keys() == parts[0].keys() for p in parts):
+    if parts and all(isinstance(p, dict) and p.keys() == parts[0].keys() for p in parts):
+        if not is_named_here:  # pandas' layouts: an object for each row, or for each column
+            return dict(value)
+        return {key: {title: cells[key] for title, cells in value.items()} for key in parts[0]}
+    if is_named_here:
         return None
-    if _find(list(value), [*column, column[0].partition(".")[0]], name) is None:
-        return dict(value)
-    return {key: {title: cells[key] for title, cells in value.items()} for key in parts[0]}
+    if isinstance(value.get("columns"), list) and isinstance(value.get("data"), list):
+        return dict(enumerate(_under_header(value["columns"], value["data"], name, columns), 1))
+    return dict(enumerate(_records_within(value, name, columns), 1)) or None
+
+
+def _under_header(
+    names: list[Any], data: list[Any], name: str, columns: Sequence[Column]
+) -> Iterator[dict[str, Any]]:
+    """The rows of `{"columns": [...], "data": [...]}`, as W&B and pandas write it."""
+    header = list(map(str, names))
+    _places(header, name, columns)  # refuses two columns of one name
+    for number, cells in enumerate(data, 1):
+        if not isinstance(cells, list) or len(cells) != len(header):
+            raise ValueError(f"{name}, item {number} is not a list of {len(header)} cells")
+        yield dict(zip(header, cells, strict=True))
+
+
+def _records_within(value: dict[str, Any], name: str, columns: Sequence[Column]) -> list[Any]:
+    """The object's one list of records that has the columns, or for the error the closest."""
+    lists = {k: v for k, v in value.items() if v and type(v) is list and type(v[0]) is dict}
+    found = {k: sum(has_column(list(v[0]), column) for column in columns) for k, v in lists.items()}
+    if len(complete := [key for key in lists if found[key] == len(columns)]) > 1:
+        raise ValueError(f"{name}: the lists {complete} all have the columns; keep one in the file")
+    return lists[max(lists, key=lambda key: (found[key], len(lists[key])))] if lists else []
 
 
 def _row(where: str, record: Mapping[str, Any], columns: Sequence[Column]) -> Row:
-    return Row(where, [_field(where, record, column) for column in columns], has_lists=True)
+    cells = [_field(where, record, column) for column in columns]
+    return Row(where, cells, list(record), has_lists=True)
 
 
 def _field(where: str, record: Mapping[str, Any], column: Column) -> Any:
@@ -135,7 +183,9 @@ def _field(where: str, record: Mapping[str, Any], column: Column) -> Any:
         return record[keys[place]]
     outer, _, inner = column[0].partition(".")  # "outputs.system" and "outputs.0" are nested
     nested = record.get(outer)
-    if isinstance(nested, list):
+    if inner and isinstance(nested, list):
+        if not inner[0].isdigit() and all(isinstance(item, dict) for item in nested):
+            return [_field(f"{where}: {outer}", item, [inner]) for item in nested]
         nested = {str(index): item for index, item in enumerate(nested)}
     if inner and isinstance(nested, dict):
         return _field(f"{where}: {outer}", nested, [inner])
@@ -159,9 +209,10 @@ def _workbook(file: File, columns: Sequence[Column]) -> list[Row]:
         try:
             tables[title] = _sheet(grid, f"{file.name}, sheet {title!r}", columns)
         except MissingColumnError as error:
-            errors.append(str(error))
+            errors.append(error)
     if errors and not tables:
-        raise MissingColumnError(". ".join(errors[:3]))
+        errors[0].args = (". ".join(map(str, errors[:3])),)
+        raise errors[0]
     titles = [title for title, rows in tables.items() if rows]
     if len(titles) > 1:
         warn(f"{file.name}: the sheets {titles} all have the columns, and only the first is read")
@@ -176,7 +227,8 @@ def _sheet(grid: list[list[Any]], name: str, columns: Sequence[Column]) -> list[
     for number, cells in enumerate(grid[start + 1 :], start + 2):
         if not any(str(cell).strip() for cell in cells) or cells == grid[start]:
             continue
-        row = Row(f"{name}, row {number}", [cells[p] if p < len(cells) else "" for p in places])
+        chosen = [cells[place] if place < len(cells) else "" for place in places]
+        row = Row(f"{name}, row {number}", chosen, top[start])
         for cell, place in zip(row.cells, places, strict=True):
             if isinstance(cell, LostText):
                 raise ValueError(
@@ -218,6 +270,8 @@ def _delimited(text: str, name: str, columns: Sequence[Column]) -> list[Row]:
     separator, header_line, header = _find_header(text, name, columns)
     places = _places(header, name, columns)
     width = max(i for i, cell in enumerate(header) if cell.strip()) + 1
+    # Our own CSV files put an apostrophe before text that a spreadsheet would not take for text.
+    guard = "'" if {"best_reference", "is_truncated"} <= set(header) else ""
     rows = []
     for line, cells in _records(text, name, separator, width):
         if line <= header_line or not any(cell.strip() for cell in cells):
@@ -229,7 +283,7 @@ def _delimited(text: str, name: str, columns: Sequence[Column]) -> list[Row]:
                 f"contains {separator!r} or a line break in double quotes"
             )
         if cells[:width] != header[:width]:  # joined files repeat their header
-            rows.append(Row(where, [cells[place] for place in places]))
+            rows.append(Row(where, [cells[place].removeprefix(guard) for place in places], header))
     return rows
 
 

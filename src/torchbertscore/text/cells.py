@@ -32,10 +32,18 @@ def text_in(cell: Any, where: str, column: str) -> str:
 
 
 def source_in(cell: Any, where: str, column: str) -> str:
-    """An input, or a chat's prompt."""
-    return text_in(
-        prompt_text(cell, f"{where}: {column}") if is_chat(cell) else cell, where, column
-    )
+    """An input, a chat's prompt, or a list of passages, which is one source."""
+    if is_chat(cell):
+        cell = prompt_text(cell, f"{where}: {column}")
+    elif isinstance(cell, list):
+        if any(isinstance(item, dict) for item in cell):
+            raise ValueError(
+                f"{where}: {column} is a list of objects; name the field that holds their text, "
+                f"as in {column}.text"
+            )
+        passages = (source_in(item, where, column) for item in cell if item is not None)
+        cell = "\n\n".join(passage for passage in passages if passage.strip())
+    return text_in(cell, where, column)
 
 
 def references_in(cells: Sequence[Any], row: Row) -> list[str]:
@@ -75,3 +83,9 @@ def label_in(cell: Any) -> int | str | None:
         return cell
     label = unicodedata.normalize("NFC", str(cell).strip())
     return re.sub(r"^(-?\d+)\.0$", r"\1", label) or None  # pandas writes 3 as 3.0
+
+
+def escaped(text: str) -> str:
+    """For a terminal: one line, in which each control character is spelled out, as in `\\x1b`."""
+    controls = "[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]"  # with those that reorder text
+    return re.sub(controls, lambda match: ascii(match[0])[1:-1], text)
