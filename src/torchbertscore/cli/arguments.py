@@ -4,11 +4,11 @@ import argparse
 import os
 from typing import Any
 
-from torchbertscore.settings import ALL_MEASURES, ENCODER_DTYPES, LONG_TEXT, NEEDS, SETTING_NAMES
+from torchbertscore.cli import compare
+from torchbertscore.settings import ENCODER_DTYPES, LONG_TEXT, NEEDS, SETTING_NAMES
 from torchbertscore.version import __version__
 
 _TABLE = "a JSONL, CSV, TSV, Parquet or .xlsx file, maybe as .gz, or - for stdin"
-_FORMATS = ("text", "markdown", "latex", "csv")
 
 
 def build_parser() -> argparse.ArgumentParser:
@@ -25,26 +25,13 @@ def build_parser() -> argparse.ArgumentParser:
     _results(score)
     _settings(score)
 
-    compare = _command(
+    compared = _command(
         commands, "compare", "compare systems, runs or epochs, with intervals and p-values"
     )
-    compare.add_argument(
-        "saved",
-        nargs="*",
-        metavar="SCORES",
-        help="files from `score -o X.jsonl`, or folders from the callback's save_dir",
-    )
-    _flag(compare, "--names", nargs="+", help="one for each input; runs that share one are seeds")
-    _flag(compare, "--format", choices=_FORMATS, default="text", help="default: text")
-    _flag(compare, "--key", help="which metric or dataloader of a run, by the logged key of its F1")
-    _texts(compare, several=True)
-    _flag(compare, "--measure", choices=ALL_MEASURES, default="f1", help="default: f1")
-    _flag(compare, "--confidence", type=float, default=0.95, help="default: 0.95")
-    _flag(compare, "--regressions", type=int, metavar="K", help="list the K largest losses")
-    between = "the losses from A to B, by name or epoch (default: from the best to the last)"
-    _flag(compare, "--between", nargs=2, metavar=("A", "B"), help=between)
-    _results(compare)
-    _settings(compare)
+    compare.add_flags(compared)
+    _texts(compared, several=True)
+    _results(compared)
+    _settings(compared)
 
     show = _command(commands, "show", "draw the token matches of one pair")
     _flag(show, "-c", "--cand", required=True, help="the predicted sentence")

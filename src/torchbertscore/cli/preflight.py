@@ -4,16 +4,12 @@ import os
 from argparse import Namespace
 from pathlib import Path
 
+from torchbertscore.cli import compare
 from torchbertscore.cli.arguments import is_launched, listed
 from torchbertscore.cli.pairing import read_texts
 from torchbertscore.cli.reading import Texts
 from torchbertscore.io.files import suffix_of
-from torchbertscore.settings import NEEDS, check_confidence, check_count
 
-TOO_FEW = (
-    "compare needs two or more different systems, or the folder of a run; for a table with a row "
-    "for each example and system, pass --system_column"
-)
 _INPUTS = ("cand", "ref", "data", "corpus", "saved", "baseline_path", "idf_table")
 _OUTPUTS = ("output", "report", "file", "plot")
 
@@ -44,23 +40,10 @@ def _for_score(args: Namespace) -> dict[str, Texts]:
 
 
 def _for_compare(args: Namespace) -> dict[str, Texts]:
-    check_confidence(args.confidence)
-    if args.saved and (args.cand or args.ref or args.data or args.system_column):
-        raise ValueError("give either saved scores, or texts with -c and -r or --data")
-    for measure, setting in NEEDS.items():
-        model = getattr(args, setting)
-        if args.measure == measure and not (model or args.saved):
-            raise ValueError(f"--measure {measure} needs --{setting}")
-        is_path = isinstance(model, str) and os.path.exists(model)
-        if is_path and not os.path.exists(os.path.join(model, "config.json")):
-            raise ValueError(f"--{setting} took {model} for its model; put saved scores before it")
-    if args.regressions is not None:
-        check_count("--regressions", args.regressions, least=1)
-    if (args.regressions or args.between) and args.format != "text":
-        raise ValueError(f"regressions are printed as text or --json, and not as {args.format}")
+    compare.check(args)
     texts = {} if args.saved else read_texts(args)
     if len(texts) == 1:
-        raise ValueError(TOO_FEW)
+        raise ValueError(compare.TOO_FEW)
     inputs = dict.fromkeys(texts or args.saved)
     if args.names and len(args.names) != len(inputs):
         raise ValueError(

@@ -76,15 +76,15 @@ def _ranking_cells(ranking: Ranking, systems: Mapping[str, Scores]) -> tables.Ce
         header += _FAILURES
         rows = [row + _failures(systems[row[0]]) for row in rows]
     # A phone shows the first three columns.
-    first = [0, header.index(tables.title_of(ranking.measure)), header.index("vs best")]
+    gap = tables.gap_title(ranking)
+    first = [0, header.index(tables.title_of(ranking.measure)), header.index(gap)]
     order = dict.fromkeys([*first, *range(len(header))])
     return [[row[column] for column in order] for row in (header, *rows)]
 
 
 def _failures(scores: Scores) -> list[str]:
     shares = {key: f"{share:.1%}" for key, share in sign_shares(scores).items()}
-    shares |= {} if any(scores.sources or []) else {SIGNS["is_copy"].key: "n/a"}
-    return [f"{length_ratio(scores):.2f}", *shares.values()]
+    return [f"{length_ratio(scores):.2f}", *(shares.get(s.key, "n/a") for s in SIGNS.values())]
 
 
 def _summary(scores: Scores, ranking: Ranking) -> tables.Cells:
