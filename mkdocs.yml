@@ -22,6 +22,7 @@ nav:
   - Results:
       - docs/reading-a-score.md
       - docs/runs.md
+      - docs/sweeps.md
       - docs/analysis.md
       - docs/command-line.md
   - Reference:

@@ -30,7 +30,7 @@ def main(config: DictConfig) -> float:
     )
     last = ModelCheckpoint(checkpoints, "last", enable_version_counter=False)
     logger = instantiate(config.logger)
-    callbacks = [BERTScoreCallback(save_dir=scores), best, last]
+    callbacks = [BERTScoreCallback(worst=5, followed=5, save_dir=scores), best, last]
     trainer = instantiate(config.trainer, _partial_=True)(logger=logger, callbacks=callbacks)
 
     if config.resume is None:

@@ -4,9 +4,8 @@ from types import SimpleNamespace
 import pytest
 import torch
 
-from tests.support import ROOT, SMALL, corpus, finish, free_port, run, start, torchrun
-from torchbertscore import BERTScore
-from torchbertscore.distributed import share
+from tests.internals.metric import Ranks, share
+from tests.support import ROOT, corpus, finish, free_port, run, start, torchrun
 
 PROGRAM = ROOT / "tests" / "programs" / "ranks.py"
 
@@ -42,18 +41,14 @@ def test_one_reference_for_all_is_still_shared_out():
         ("cpu:gloo,cuda:nccl", None, "cuda:1", "cpu"),
         ("cuda:nccl", "cuda:1", "cpu", "cuda:1"),
         ("cuda:nccl", None, "cuda:1", "cuda:1"),
-        ("cuda:nccl", None, "cpu", "cuda:2"),  # the current device
+        ("cuda:nccl", None, "cpu", "cuda:2"),  # the launcher's, which the encoder takes too
     ],
 )
-def test_collectives_run_on_the_groups_device_and_never_on_the_encoders(
-    monkeypatch, backends, bound, home, expected
-):
+def test_collectives_run_on_the_groups_device(monkeypatch, backends, bound, home, expected):
     for name, value in {"get_backend_config": backends, "get_rank": 0, "get_world_size": 2}.items():
         monkeypatch.setattr(torch.distributed, name, lambda group, value=value: value)
-    monkeypatch.setattr(torch.cuda, "current_device", lambda: 2)
+    monkeypatch.setenv("LOCAL_RANK", "2")
+    monkeypatch.setattr(torch.cuda, "is_initialized", lambda: False)
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 4)
     group = SimpleNamespace(bound_device_id=bound and torch.device(bound))
-    options = {"process_group": group, "distributed_available_fn": lambda: True}
-    metric = BERTScore(SMALL, device="cuda:3", encoder_dtype="float32", **options)
-    metric._device = torch.device(home)
-    assert metric._compute_ranks().device == torch.device(expected)
+    assert Ranks.of(torch.device(home), group).device == torch.device(expected)

@@ -8,9 +8,9 @@ from omegaconf import OmegaConf
 from torch.utils.data import default_collate
 from transformers import AutoTokenizer
 
+from tests.internals.metric import Examples, check_examples
 from tests.support import SMALL
 from torchbertscore import BERTScore, BERTScoreWarning, Scores, collate
-from torchbertscore.inputs import Examples, check_examples
 
 QUESTION = {"role": "user", "content": "q"}
 
@@ -42,11 +42,12 @@ def test_bare_strings_and_mixed_targets():
     ("arguments", "message"),
     [
         ((["a", "b"], ["c"]), "preds has 2 examples and target has 1"),
-        ((["a", None], ["c", "d"]), r"preds\[1\] is None"),
+        ((["a", None, pd.NA], list("cde")), r"preds\[1\] is None, and 2 of 3 .*fillna"),
         ((["a", "b"], pd.Series(["c", np.nan])), r"target\[1\] is NaN"),
-        ((["a"], [["c", None]]), r"target\[0\]\[1\] is None"),
+        ((["a"], [["c", 1.5]]), r"target\[0\]\[1\] is 1.5"),
+        ((["a"], [[None, np.nan]]), r"target\[0\] holds only missing cells"),
         ((["a"], [[]]), r"target\[0\] is an empty list"),
-        ((["a" * 1_000_001], ["c"]), r"preds\[0\] has 1,000,001 characters"),
+        ((["a"], ["c" * 1_000_001]), r"target\[0\] has 1,000,001 characters"),
         (({"a"}, ["c"]), "ordered sequence"),
         (([b"a"], ["c"]), r"preds\[0\] is b'a'"),
         ((None, ["c"]), "preds is None"),
@@ -59,9 +60,9 @@ def test_bare_strings_and_mixed_targets():
         (([[QUESTION, "a"]], ["c"]), r"preds\[0\]\[1\] is 'a'; expected a message"),
         (([chat(3)], ["c"]), r"the content of preds\[0\]\[1\] is 3"),
         (([[{"role": "assistant", "text": "a"}]], ["c"]), r"preds\[0\]\[0\] has no content"),
-        (([chat("a" * 1_000_001)], ["c"]), r"preds\[0\] has 1,000,001 characters"),
+        ((["a"], [chat("c" * 1_000_001)]), r"target\[0\] has 1,000,001 characters"),
         ((["a", "b"], default_collate([chat("c"), chat("d")])), "default_collate has taken apart"),
-        ((["a"], ["c"], None, None, None, ["s", "t"]), "sources has 2 entries and preds has 1"),
+        ((["a"], ["c"], None, None, None, ["s", "t"]), "preds has 1 examples and sources has 2"),
         ((["a"], ["c"], None, None, None, [1.5]), r"sources\[0\] is 1.5"),
     ],
 )
@@ -70,9 +71,40 @@ def test_bad_input_names_its_cause(arguments, message):
         check_examples(*arguments)
 
 
-def test_a_square_batch_from_default_collate_warns():
-    with pytest.warns(BERTScoreWarning, match="may be transposed"):
-        check_examples(["a", "b"], default_collate([["c", "d"], ["e", "f"]]))
+SQUARE = [["c", "d"], ["e", "f"]]
+
+
+@pytest.mark.parametrize("name", ["target", "sources"])
+def test_a_square_batch_from_default_collate_is_refused(name):
+    sides = {"target": ["c", "e"]} | {name: default_collate(SQUARE)}
+    with pytest.raises(ValueError, match=f"{name} looks transposed.*torchbertscore.collate"):
+        BERTScore(SMALL).update(["a", "b"], **sides)
+
+
+def test_a_short_last_batch_is_never_taken_for_a_transposed_one():
+    metric, references = BERTScore(SMALL), [[f"{k} a", f"{k} b"] for k in range(5)]
+    for rows in (references[:3], references[3:]):
+        metric.update([row[0] for row in rows], list(zip(*default_collate(rows), strict=True)))
+    assert metric.scores().references == references
+
+
+def test_missing_cells_are_no_references_groups_or_sources(scorer):
+    frame = pd.DataFrame({"a": ["x", "y"], "b": [None, "z"], "group": [1, np.nan]})
+    for table in (frame, frame.convert_dtypes()):
+        found = scorer.score(table.a, table[["b", "a"]], groups=table.group, sources=table.b)
+        assert found.references == [["x"], ["z", "y"]]
+        assert (found.groups, found.sources) == ([1, None], [None, "z"])
+
+
+def test_a_list_of_passages_is_one_source(scorer):
+    found = scorer.score(["a", "b"], ["c", "d"], sources=[["One.", " ", "Two."], "Three."])
+    assert found.sources == ["One.\n\nTwo.", "Three."]
+    assert scorer.score("a", "c", sources=["One.", "Two."]).sources == ["One.\n\nTwo."]
+
+
+def test_a_runaway_prediction_is_cut():
+    for prediction in ("a" * 1_000_001, chat("a" * 1_000_001)):
+        assert check_examples([prediction], ["c"]).predictions == ["a" * 1_000_000]
 
 
 def test_token_ids_lose_their_padding_and_ignored_labels():

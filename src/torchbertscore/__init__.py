@@ -7,7 +7,7 @@ the ``compat`` modules. Every other module is private.
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from torchbertscore import _moved, collector
+from torchbertscore import _moved
 from torchbertscore.version import __version__
 
 if TYPE_CHECKING:
@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from torchbertscore.reward import BERTScoreReward
     from torchbertscore.scorer import Scorer, bert_score
     from torchbertscore.settings import Settings
+    from torchbertscore.sweeps.results import RunComparison, compare_runs
     from torchbertscore.text.idf import IdfTable
 
 __all__ = [
@@ -30,6 +31,7 @@ __all__ = [
     "Comparison",
     "IdfTable",
     "PairwiseScores",
+    "RunComparison",
     "Scorer",
     "Scores",
     "Settings",
@@ -38,6 +40,7 @@ __all__ = [
     "bert_score",
     "collate",
     "compare",
+    "compare_runs",
 ]
 
 # Names load on first use, so that `torchbertscore --help` does not wait for torch.
@@ -49,6 +52,7 @@ _HOMES = {
     "Comparison": "analysis.comparison",
     "IdfTable": "text.idf",
     "PairwiseScores": "results.scores",
+    "RunComparison": "sweeps.results",
     "Scorer": "scorer",
     "Scores": "results.scores",
     "Settings": "settings",
@@ -56,6 +60,7 @@ _HOMES = {
     "bert_score": "scorer",
     "collate": "inputs",
     "compare": "analysis.comparison",
+    "compare_runs": "sweeps.results",
 }
 
 _moved.forward_old_modules()
@@ -65,8 +70,7 @@ if not TYPE_CHECKING:
     def __getattr__(name: str) -> object:
         if name not in _HOMES:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        with collector.collector_paused():
-            home = import_module(f"{__name__}.{_HOMES[name]}")
+        home = import_module(f"{__name__}.{_HOMES[name]}")
         return globals().setdefault(name, getattr(home, name))  # so that this runs once a name
 
     def __dir__() -> list[str]:

@@ -2,6 +2,7 @@
 
 import builtins
 import heapq
+import os
 import pickle
 import traceback
 import uuid
@@ -95,6 +96,18 @@ def _all_gather(tensor: Tensor, group: Any) -> list[Tensor]:
     return parts
 
 
+def own_gpu() -> torch.device:
+    """This process's GPU, for encoders and collectives alike. Asking starts no GPU."""
+    group = dist.group.WORLD if dist.is_available() else None
+    bound: torch.device | None = getattr(group, "bound_device_id", None)
+    if bound is not None and bound.type == "cuda":
+        return bound
+    current = torch.cuda.current_device() if torch.cuda.is_initialized() else 0
+    # Every new thread and process begins on GPU 0, so there the launcher's variable decides.
+    local_rank = max(0, int(os.getenv("LOCAL_RANK", 0)))
+    return torch.device("cuda", current or local_rank % max(1, torch.cuda.device_count()))
+
+
 def _device_of(group: Any, home: torch.device) -> torch.device:
     """Where the group's collectives run, which need not be where the encoder does."""
     backends = dist.get_backend_config(group)  # such as "cpu:gloo,cuda:nccl"
@@ -102,7 +115,7 @@ def _device_of(group: Any, home: torch.device) -> torch.device:
         return torch.device("cpu")
     bound: torch.device | None = getattr(group or dist.group.WORLD, "bound_device_id", None)
     if bound is None and "cuda:" in backends and home.type != "cuda":
-        return torch.device("cuda", torch.cuda.current_device())
+        return own_gpu()
     return bound or home
 
 
@@ -121,12 +134,12 @@ def share(references: Sequence[tuple[str, ...]], rank: int, size: int) -> list[i
     rank meets the same ones every epoch. Bytes stand in for tokens, so that no rank has to
     tokenize another's text.
     """
-    rows_of: dict[tuple[str, ...], list[int]] = {}
+    rows_by_text: dict[tuple[str, ...], list[int]] = {}
     for row, texts in enumerate(references):
-        rows_of.setdefault(texts, []).append(row)
+        rows_by_text.setdefault(texts, []).append(row)
     most = max(64, len(references) // (4 * size))  # a very common reference is split after all
     lots = []
-    for texts, rows in rows_of.items():
+    for texts, rows in rows_by_text.items():
         length = 1 + sum(len(text.encode(errors="replace")) for text in texts) / len(texts)
         for start in range(0, len(rows), most):
             lot = rows[start : start + most]

@@ -1,13 +1,12 @@
 """Turning what users pass into checked text."""
 
-from collections.abc import Iterable, Mapping, Sequence, Set
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
+from dataclasses import dataclass, field
 from typing import Any, Self
 
 from torch.utils.data import default_collate
 
 from torchbertscore.io.files import MAX_CHARACTERS
-from torchbertscore.notices import warn
 from torchbertscore.text.chat import (
     answer_text,
     is_chat,
@@ -24,11 +23,6 @@ Texts = str | Iterable[str] | Iterable[Any]
 References = str | Iterable[str | Iterable[str]] | Iterable[Any]
 Labels = Label | Iterable[Label | None] | Iterable[Any]
 Prompt = str | list[Any]  # a text, a chat or token ids
-
-_TRANSPOSED = (
-    "torch's default_collate transposes lists of references: pass "
-    "collate_fn=torchbertscore.collate to the DataLoader, or use list(zip(*target))"
-)
 
 
 @dataclass(frozen=True)
@@ -94,6 +88,55 @@ def label_order(label: Label) -> tuple[bool, Label]:
     return isinstance(label, str), label
 
 
+@dataclass
+class Orientation:
+    """Tells whether `default_collate` has transposed a batch's lists of texts.
+
+    The shape shows it, unless there are as many texts in each list as rows in the batch.
+    """
+
+    collated: Any = None  # the step's batch, if a Trainer knows that `default_collate` made it
+    batch_size: int = 0  # if a Trainer knows it
+    # The arguments whose lists have come the right way round before, each with the lists' type.
+    proven: set[tuple[str, type]] = field(default_factory=set)
+
+    def check(self, name: str, rows: list[Any], count: int) -> None:
+        if not rows or not all(isinstance(row, list | tuple) and _is_text(row) for row in rows):
+            return
+        is_transposable = all(len(row) == count for row in rows)
+        if len(rows) != count:
+            is_transposed = is_transposable
+        elif not is_transposable:
+            self.proven.add((name, type(rows[0])))
+            return
+        elif (name, type(rows[0])) in self.proven:
+            return  # as for a short last batch
+        elif list(map(tuple, rows)) == list(zip(*rows, strict=True)):
+            return  # it is the same either way
+        elif self.collated is not None:
+            is_transposed = set(map(tuple, rows)) <= set(_text_columns(self.collated))
+        else:  # `default_collate` makes tuples, but so does `zip`, in undoing it
+            is_transposed = type(rows[0]) is tuple and count >= self.batch_size
+        if is_transposed:
+            raise ValueError(
+                f"{name} looks transposed: it holds {len(rows)} sequences of {count} texts, for "
+                f"{count} predictions. torch's default_collate does that to lists of texts. Pass "
+                "collate_fn=torchbertscore.collate to the DataLoader, or give each prediction's "
+                f"texts as a list, such as [list(texts) for texts in zip(*{name})]"
+            )
+
+
+_ANY_CALLER = Orientation()  # for the functions, which have no state of their own
+
+
+def _text_columns(batch: Any) -> Iterator[tuple[str, ...]]:
+    if isinstance(batch, list | tuple) and _is_text(batch):
+        yield tuple(batch)
+    elif isinstance(batch, Mapping | list | tuple):
+        for part in batch.values() if isinstance(batch, Mapping) else batch:
+            yield from _text_columns(part)
+
+
 def check_examples(
     preds: Any,
     target: Any,
@@ -101,36 +144,48 @@ def check_examples(
     groups: Any = None,
     decode_with: Any = None,
     sources: Any = None,
+    orientation: Orientation = _ANY_CALLER,
 ) -> Examples:
     """Check a batch, and raise before anything is kept."""
-    predictions = check_texts(preds, "preds", decode_with)
-    rows = check_rows(target, "target", decode_with)
-    if _is_one_text(preds) and len(rows) > 1 and all(map(_is_one_text, rows)):
-        rows = [rows]  # one prediction and its references
-    references = [check_references(row, f"target[{k}]", decode_with) for k, row in enumerate(rows)]
-
-    count = len(predictions)
-    transposed = count > 0 and rows and all(len(group) == count for group in references)
-    if len(references) != count:
-        hint = transposed and not any(map(_is_one_text, rows))
-        raise ValueError(
-            f"preds has {count} examples and target has {len(references)}; expected one entry of "
-            "target for each prediction"
-            + (f". target looks transposed. {_TRANSPOSED}" if hint else "")
-        )
-    if transposed and count > 1 and type(target) is list and type(target[0]) is tuple:
-        # The shape cannot tell, but a list of tuples is what default_collate makes.
-        warn(
-            f"target is a square list of tuples, so it may be transposed. {_TRANSPOSED}. "
-            "If target[i] holds the references of preds[i], pass lists to silence this"
-        )
+    predictions = check_predictions(preds, decode_with)
+    count, sides = len(predictions), {"target": target, "sources": sources}
+    for name in ("target",) if sources is None else sides:
+        rows = sides[name] = check_rows(sides[name], name, decode_with)
+        if _is_one_text(preds) and len(rows) > 1 and all(map(_is_one_text, rows)):
+            rows = sides[name] = [rows]  # one prediction's references, or its passages
+        orientation.check(name, rows, count)
+    numbered = enumerate(sides["target"])
+    references = [check_references(row, f"target[{k}]", decode_with) for k, row in numbered]
+    prompts = None if sources is None else check_sources(sides["sources"], decode_with)
+    for name, rows in sides.items():
+        if rows is not None and len(rows) != count:
+            raise ValueError(
+                f"preds has {count} examples and {name} has {len(rows)}; expected one entry of "
+                f"{name} for each prediction"
+            )
     if isinstance(groups, str):
         groups = [groups] * count
-    prompts = None if sources is None else check_sources(sources, decode_with)
-    if prompts is not None and len(prompts) != count:
-        raise ValueError(f"sources has {len(prompts)} entries and preds has {count}")
     labels = _labels(ids, "ids", count), _labels(groups, "groups", count)
     return Examples(predictions, references, *labels, prompts)
+
+
+def check_predictions(preds: Any, decode_with: Any = None) -> list[str]:
+    """A model's texts. One that runs away is cut, since it must not end a run."""
+    rows = check_rows(preds, "preds", decode_with)
+    if missing := [index for index, row in enumerate(rows) if _is_missing(row)]:
+        raise TypeError(
+            f"preds[{missing[0]}] is {_describe(rows[missing[0]])}, and {len(missing)} of "
+            f'{len(rows)} predictions are missing in all. Put "" in their place to score them as '
+            'empty, as fillna("") does in pandas, or leave those examples out'
+        )
+    texts = (_text(row, f"preds[{index}]", decode_with) for index, row in enumerate(rows))
+    return [text[:MAX_CHARACTERS] for text in texts]
+
+
+def _is_missing(value: Any) -> bool:
+    """Whether this is an empty cell: `None`, NaN or pandas' `NA`."""
+    is_nan = isinstance(value, float) and value != value
+    return value is None or is_nan or type(value).__name__ == "NAType"
 
 
 def check_texts(value: Any, name: str, decode_with: Any = None) -> list[str]:
@@ -208,6 +263,13 @@ def check_rows(value: Any, name: str, decode_with: Any = None) -> list[Any]:
 
 def check_text(value: Any, where: str, decode_with: Any = None, expected: str = "a string") -> str:
     """One text, from a string, a chat or token ids."""
+    text = _text(value, where, decode_with, expected)
+    if len(text) > MAX_CHARACTERS:
+        raise ValueError(f"{where} has {len(text):,} characters; the limit is {MAX_CHARACTERS:,}")
+    return text
+
+
+def _text(value: Any, where: str, decode_with: Any, expected: str = "a string") -> str:
     if not isinstance(value, str):
         value = _plain(value)
         if is_chat(value):
@@ -217,8 +279,6 @@ def check_text(value: Any, where: str, decode_with: Any = None, expected: str = 
             value = _decode(value, where, decode_with)
         if not isinstance(value, str):
             raise TypeError(f"{where} is {_describe(value)}; expected {expected}")
-    if len(value) > MAX_CHARACTERS:
-        raise ValueError(f"{where} has {len(value):,} characters; the limit is {MAX_CHARACTERS:,}")
     return str.__str__(value)  # a plain str, also for NumPy's and for enums
 
 
@@ -227,7 +287,10 @@ def _source(value: Any, where: str, decode_with: Any) -> str | None:
     if is_chat(value):
         _refuse_collated(value, where)
         value = prompt_text(value, where)
-    return None if value is None else check_text(value, where, decode_with)
+    elif isinstance(value, list) and not _is_ids(value):  # retrieved passages
+        passages = (_source(item, f"{where}[{k}]", decode_with) for k, item in enumerate(value))
+        value = "\n\n".join(passage for passage in passages if passage and passage.strip())
+    return None if _is_missing(value) else check_text(value, where, decode_with)
 
 
 def _refuse_collated(chat: list[Any], where: str) -> None:
@@ -254,12 +317,13 @@ def check_references(row: Any, where: str, decode_with: Any = None) -> tuple[str
     row = _plain(row)
     if not isinstance(row, list) or _is_ids(row) or is_chat(row):
         return (check_text(row, where, decode_with, "a string or a list of strings"),)
-    if not row:
-        raise ValueError(f"{where} is an empty list; each prediction needs a reference")
-    texts = [check_text(item, f"{where}[{k}]", decode_with) for k, item in enumerate(row)]
+    items = {k: item for k, item in enumerate(row) if not _is_missing(item)}
+    if not items:
+        problem = "holds only missing cells" if row else "is an empty list"
+        raise ValueError(f"{where} {problem}; each prediction needs a reference")
+    texts = {k: check_text(item, f"{where}[{k}]", decode_with) for k, item in items.items()}
     # In a block of token ids, a row of nothing but padding is no reference.
-    real = (text for text, item in zip(texts, row, strict=True) if text or _is_one_text(item))
-    return tuple(real) or ("",)
+    return tuple(text for k, text in texts.items() if text or _is_one_text(items[k])) or ("",)
 
 
 def _labels(value: Any, name: str, count: int) -> list[Any] | None:
@@ -270,7 +334,11 @@ def _labels(value: Any, name: str, count: int) -> list[Any] | None:
     if len(labels) != count:
         raise ValueError(f"{name} has {len(labels)} entries and preds has {count}")
     for index, label in enumerate(labels):
-        if not (isinstance(label, int | str) or (label is None and name == "groups")):
+        if name == "groups" and _is_missing(label):
+            labels[index] = None
+        elif name == "groups" and isinstance(label, float) and label.is_integer():
+            labels[index] = int(label)  # pandas turns a column of ints with a gap into floats
+        elif not isinstance(label, int | str):
             raise TypeError(f"{name}[{index}] is {_describe(label)}; expected an int or a string")
     return labels
 

@@ -41,10 +41,10 @@ def _metric(state: State) -> State:
     # Each dataloader's sharding lay beside the batches. A string stood for an unknown one.
     shardings = {k: v for k, v in state.get("_shardings", {}).items() if type(v) is not str}
     batches = [
-        replace(batch, place=replace(batch.place, sharding=shardings.get(batch.place.loader)))
-        for batch in map(Batch.decode, state["batches"])
+        replace(b, place=replace(b.place, step=step, sharding=shardings.get(b.place.loader)))
+        for step, b in enumerate(map(Batch.decode, state["batches"]), 1)
     ]
-    gone = ("_key_prefix", "_measure", "_step_means", "_loader", "_apart", "_shardings")
+    gone = ("_measure", "_step_means", "_loader", "_apart", "_shardings")
     attributes = _without(state, *gone) | {"batches": [batch.encode() for batch in batches]}
     return {"own": own, "attributes": attributes}
 

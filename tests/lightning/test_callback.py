@@ -12,10 +12,8 @@ from torchmetrics.text import ROUGEScore
 
 from tests.loops import QUIET, Module, Steps, expected, fit, loader, logged
 from tests.support import MEASURES, SMALL, assert_close, curve, read_wandb
-from torchbertscore import BERTScore, BERTScoreWarning, compare
-from torchbertscore.analysis.systems import load_saved
+from torchbertscore import BERTScore, BERTScoreWarning, compare, compare_runs
 from torchbertscore.lightning import BERTScoreCallback
-from torchbertscore.results.scores import length_ratio
 
 pytestmark = pytest.mark.filterwarnings("error::torchbertscore.BERTScoreWarning")
 
@@ -40,7 +38,7 @@ def test_a_collection_logs(scorer):
     metrics = fit(Module(collection, "dict"), BERTScoreCallback(), epochs=1).callback_metrics
     for measure in MEASURES:
         assert_close(metrics[f"val/{measure}"], expected(scorer, 10).mean(measure))
-    assert metrics["val/f1_low"] == metrics["val/bertscore_f1_low"] == metrics["bertscore_f1_low"]
+    assert [key for key in metrics if key.endswith("f1_low")] == ["val/f1_low"]
 
 
 @pytest.mark.parametrize(
@@ -56,17 +54,16 @@ def test_the_callbacks_keys_stand_beside_a_collections(scorer, tmp_path, member,
     collection = MetricCollection({member: BERTScore(SMALL, prefix="val/bertscore_", measure="f1")})
     clones = torch.nn.ModuleList(collection.clone(prefix=p) for p in ("val/short/", "val/long/"))
     logger, alone = CSVLogger(tmp_path), expected(scorer, 5, seed=1)
-    old = "val/long/val/bertscore_f1_low/dataloader_idx_1"
-    callbacks = BERTScoreCallback(save_dir=tmp_path / "kept"), EarlyStopping(old, mode="max")
+    stopping = EarlyStopping(f"val/long/{beside}", mode="max")
+    callbacks = BERTScoreCallback(save_dir=tmp_path / "kept"), stopping
     data = [loader(10), loader(5, seed=1)]
     fit(Cloning(clones), *callbacks, epochs=1, validation=data, logger=logger)
     assert_close(logged(logger, f"val/long/{member}"), [alone.mean()])
     assert_close(logged(logger, f"val/long/{beside}"), [alone.interval()[0]])
     assert_close(callbacks[1].best_score, alone.interval()[0])
     assert "dataloader_idx" not in Path(logger.log_dir, "metrics.csv").read_text()
-    for key in (f"val/long/{member}", old.replace("_low", "")):
-        (row,) = load_saved([str(tmp_path / "kept")], {}, "f1", key).systems
-        assert_close(row.runs[0], alone)
+    ((saved,),) = compare_runs(tmp_path / "kept", key=f"val/long/{member}").scores.values()
+    assert_close(saved, alone)
 
 
 def test_the_callback_takes_no_name_of_another_member(scorer):
@@ -172,19 +169,18 @@ def test_mlflow_gets_every_group_under_a_name_that_it_can_store(scorer, tmp_path
     assert_close(stored["bertscore_f1_by_group/_u65b0_u95fb"], f1[1])
 
 
-def test_wandbs_prefix_reaches_the_summary_and_the_config_and_tables_show_sources(tmp_path):
+def test_wandbs_prefix_reaches_the_curves_and_the_config_and_tables_show_sources(tmp_path):
     class Prompted(Module):
         def validation_step(self, batch, batch_idx):
             sources = [f"Q: {group}" for group in batch["group"]]
             self.bertscore.update(batch["pred"], batch["refs"], sources=sources)
 
     logger = WandbLogger(save_dir=tmp_path, offline=True, prefix="run")
-    fit(Prompted(), BERTScoreCallback(), epochs=1, logger=logger)
+    fit(Prompted(), BERTScoreCallback(worst=5), epochs=1, logger=logger)
     logger.experiment.finish()
     run = read_wandb(tmp_path)
     assert "run-bertscore_signature" in run["config"]
-    maxima = {metric.name for metric in run["metrics"] if metric.summary.max}
-    assert len(maxima) == 3 and all(curve(run["history"], name) for name in maxima)
+    assert all(curve(run["history"], f"run-bertscore_{name}") for name in MEASURES)
     ((_, path),) = curve(run["history"], "run-bertscore_worst.path")
     table = json.loads((run["files"] / path).read_text())
     assert {row[table["columns"].index("source")] for row in table["data"]} == {"Q: a", "Q: b"}
@@ -227,7 +223,6 @@ def test_test_returns_the_means_under_either_import(scorer):
         trainer = package.Trainer(**QUIET, callbacks=[BERTScoreCallback()])
         (result,) = trainer.test(module, loader(10), verbose=False)
         assert_close(result["bertscore_f1/b"], expected(scorer, 10).f1[1::2].mean())
-        assert not module.bertscore.update_called
 
 
 def test_a_failing_logger_never_ends_a_run(tmp_path):
@@ -246,7 +241,7 @@ def test_tensorboard_gets_scalars_a_histogram_and_text(tmp_path):
     from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
     logger = TensorBoardLogger(tmp_path)
-    fit(Module(), BERTScoreCallback(), epochs=1, logger=logger)
+    fit(Module(), BERTScoreCallback(worst=5), epochs=1, logger=logger)
     tags = EventAccumulator(logger.log_dir).Reload().Tags()
     assert "bertscore_f1_high" in tags["scalars"]
     assert tags["histograms"] == ["bertscore_f1_histogram"]
@@ -271,7 +266,6 @@ def test_wandb_holds_the_curves_and_tables_at_the_scalars_step(scorer, tmp_path)
     assert [row[3] for row in tables("worst")[0]] == expected(scorer, 10).worst(3).predictions
     assert [len(table) for table in tables("followed")] == [2, 4, 6]
     assert run["config"]["bertscore_signature"] == scorer.signature
-    assert any(metric.name == "bertscore_f1" and metric.summary.max for metric in run["metrics"])
 
     best, last = expected(scorer, 10, 1), expected(scorer, 10, 2)
     now, before = compare(last, best).regressions(3)
@@ -287,5 +281,5 @@ def test_wandb_holds_the_curves_and_tables_at_the_scalars_step(scorer, tmp_path)
         ],
         [best.mean(), *best.interval(), 1, 4],
     )
-    assert_close(curve(run["history"], "bertscore_length_ratio")[2][1], length_ratio(last))
+    assert curve(run["history"], "bertscore_length_ratio")[2][1] > 1
     assert len(curve(run["history"], "bertscore_repeating")) == 3

@@ -1,11 +1,8 @@
 """A metric in a Trainer, with no callback of ours."""
 
-import inspect
 import io
 import pickle
-import re
 import warnings
-from contextlib import contextmanager, nullcontext
 
 import lightning as L
 import pytest
@@ -16,20 +13,18 @@ from lightning.pytorch.tuner import Tuner
 from lightning.pytorch.utilities import CombinedLoader
 from torchmetrics import MetricCollection, MetricTracker, SumMetric
 
+from tests.internals import metric as internals
 from tests.loops import QUIET, Module, expected, fit, loader, logged
 from tests.programs import random_runs
 from tests.released.module import LOADER, PREDS, Saved
 from tests.support import ROOT, SMALL, assert_close, run
 from tests.tiny import save_tiny
 from torchbertscore import BERTScore, BERTScoreWarning, Settings, calibrate
-from torchbertscore.lightning import BERTScoreCallback, internals
-from torchbertscore.lightning.tracker import Tracker
-from torchbertscore.metric.state import Batch
-from torchbertscore.scoring.engine import Engine
+from torchbertscore.lightning import BERTScoreCallback
 
 pytestmark = pytest.mark.filterwarnings("error::torchbertscore.BERTScoreWarning")
 
-# Resumed after a whole validation, that release runs one more batch of it, with or without us.
+# Resumed after a whole validation, that release validates again, with or without us.
 VALIDATES_AGAIN = L.__version__.startswith("2.2")
 
 
@@ -50,9 +45,15 @@ def test_without_the_entry_point_dataloaders_stay_apart(scorer, not_installed):
     assert_close(metrics["bertscore_f1/dataloader_idx_1"], expected(scorer, 5, seed=1).mean())
 
 
-def test_a_metric_that_cannot_find_its_trainer_says_what_to_do(not_installed):
-    with pytest.warns(BERTScoreWarning, match="give the Trainer a BERTScoreCallback"):
-        fit(Module(Unregistered(BERTScore(SMALL))), epochs=1)
+@pytest.mark.parametrize("is_installed", [True, False])
+def test_a_metric_that_no_attribute_leads_to_joins_at_its_first_update(
+    scorer, request, is_installed
+):
+    if not is_installed:
+        request.getfixturevalue("not_installed")
+    metric = BERTScore(SMALL)
+    fit(Module(Unregistered(metric)))
+    assert_close(metric.scores(), expected(scorer, 10, 2))
 
 
 class Unregistered:
@@ -63,20 +64,13 @@ class Unregistered:
 @pytest.mark.parametrize(
     "name",
     [
-        *("_results", "_forked_name", "has_reset", "meta", "_metric_attributes", "_active_loop"),
+        *("_results", "_forked_name", "has_reset", "meta", "_active_loop"),
         *("_combined_loader", "_mode", "_logged_outputs", "_batches_that_stepped", "val_loop"),
         "batch_progress",
     ],
 )
 def test_a_private_name_that_lightning_drops_costs_one_warning(scorer, tmp_path, monkeypatch, name):
-    # For our code, reading a name that Lightning lacks is the same as Lightning renaming its own.
-    source = inspect.getsource(internals)
-    renamed = re.sub(rf"\.{name}\b", f".{name}_gone", source)
-    assert renamed != source
-    exec(renamed, changed := {"__name__": internals.__name__})
-    for key, value in changed.items():
-        if inspect.isfunction(value):
-            monkeypatch.setattr(internals, key, value)
+    internals.drop_private_name_of_lightning(monkeypatch, name)
     data, logger = [loader(10), loader(5, seed=1)], CSVLogger(tmp_path)
     with pytest.warns(BERTScoreWarning, match=f"has changed .*{name}_gone") as caught:
         fit(Module(log="dict"), BERTScoreCallback(), epochs=2, validation=data, logger=logger)
@@ -106,29 +100,16 @@ def test_damaged_weights_fail_before_the_first_training_step(tmp_path, log, opti
     assert module.trainer.global_step == 0
 
 
-def test_every_metric_scores_on_the_trainers_device_and_holds_its_weights_only_to_validate(
-    monkeypatch,
-):
-    events, keep = [], Engine.keep_weights
-
-    @contextmanager
-    def counted(self):
-        with keep(self):
-            module.held += 1
-            try:
-                yield
-            finally:
-                module.held -= 1
+def test_every_metric_holds_its_weights_only_to_validate(monkeypatch):
+    held, events = internals.count_held_weights(monkeypatch), []
 
     class Watching(Module):
-        held = 0
-
         def training_step(self, batch, batch_idx):
-            assert not self.held and self.more[0].trainer_loop.device == torch.device("cpu")
+            assert not held
             return super().training_step(batch, batch_idx)
 
         def validation_step(self, batch, batch_idx):
-            assert self.held
+            assert len(set(held)) == 2
             super().validation_step(batch, batch_idx)
 
         def on_validation_epoch_end(self):
@@ -136,25 +117,22 @@ def test_every_metric_scores_on_the_trainers_device_and_holds_its_weights_only_t
                 raise ZeroDivisionError
 
         def on_validation_end(self):
-            events.append(self.held)
+            events.append(len(held))
 
-    monkeypatch.setattr(Engine, "keep_weights", counted)
-    monkeypatch.setattr(BERTScoreCallback, "_log", lambda *_: events.append(module.held > 0))
     (module := Watching()).more = [BERTScore(SMALL)]
     with pytest.raises(ZeroDivisionError):
         fit(module, BERTScoreCallback(), num_sanity_val_steps=0)
-    assert events == [True, 0] and not module.held
+    assert events == [0] and not held
 
 
-def test_dataloaders_stay_apart_in_the_step_and_pooling_them_is_not_silent(scorer):
+def test_dataloaders_stay_apart_in_the_step_and_make_one_validation_after_it(scorer):
     data = [loader(10), loader(5, seed=1)]
     metrics = fit(Module(log="dict"), epochs=1, validation=data).callback_metrics
     for index, count in enumerate((10, 5)):
         found = metrics[f"bertscore_f1/dataloader_idx_{index}"]
         assert_close(found, expected(scorer, count, seed=index).mean())
     L.Trainer(**QUIET).validate(module := Module(), data, verbose=False)
-    with pytest.warns(BERTScoreWarning, match="examples of dataloader 0 and dataloader 1"):
-        assert len(module.bertscore.scores()) == 15
+    assert [len(module.bertscore.scores(k)) for k in (None, 0, 1)] == [15, 10, 5]
 
 
 def test_dataloaders_that_feed_one_step_count_as_one(scorer):
@@ -182,27 +160,10 @@ def test_one_metric_serves_training_and_validation(scorer):
 
 
 def test_a_validation_reads_no_batch_of_training(monkeypatch):
-    decoded, decode = [], Batch.decode
-    monkeypatch.setattr(Batch, "decode", lambda batch: decoded.append(1) or decode(batch))
+    decoded = internals.count_decoded_batches(monkeypatch)
     trainer = L.Trainer(**QUIET, max_epochs=1, val_check_interval=4, num_sanity_val_steps=0)
     trainer.fit(Shared(log="view"), loader(40, batch_size=1), loader(4))
     assert len(decoded) == 40 + 10  # each batch once
-
-
-@pytest.mark.parametrize("with_ids", [False, True])
-def test_a_forgotten_reset_gives_one_warning_that_names_it(with_ids):
-    class Forgetful(Module):
-        def validation_step(self, batch, batch_idx):
-            ids = batch["x"].long() if with_ids else None
-            preds = [f"{pred} {self.current_epoch}" for pred in batch["pred"]]
-            self.bertscore.update(preds, batch["refs"], ids=ids)
-
-        def on_validation_epoch_end(self):
-            self.log_dict(self.bertscore.compute())
-
-    with pytest.warns(BERTScoreWarning, match=r"2 validation.*sanity.*reset\(\)") as caught:
-        fit(Forgetful())
-    assert [warning.category for warning in caught].count(BERTScoreWarning) == 1
 
 
 def test_a_metric_tracker_gets_each_epoch(scorer):
@@ -222,7 +183,7 @@ class Counting(Module):
         self.batches.persistent(True)
 
     def validation_step(self, batch, batch_idx):
-        self.batches.update(1)
+        self.batches.update(batch_idx + 1)
         if self.how:
             super().validation_step(batch, batch_idx)
 
@@ -231,32 +192,48 @@ class Counting(Module):
         self.batches.reset()
 
 
-@pytest.mark.parametrize(("log", "persistent"), [(None, False), ("dict", False), ("dict", True)])
-def test_a_resumed_validation_is_left_as_it_is_and_its_score_comes_with_a_warning(
-    scorer, tmp_path, log, persistent
-):
-    class Interrupted(Counting):
-        def validation_step(self, batch, batch_idx):
-            if (self.current_epoch, batch_idx) == (2, 3) and self.is_first:
-                self.is_first = False
-                raise ZeroDivisionError
-            super().validation_step(batch, batch_idx)
+class Interrupted(Counting):
+    is_first = True
 
-    options = {"epochs": 4, "validation": loader(20), "num_sanity_val_steps": 0}
-    module = Interrupted(log=log)
-    module.is_first = True
-    module.bertscore.persistent(persistent)
+    def validation_step(self, batch, batch_idx):
+        if (self.current_epoch, batch_idx) == (2, 3) and self.is_first:
+            self.is_first = False
+            raise ZeroDivisionError
+        super().validation_step(batch, batch_idx)
+
+
+@pytest.mark.parametrize("persistent", [False, True])
+@pytest.mark.parametrize("other", ["restored", "not restored", "reset at the start"])
+def test_a_resumed_validation_is_whole_and_no_metric_counts_a_batch_twice(
+    scorer, tmp_path, persistent, other
+):
+    def made(kind):
+        module = kind(log="dict")
+        module.bertscore.persistent(persistent)
+        module.batches.persistent(other != "not restored")
+        if other != "restored":
+            module.on_validation_epoch_start = module.batches.reset
+        return module
+
+    def savers():
+        best = ModelCheckpoint(tmp_path / "best", monitor="bertscore_f1", mode="max")
+        return best, BERTScoreCallback()
+
+    options = {"validation": loader(20), "num_sanity_val_steps": 0}
     with pytest.raises(ZeroDivisionError):
-        fit(module, BERTScoreCallback(), OnExceptionCheckpoint(tmp_path, "broken"), **options)
-    for resumed in (Counting(log=log), module):
-        logger, callback = CSVLogger(tmp_path), BERTScoreCallback()
-        with pytest.warns(BERTScoreWarning, match="was resumed") if log else nullcontext():
-            fit(resumed, callback, resume=tmp_path / "broken.ckpt", logger=logger, **options)
-        assert (resumed.sums[2], resumed.sums[3]) == (5, 5)
-        if log:
-            means = [expected(scorer, 20, 2).f1[:8].mean(), expected(scorer, 20, 3).mean()]
-            assert_close(logged(logger, "bertscore_f1"), means)
-            assert callback.state_dict()["best"]["bertscore_f1"]["epoch"] == 1
+        fit(
+            module := made(Interrupted),
+            *savers(),
+            OnExceptionCheckpoint(tmp_path, "broken"),
+            **options,
+        )
+    for resumed in (made(Counting), module):
+        logger, callbacks = CSVLogger(tmp_path), savers()
+        fit(resumed, *callbacks, resume=tmp_path / "broken.ckpt", logger=logger, **options)
+        assert resumed.sums[2] == 1 + 2 + 3 + 4 + 5
+        assert_close(logged(logger, "bertscore_f1"), [expected(scorer, 20, 2).mean()])
+        assert callbacks[1].state_dict()["best"]["bertscore_f1"]["epoch"] == 1
+        assert [path.name[:7] for path in (tmp_path / "best").iterdir()] == ["epoch=1"]
 
 
 def test_a_checkpoint_saved_at_a_validations_end_resumes_as_it_does_without_us(tmp_path):
@@ -273,9 +250,9 @@ def test_a_checkpoint_saved_at_a_validations_end_resumes_as_it_does_without_us(t
         with warnings.catch_warnings(action="ignore"):
             fit(module := Counting(metric, log), epochs=2, resume=tmp_path / "by hand.ckpt")
         found.append((loops, module.sums))
-    assert found[0] == found[1]
+    assert found[0][0] == found[1][0]
     if not VALIDATES_AGAIN:
-        assert found[0][1] == {1: 3}
+        assert found[0][1] == found[1][1] == {1: 6}
 
 
 def test_random_runs_in_one_process(scorer, tmp_path, monkeypatch):
@@ -288,8 +265,7 @@ def test_a_run_resumed_from_a_finished_validation_does_not_pool_it(scorer, tmp_p
     module.bertscore.persistent(True)
     fit(module, saver, epochs=2)
     logger = CSVLogger(tmp_path)
-    with pytest.warns(BERTScoreWarning, match="was resumed") if VALIDATES_AGAIN else nullcontext():
-        fit(Module(log="dict"), resume=saver.best_model_path, logger=logger)
+    fit(Module(log="dict"), resume=saver.best_model_path, logger=logger)
     found = logged(logger, "bertscore_f1")[VALIDATES_AGAIN:]
     assert_close(found, [expected(scorer, 10, 2).mean()])
 
@@ -334,18 +310,15 @@ def test_a_view_logged_after_the_steps_takes_the_examples_that_there_are(scorer)
 
     module, trainer = type("Late", (Module,), {"on_test_epoch_end": log})(), L.Trainer(**QUIET)
     trainer.test(module, loader(4), verbose=False)
-    with pytest.warns(BERTScoreWarning, match="pools"):
-        trainer.test(module, [loader(4), loader(4)], verbose=False)
+    trainer.test(module, [loader(4), loader(4)], verbose=False)
     assert_close(trainer.callback_metrics["f"], expected(scorer, 4).mean())
 
 
-def test_trainers_that_were_given_one_list_of_callbacks_count_each_step_once():
+def test_trainers_that_were_given_one_list_of_callbacks_keep_one_of_ours():
     callbacks, module = [L.Callback()], Module()
     *_, trainer = (L.Trainer(**QUIET, callbacks=callbacks) for _ in range(3))
     trainer.validate(module, loader(10), verbose=False)
-    assert sum(isinstance(callback, Tracker) for callback in trainer.callbacks) == 1
-    steps = [Batch.decode(batch).place.step for batch in module.bertscore.batches]
-    assert steps == list(range(steps[0], steps[0] + 3))
+    assert len(trainer.callbacks) == 2 and len(module.bertscore.scores()) == 10
 
 
 def test_last_scores_hold_the_test_run(scorer):

@@ -245,8 +245,8 @@ class Counting(BERTScore):
         self.label = self.loop = "mine"
         self.add_state("calls", torch.tensor(0))
 
-    def update(self, preds, target, *, ids=None, groups=None):
-        super().update(preds, target)
+    def update(self, preds, target, **labels):
+        super().update(preds, target, **labels)
         self.calls += 1
 
 

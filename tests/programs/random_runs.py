@@ -1,6 +1,6 @@
 """Seeded random runs. On every rank, each gives the one-process value or a warning.
 
-The usual set-ups give no warning, and another metric never notices that ours is there.
+The usual set-ups give no warning. Another metric counts each batch once, also after a resume.
 """
 
 import random
@@ -8,14 +8,14 @@ import warnings
 from collections import Counter
 
 import torch
-from torch.utils.data import DataLoader, DistributedSampler
+import torch.distributed as dist
+from torch.utils.data import BatchSampler, DataLoader, DistributedSampler
 from torchmetrics import MetricCollection, SumMetric
 
-from tests.loops import Module, loader, predict, rows
+from tests.loops import Module, expected, loader, predict, rows
 from tests.support import SMALL
 from torchbertscore import BERTScore, BERTScoreWarning, Scorer, collate
 from torchbertscore.lightning import BERTScoreCallback
-from torchbertscore.lightning.tracker import Tracker
 
 USUAL = ("injected", "shuffled", "replicas")
 UNUSUAL = ("own collate", "reversed", "sorted", "drop last", "own order")
@@ -32,7 +32,7 @@ class OwnOrder(DistributedSampler):
 
 
 class Drawn(Module):
-    """It sums its samples' numbers in another metric, and may save a checkpoint on the way."""
+    """It sums its batches' numbers in another metric, and may save a checkpoint on the way."""
 
     def __init__(self, metric, way, save_at):
         super().__init__(metric, {"collection": "dict"}.get(way, way))
@@ -42,7 +42,7 @@ class Drawn(Module):
     def validation_step(self, batch, batch_idx, dataloader_idx=0):
         if batch_idx == dataloader_idx + 1:
             self.maybe_save("in a step")
-        self.other.update(batch["x"].sum() + 1)
+        self.other.update(1 + batch_idx + 100 * dataloader_idx)
         if self.how:
             super().validation_step(batch, batch_idx, dataloader_idx)
 
@@ -54,7 +54,6 @@ class Drawn(Module):
         self.other.reset()
         if self.how == "by hand":
             self.log_dict(self.bertscore.compute(), sync_dist=True)
-            self.bertscore.reset()
         self.maybe_save("at the end")
 
     def on_validation_end(self):
@@ -88,8 +87,6 @@ def play(trainer, stage, data, make_module, callbacks):
 
     def start(save_at, **options):
         run, module = trainer(callbacks=callbacks(), max_epochs=2), make_module(save_at)
-        if not module.how:  # as if the package were not there
-            run.callbacks = [c for c in run.callbacks if not isinstance(c, Tracker)]
         if stage in ("validate", "test"):
             getattr(run, stage)(module, data, verbose=False)
         else:
@@ -103,7 +100,7 @@ def play(trainer, stage, data, make_module, callbacks):
 def check(trainer, devices, seed):
     rng = random.Random(1000 * devices + seed)
     way = ["dict", "view", "callback", "collection", "by hand"][seed % 5]
-    count = 1 if way in ("collection", "by hand") else rng.randint(1, 3)
+    count = 1 if way == "by hand" else rng.randint(1, 3)
     kinds = rng.choices(USUAL if seed % 2 else USUAL + UNUSUAL * 2, k=count)
     data = [draw_loader(rng, kind, index, devices) for index, kind in enumerate(kinds)]
     stage = rng.choice(["fit", "validate", "test", "in a step", "after a step", "at the end"])
@@ -124,23 +121,51 @@ def check(trainer, devices, seed):
     said = [str(w.message) for w in caught if w.category is BERTScoreWarning]
     theirs = play(trainer, stage, data, lambda at: Drawn(torch.nn.Identity(), None, at), list)
     draw = f"seed {seed}: {way}, {kinds}, {stage}: {said}"
-    assert [m.sums for m in ours] == [m.sums for m in theirs], draw
-    was_cut = any("was resumed" in message for message in said)
-    doubts = [message for message in said if "was resumed" not in message]
-    assert not (doubts and set(kinds) <= set(USUAL)) and (len(ours) == 2 or not was_cut), draw
-    values = ours[0].values + [value for m in ours[1:] for value in m.values[was_cut:]]
+    assert ours[0].sums == theirs[0].sums, draw
+    for resumed, without_us in zip(ours[1:], theirs[1:], strict=True):
+        is_whole = set(resumed.sums) == {theirs[0].sums[-1]}
+        # Resumed after a step, Lightning skips the validation, and pools its state with the next.
+        assert is_whole or (stage == "after a step" and resumed.sums == without_us.sums), draw
+    assert not (said and set(kinds) <= set(USUAL)), draw
+    values = [value for module in ours for value in module.values]
     assert values, draw
-    for epoch, logged in values if not doubts else ():
+    for epoch, logged in values if not said else ():
         for index, samples in enumerate(each.dataset for each in data):
             preds = [predict(row["pred"], row["refs"], epoch) for row in samples]
             with warnings.catch_warnings(action="ignore"):
                 alone = Scorer(SMALL, idf=idf).score(preds, [row["refs"] for row in samples])
             found = logged[key + f"/dataloader_idx_{index}" * (count > 1)]
             assert abs(found - alone.mean()) < 1e-6, draw
-    return "warned" if doubts else "cut" if was_cut else "resumed" if len(ours) == 2 else "exact"
+    return "warned" if said else "resumed" if len(ours) == 2 else "exact"
+
+
+def check_plain_loop(devices, seed):
+    """With no Trainer and no ids: each rank's own rows, or all ranks' rows gathered."""
+    from accelerate.data_loader import BatchSamplerShard
+
+    rng, rank = random.Random(1000 * devices + seed), dist.get_rank()
+    samples, size = rows(rng.randint(1, 17), seed), rng.randint(1, 6)
+    batches, gathers = [], rng.random() < 0.3
+    for other in range(devices):
+        if seed % 2:
+            sampler = DistributedSampler(samples, devices, other, seed=seed)
+            batches.append(list(BatchSampler(sampler, size, drop_last=False)))
+        else:
+            whole = BatchSampler(range(len(samples)), size, drop_last=False)
+            batches.append(list(BatchSamplerShard(whole, devices, other)))
+    steps = batches[rank]
+    if gathers:  # as `gather_for_metrics` does, which cuts the padding
+        steps = [list(dict.fromkeys(k for part in batches for step in part for k in step))]
+    metric = BERTScore(SMALL)
+    for step in steps:
+        metric.update([samples[k]["pred"] for k in step], [samples[k]["refs"] for k in step])
+    found, alone = metric.scores(), expected(Scorer(SMALL), len(samples), seed=seed)
+    assert len(found) == len(samples) and abs(found.mean() - alone.mean()) < 1e-6, seed
 
 
 def check_all(trainer, devices, runs=30):
     outcomes = Counter(check(trainer, devices, seed) for seed in range(runs))
-    assert outcomes["exact"] and outcomes["cut"], outcomes
+    assert outcomes["exact"] and outcomes["resumed"], outcomes
+    for seed in range(runs if devices > 1 else 0):
+        check_plain_loop(devices, seed)
     return outcomes

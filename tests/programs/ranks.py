@@ -136,11 +136,11 @@ def a_state_that_one_rank_saved_counts_once_and_the_rest_is_reported():
         assert_close(metric.scores(), alone(30))
 
 
-def gathering_before_the_update_is_not_silent():
-    metric = BERTScore(SMALL)
-    metric.update(PREDS, REFS)
-    with pytest.warns(BERTScoreWarning, match="very same references.*pass ids"):
-        metric.compute()
+def gathering_before_the_update_counts_each_example_once():
+    for padding in (0, SIZE - 1):
+        metric, count = BERTScore(SMALL), 4 * SIZE - padding
+        metric.update(PREDS[:count] + PREDS[:padding], REFS[:count] + REFS[:padding])
+        assert_close(metric.scores(), alone(count))
 
 
 def ids_may_repeat_as_padding_does_but_not_as_samples_do():
@@ -203,7 +203,7 @@ for check in (
     the_sync_arguments_work,
     the_torchmetrics_drop_in_gathers,
     a_state_that_one_rank_saved_counts_once_and_the_rest_is_reported,
-    gathering_before_the_update_is_not_silent,
+    gathering_before_the_update_counts_each_example_once,
     ids_may_repeat_as_padding_does_but_not_as_samples_do,
     the_nli_model_is_shared_out_too,
     fully_shard_leaves_the_encoder_alone,

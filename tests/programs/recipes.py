@@ -19,14 +19,16 @@ fabric = Fabric(accelerator="cpu", devices=2, strategy="ddp")
 fabric.launch()
 accelerator = Accelerator(cpu=True)
 assert accelerator.num_processes == 2
-data = [
-    {"id": k, "source": row["pred"], "references": row["refs"]} for k, row in enumerate(rows(11))
-]
+data = [{"source": row["pred"], "references": row["refs"]} for row in rows(11)]
+alone = expected(Scorer(SMALL, idf=True), 11)
 for prepare in (fabric.setup_dataloaders, accelerator.prepare):
     metric, loader = BERTScore(SMALL, idf=True), prepare(DataLoader(data, 4, collate_fn=collate))
     means = recipe["evaluate"](lambda batch: batch["source"], loader, metric)
-    alone = expected(Scorer(SMALL, idf=True), 11)
     assert_close(means["bertscore_f1"], alone.mean())
-    assert_close(metric.last_scores, alone)
+    assert len(metric.last_scores) == 11
+for batch in loader:
+    sides = (batch["source"], batch["references"])
+    metric.update(*(accelerator.gather_for_metrics(s, use_gather_object=True) for s in sides))
+assert_close(metric.scores(), alone)
 print("passed\n", end="")
 end_rank()

@@ -3,13 +3,12 @@
 from itertools import chain
 
 import lightning as L
-import pytest
 import torch.distributed as dist
 from torch.utils.data import DataLoader, DistributedSampler, IterableDataset, SequentialSampler
 
 from tests.loops import Module, expected, loader, rows
 from tests.support import SMALL, assert_close, corpus
-from torchbertscore import BERTScore, BERTScoreWarning, Scorer, collate
+from torchbertscore import BERTScore, Scorer, collate
 from torchbertscore.lightning import BERTScoreCallback
 
 COUNT = 11
@@ -154,8 +153,7 @@ def check_all(trainer, devices):
 
     answering(range(devices))
     if devices == 3:
-        with pytest.warns(BERTScoreWarning, match="and others did not.*pass ids"):
-            answering([0, 0, 1])
+        answering([0, 0, 1])
     assert_exact(loader(COUNT, sampler=DistributedSampler(range(COUNT), 1, 0, shuffle=False)))
     assert_exact(loader(COUNT, sampler=OwnOrder(range(COUNT))))
     assert len(validate(loader(COUNT, batch_size=2), limit_val_batches=1)[1]) == 2 * devices
@@ -164,16 +162,16 @@ def check_all(trainer, devices):
     assert_exact(batched(OwnBatches(pads=False)), **by_hand)
     assert len(validate(batched(OwnBatches(pads=False)), Doubling(), **by_hand)[1]) == 2 * COUNT
 
-    for data, module, options in [
-        (loader(COUNT), Doubling(), {}),
-        (batched(OwnBatches(pads=True)), None, by_hand),
-        (batched(Buckets(range(COUNT))), None, by_hand),
-        (loader(COUNT), None, by_hand),
-        (streamed(COUNT), None, {}),
-        ([loader(COUNT), loader(6)], Buffering(log="dict"), {}),
-    ]:
-        with pytest.warns(BERTScoreWarning, match="count twice; pass ids"):
-            validate(data, module, **options)
+    assert_exact(batched(OwnBatches(pads=True)), **by_hand)
+    assert_exact(batched(Buckets(range(COUNT))), **by_hand)
+    assert_exact(loader(COUNT), **by_hand)
+    assert_exact(streamed(COUNT))
+    (result,), scores = validate(loader(COUNT), Doubling())
+    assert len(scores) == 2 * COUNT
+    assert_close(result["bertscore_f1"], expected(scorer, COUNT).mean())
+    module = Buffering()
+    validate([loader(COUNT), loader(6)], module)
+    assert_close(module.bertscore.scores(), expected(scorer, COUNT))
 
     for ranks in ([0], [devices - 1]):  # the others get no batch
         assert_exact(streamed(COUNT, ranks))

@@ -1,22 +1,23 @@
 """The callback, which logs what lies behind the means."""
 
-from contextlib import ExitStack
+from collections.abc import Callable
 from importlib import import_module
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
 import torch
 
-from torchbertscore.analysis.reviewer import Review, Reviewer
+from torchbertscore.distributed import Ranks
 from torchbertscore.io.files import PathLike
 from torchbertscore.io.formats import Pickled
-from torchbertscore.lightning import internals
+from torchbertscore.lightning import internals, loggers
 from torchbertscore.lightning.keys import scored_metrics
-from torchbertscore.lightning.loggers import define_maxima, log_scalars, log_tables
-from torchbertscore.lightning.tracker import metrics_of, track
-from torchbertscore.metric.loops import is_evaluation
+from torchbertscore.lightning.tracker import metrics_in, track
 from torchbertscore.notices import Once
-from torchbertscore.scorer import engine_of
+from torchbertscore.review.example_tables import Table
+from torchbertscore.review.reviewer import Reviewer
+from torchbertscore.review.runs import check_save_dir
+from torchbertscore.review.summary import Review
 
 _ARGUMENTS = ("worst", "followed", "confidence", "save_dir")
 _PACKAGES = [p for p in ("lightning.pytorch", "pytorch_lightning") if find_spec(p.split(".")[0])]
@@ -37,9 +38,8 @@ class BERTScoreCallback(Pickled, Callback):
     After each validation or test run it logs whichever of these the module has not: the means,
     F1's interval, each group, the counts of empty and truncated texts, the ratio of lengths, the
     shares of predictions that loop, copy or are off target, and the paired test against the best
-    epoch so far.
-    As with `self.log`, what was logged is reset before the next loop. It skips the sanity check,
-    and runs in which a metric got no data.
+    epoch so far. It skips the sanity check, and runs in which a metric got no data. No logger gets
+    any of your text unless you set `worst` or `followed`.
 
     Args:
         worst: How many of the worst examples to show in W&B and TensorBoard, and how many of
@@ -54,8 +54,8 @@ class BERTScoreCallback(Pickled, Callback):
 
     def __init__(
         self,
-        worst: int = 5,
-        followed: int = 5,
+        worst: int = 0,
+        followed: int = 0,
         confidence: float = 0.95,
         *,
         save_dir: PathLike | None = None,
@@ -64,11 +64,9 @@ class BERTScoreCallback(Pickled, Callback):
         self._reviewer = Reviewer(worst, followed, confidence, save_dir=save_dir)
         self._validation_keys: set[str] = set()
         self._once = Once()
-        self._needs_reset = False
         self._loaded: dict[str, int] = {}  # the step and the epoch of this run's checkpoint
-        self._pending: list[Review] = []
+        self._pending: list[tuple[Review, dict[str, Table]]] = []
         self._outputs: list[dict[str, Any]] = []
-        self._weights = ExitStack()  # keeps them on the device until the tables are made
 
     def state_dict(self) -> dict[str, Any]:
         return self._reviewer.state_dict()
@@ -79,6 +77,8 @@ class BERTScoreCallback(Pickled, Callback):
     def setup(self, trainer: Any, pl_module: Any, stage: str) -> None:
         self._loaded = {}
         track(trainer)
+        ranks = Ranks.of(trainer.strategy.root_device) if _has_process_group(trainer) else Ranks()
+        check_save_dir(self._reviewer.save_dir, ranks)
 
     def on_load_checkpoint(self, trainer: Any, pl_module: Any, checkpoint: dict[str, Any]) -> None:
         if trainer.state.fn != "fit":  # only `fit` restores the Trainer's counters
@@ -88,75 +88,47 @@ class BERTScoreCallback(Pickled, Callback):
         if trainer.is_global_zero:
             self._reviewer.start_training(trainer.global_step)
 
-    def on_train_batch_start(self, trainer: Any, pl_module: Any, *_: Any, **__: Any) -> None:
-        if self._needs_reset:
-            self._reset(pl_module)
-
-    def on_validation_start(self, trainer: Any, pl_module: Any) -> None:
-        self._reset(pl_module)
-        if not metrics_of(pl_module):
+    def on_validation_epoch_end(self, trainer: Any, pl_module: Any) -> None:
+        self._pending, self._outputs = [], internals.outputs_of_run(trainer)
+        if not metrics_in(trainer):
             self._once.warn(
                 "none", "BERTScoreCallback found no BERTScore; make one an attribute of the module"
             )
-
-    def on_validation_epoch_end(self, trainer: Any, pl_module: Any) -> None:
-        self._pending, self._outputs = [], internals.outputs_of_run(trainer)
         if trainer.sanity_checking:
             return
-        fn, when = (
-            trainer.state.fn.value,
-            {"step": trainer.global_step, "epoch": trainer.current_epoch},
-        )
-        for metric, scores, (prefix, suffix), older, logged_as in scored_metrics(
-            trainer, pl_module
-        ):
-            self._weights.enter_context(engine_of(metric.scorer).keep_weights())
+        stage = trainer.state.fn.value
+        checkpoint = str(trainer.ckpt_path) if stage != "fit" and trainer.ckpt_path else None
+        when = {"step": trainer.global_step, "epoch": trainer.current_epoch} | self._loaded
+        for metric, scores, (prefix, suffix), logged_as in scored_metrics(trainer):
             review = self._reviewer.review(
                 scores,
                 metric.scorer,
-                # A part of a validation cannot be the best epoch.
-                stage="validate" if metric.trainer_loop.is_partial else fn,
+                stage=stage,
                 prefix=prefix,
                 suffix=suffix,
-                checkpoint=str(trainer.ckpt_path) if fn != "fit" and trainer.ckpt_path else None,
-                aliases=[*(f"{before}f1{after}" for before, after in older), *logged_as],
-                **(when | self._loaded),
+                checkpoint=checkpoint,
+                aliases=logged_as,
+                **when,
             )
-            self._check_key(trainer, review.summary.key("f1"))
-            self._pending.append(review)
-            for before, after in (*older, (prefix, suffix)):
-                values = {before + name + after: value for name, value in review.figures.items()}
-                _publish(trainer, values, trainer.callback_metrics)
-            for logger in trainer.loggers if trainer.is_global_zero else ():
-                with self._reviewer.tolerating(f"log to {type(logger).__name__}"):
-                    define_maxima(logger, review)
+            self._check_key(trainer, review.key("f1"))
+            _publish(trainer, review.values, trainer.callback_metrics)
+            is_shown = trainer.is_global_zero and trainer.loggers
+            tables = self._reviewer.tables(review) if is_shown else {}
+            self._pending.append((review, tables))
+            self._to_each_logger(trainer, loggers.add_to_row, review, tables)
 
     def on_validation_end(self, trainer: Any, pl_module: Any) -> None:
         pending, self._pending = self._pending, []
-        for review in pending:
+        for review, tables in pending:
             _publish(trainer, review.values, trainer.logged_metrics, *self._outputs)
             if trainer.is_global_zero:
                 self._reviewer.save(review)
-                self._log(trainer, review)
-        self._weights.close()
-        # Not reset yet: the module and later callbacks may still ask for the scores.
-        self._needs_reset = True
+            self._to_each_logger(trainer, loggers.log_review, review, tables)
+        if pending:
+            self._to_each_logger(trainer, loggers.end_row)
 
-    on_test_start = on_validation_start
     on_test_epoch_end = on_validation_epoch_end
     on_test_end = on_validation_end
-
-    def on_exception(self, trainer: Any, pl_module: Any, exception: BaseException) -> None:
-        self._weights.close()
-
-    def teardown(self, trainer: Any, pl_module: Any, stage: str) -> None:
-        if self._needs_reset:
-            self._reset(pl_module)
-
-    def _reset(self, module: Any) -> None:
-        self._needs_reset = False
-        for metric in metrics_of(module).values():
-            metric.forget_batches(lambda tag: is_evaluation(tag.loader))
 
     def _check_key(self, trainer: Any, key: str) -> None:
         if not trainer.testing:
@@ -164,21 +136,15 @@ class BERTScoreCallback(Pickled, Callback):
         elif trainer.loggers and (key in self._validation_keys or key in self._reviewer.best):
             self._once.warn(
                 key,
-                f"the test run logs {key}, so its score lands on the validation curve; give "
-                "test_step its own metric, such as metric.clone(prefix='test/bertscore_')",
+                f"the test run logs {key}, so its score lands on the validation curve; give the "
+                "metric prefix='val/bertscore_', which becomes 'test/bertscore_' in a test",
             )
 
-    def _log(self, trainer: Any, review: Review) -> None:
+    def _to_each_logger(self, trainer: Any, log: Callable[..., None], *arguments: Any) -> None:
         """We call the loggers ourselves, so that the run outlives a logger's failure."""
-        step, taken = internals.scalar_step(trainer), internals.names_logged_by_module(trainer)
-        tables = self._reviewer.tables(review) if trainer.loggers else {}
-        for logger in trainer.loggers:
-            action = f"log to {type(logger).__name__}"
-            with self._reviewer.tolerating(action):
-                log_scalars(logger, review, taken, step)
-            with self._reviewer.tolerating(action):
-                log_tables(logger, review, tables, step)
-                logger.save()
+        for logger in trainer.loggers if trainer.is_global_zero else ():
+            with self._reviewer.tolerating(f"log to {type(logger).__name__}"):
+                log(trainer, logger, *arguments)
 
     def _pickled_values(self) -> dict[str, Any]:
         # Lightning attaches `log` and `log_dict`, which would bring the whole module along.
@@ -193,6 +159,10 @@ class BERTScoreCallback(Pickled, Callback):
         BERTScoreCallback.__init__(self, **values["arguments"])
         BERTScoreCallback.load_state_dict(self, values["state"])
         vars(self).update(values["subclass"])
+
+
+def _has_process_group(trainer: Any) -> bool:
+    return bool(trainer.world_size > 1 and torch.distributed.is_initialized())
 
 
 def _publish(trainer: Any, values: dict[str, float], *into: Any) -> None:

@@ -30,8 +30,8 @@ def _or_else(fallback: Callable[..., Any]) -> Callable[[Callable[P, T]], Callabl
                         warn(
                             f"this release of Lightning has changed what BERTScore reads ({error})."
                             " The run goes on, but the callback's values may be logged twice, at "
-                            "another step or not be returned, and a validation that is resumed or "
-                            "leaves a rank without batches is not noticed; upgrade torchbertscore"
+                            "another step or not be returned. A resume may cut a validation short, "
+                            "and a rank without batches is not noticed; upgrade torchbertscore"
                         )
             return fallback(*args, **kwargs)
 
@@ -91,20 +91,13 @@ def log_again(trainer: Any, logged: Logged, value: Tensor) -> None:
 
 
 @_or_else(lambda *_: None)
-def drop_finished(trainer: Any, kind: type) -> None:
-    """Free the keys under which earlier runs logged such a metric: a key takes only one."""
+def drop_finished(trainer: Any, kinds: tuple[type, ...]) -> None:
+    """Let go of such metrics, which Lightning would reset again when this Trainer next starts."""
     epoch = trainer.fit_loop.epoch_loop
     for loop in (epoch, epoch.val_loop, trainer.validate_loop, trainer.test_loop):
         for key, item in list(loop._results.items()):
-            if item.has_reset and isinstance(getattr(item, "value", None), kind):
+            if item.has_reset and isinstance(getattr(item, "value", None), kinds):
                 del loop._results[key]
-
-
-@_or_else(lambda module: None)
-def rescan_metrics(module: Any) -> None:
-    """Let `self.log` find metrics that were added since it last looked."""
-    if module._metric_attributes is not None:
-        module._metric_attributes = None
 
 
 def _as_if_sequential(trainer: Any) -> list[list[Any]]:
@@ -147,6 +140,12 @@ def key_in(logger: Any, name: str) -> str:
 
 
 @_or_else(lambda trainer: 0)
-def batches_before_resume(trainer: Any) -> int:
-    """At a validation's start: how many of its batches a checkpoint counts as done."""
-    return int(trainer.fit_loop.epoch_loop.val_loop.batch_progress.current.ready)
+def restart_validation(trainer: Any) -> int:
+    """Have a resumed validation run all its batches, and tell how many it had finished.
+
+    Lightning would run only as many as were left, but from the first batch on.
+    """
+    progress = trainer.fit_loop.epoch_loop.val_loop.batch_progress
+    finished = int(progress.current.processed)
+    progress.reset_on_run()
+    return finished

@@ -5,11 +5,11 @@ from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
-from torchbertscore.analysis import dashboards
-from torchbertscore.analysis.example_tables import Table
-from torchbertscore.analysis.reviewer import Review
 from torchbertscore.io.formats import digest
-from torchbertscore.lightning.internals import key_in
+from torchbertscore.lightning import internals
+from torchbertscore.review import dashboards
+from torchbertscore.review.example_tables import Table
+from torchbertscore.review.summary import Review
 
 
 def _is(logger: Any, kind: str) -> bool:
@@ -17,17 +17,34 @@ def _is(logger: Any, kind: str) -> bool:
     return any(base.__name__ == kind for base in type(logger).__mro__)
 
 
-def define_maxima(logger: Any, review: Review) -> None:
+def add_to_row(trainer: Any, logger: Any, review: Review, tables: Mapping[str, Table]) -> None:
+    """Before Lightning logs the module's values. W&B gets ours in the same row."""
     if _is(logger, "WandbLogger"):
-        dashboards.define_maxima(
-            logger.experiment, review, "trainer/global_step", partial(key_in, logger)
-        )
+        run, rename = logger.experiment, partial(internals.key_in, logger)
+        step = internals.scalar_step(trainer)
+        run.log({rename("epoch"): review.when.epoch}, commit=False)
+        dashboards.to_wandb(run, review, tables, "trainer/global_step", step, rename)
 
 
-def log_scalars(logger: Any, review: Review, taken: set[str], step: int) -> None:
-    rename, key = _for_mlflow if _is(logger, "MLFlowLogger") else str, review.summary.key
+def log_review(trainer: Any, logger: Any, review: Review, tables: Mapping[str, Table]) -> None:
+    """After Lightning has logged the module's values. The other loggers get the rest now."""
+    if _is(logger, "WandbLogger"):
+        return
+    rename = _for_mlflow if _is(logger, "MLFlowLogger") else str
+    step, key = internals.scalar_step(trainer), review.key
+    taken = internals.names_logged_by_module(trainer)
     named = {key(rename(name)): v for name, v in review.figures.items() if key(name) not in taken}
     logger.log_metrics(named | {"epoch": review.when.epoch}, step=step)
+    if _is(logger, "TensorBoardLogger"):
+        dashboards.to_tensorboard(logger.experiment, review, tables, step)
+    elif _is(logger, "CSVLogger"):
+        logger.log_hyperparams({key("signature"): review.scores.signature})
+    logger.save()
+
+
+def end_row(trainer: Any, logger: Any) -> None:
+    if _is(logger, "WandbLogger"):
+        dashboards.end_wandb_row(logger.experiment, trainer.global_step)
 
 
 def _for_mlflow(name: str) -> str:
@@ -39,14 +56,3 @@ def _for_mlflow(name: str) -> str:
     if not 0 < len(spelled) <= 120:
         spelled = f"{spelled[:100]}_{digest(label)}"
     return f"{measure}_by_group/{spelled}"
-
-
-def log_tables(logger: Any, review: Review, tables: Mapping[str, Table], step: int) -> None:
-    if _is(logger, "WandbLogger"):
-        media = dashboards.for_wandb(logger.experiment, review, tables, partial(key_in, logger))
-        prefix = key_in(logger, "")  # which the logger adds again
-        logger.log_metrics({key.removeprefix(prefix): v for key, v in media.items()}, step=step)
-    elif _is(logger, "TensorBoardLogger"):
-        dashboards.to_tensorboard(logger.experiment, review, tables, step)
-    elif _is(logger, "CSVLogger"):
-        logger.log_hyperparams({review.summary.key("signature"): review.summary.scores.signature})

@@ -1,13 +1,13 @@
 """Reading from a dataloader how it deals its samples to the ranks."""
 
-import inspect
 from collections.abc import Sequence, Sized
+from dataclasses import replace
 from typing import Any
 
 from torch.utils.data import BatchSampler, DistributedSampler, IterableDataset, default_collate
 
 from torchbertscore.inputs import collate
-from torchbertscore.metric.loops import TRAINING, Place, Sharding
+from torchbertscore.metric.loops import Place, Sharding
 
 # Lightning's own samplers deal as torch's does. They go by name, for both of its spellings.
 _KNOWN_ORDERS = {
@@ -19,58 +19,60 @@ _KNOWN_ORDERS = {
 _KNOWN_PACKAGES = ("torch.", "lightning.", "lightning_fabric.", "pytorch_lightning.")
 
 
-def place_in(loaders: Sequence[Any], index: int, run: int) -> Place:
-    """What is known of the dataloaders that feed one step, as if all their batches had come."""
-    if len(loaders) != 1 or is_stream(loader := loaders[0]):
-        return Place(index, run)
+def place_in(loaders: Sequence[Any]) -> Place:
+    """What is known of the dataloaders that feed one step."""
+    if len(loaders) != 1:
+        # We can't tell which of them an example came from, so the texts must show the padding.
+        shardings = (place_in([loader]).sharding for loader in loaders)
+        padded = next((s for s in shardings if s and s.has_padding), None)
+        return Place(sharding=padded and _in_any_order(padded))
+    if is_stream(loader := loaders[0]):
+        return Place()
     batcher = getattr(loader, "batch_sampler", None)
-    sampler = getattr(batcher, "sampler", getattr(loader, "sampler", None))
-    is_distributed = isinstance(sampler, DistributedSampler)
-    dataset = getattr(sampler if is_distributed else loader, "dataset", None)
+    sampler = getattr(batcher, "sampler", batcher or getattr(loader, "sampler", None))
+    dataset = getattr(sampler if isinstance(sampler, DistributedSampler) else loader, "dataset", 0)
     if not isinstance(dataset, Sized):
-        return Place(index, run)
-    order = getattr(type(sampler), "__iter__", None)
+        return Place()
+    if not isinstance(sampler, DistributedSampler):
+        return Place(size=len(dataset))
+    sharding = Sharding(sampler.rank, sampler.num_replicas, len(dataset), sampler.num_samples)
+    order = type(sampler).__iter__
     if not (
-        isinstance(sampler, DistributedSampler)
-        and getattr(order, "__qualname__", "") in _KNOWN_ORDERS
+        order.__qualname__ in _KNOWN_ORDERS
         and order.__module__.startswith(_KNOWN_PACKAGES)
         and (batcher is None or type(batcher).__iter__ is BatchSampler.__iter__)
         and getattr(loader, "in_order", True)
     ):
-        return Place(index, run, size=len(dataset))
-    batch_size = 1 if batcher is None else batcher.batch_size
+        return Place(size=len(dataset), sharding=_in_any_order(sharding))
     keeps_order = getattr(loader, "collate_fn", None) in (default_collate, collate)
-    sharding = Sharding(
-        sampler.rank, sampler.num_replicas, len(dataset), len(sampler), batch_size, keeps_order
-    )
-    return Place(index, run, size=len(dataset), sharding=sharding)
+    sharding = replace(sharding, batch_size=batch_size(loader) or 1, keeps_order=keeps_order)
+    return Place(size=len(dataset), sharding=sharding)
+
+
+def _in_any_order(sharding: Sharding) -> Sharding:
+    """As if all of the rank's samples came in one batch, which may have been reordered."""
+    return replace(sharding, batch_size=sharding.samples, keeps_order=False)
+
+
+def batch_size(loader: Any) -> int:
+    """How many samples a full batch has, or 0 if that is unknown."""
+    return getattr(getattr(loader, "batch_sampler", None), "batch_size", None) or 0
+
+
+def transposes(loader: Any) -> bool:
+    """Whether it turns each sample's list of texts into columns."""
+    return getattr(loader, "collate_fn", None) is default_collate
 
 
 def drops_samples(loader: Any) -> bool:
     """Whether `drop_last` leaves out samples that one process might have seen."""
-    sharding, batcher = place_in([loader], 0, 0).sharding, getattr(loader, "batch_sampler", None)
+    sharding, batcher = place_in([loader]).sharding, getattr(loader, "batch_sampler", None)
     if sharding is None or sharding.replicas == 1:
         return False
-    if getattr(batcher, "drop_last", False) and sharding.samples % sharding.batch_size:
+    if getattr(batcher, "drop_last", False) and sharding.samples % (batch_size(loader) or 1):
         return True
-    return bool(
-        getattr(batcher, "sampler", loader.sampler).drop_last and sharding.size % sharding.replicas
-    )
-
-
-def self_fed_batches(trainer: Any, loader: int) -> float | None:
-    """How many batches the run has, if its step takes a `dataloader_iter` to fetch them from."""
-    module = trainer.lightning_module
-    if loader == TRAINING:
-        step, batches = module.training_step, trainer.num_training_batches
-    elif trainer.testing:
-        step, batches = module.test_step, trainer.num_test_batches[loader]
-    else:
-        limits = (
-            trainer.num_sanity_val_batches if trainer.sanity_checking else trainer.num_val_batches
-        )
-        step, batches = module.validation_step, limits[loader]
-    return batches if "dataloader_iter" in inspect.signature(step).parameters else None
+    sampler = getattr(batcher, "sampler", batcher or loader.sampler)
+    return bool(sampler.drop_last and sharding.size % sharding.replicas)
 
 
 def is_stream(loader: Any) -> bool:

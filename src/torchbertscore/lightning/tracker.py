@@ -1,7 +1,8 @@
-"""The callback that keeps the `Loop` of a Trainer's metrics current. It only watches the run."""
+"""The callback that keeps the `Loop` of a Trainer's metrics current."""
 
-import math
+import copy
 from collections import Counter
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack
 from dataclasses import replace
 from importlib import import_module
@@ -10,42 +11,50 @@ from typing import Any
 from weakref import WeakSet
 
 from torch.nn import Module
+from torchmetrics import Metric, MetricTracker
 
 from torchbertscore.distributed import Ranks
 from torchbertscore.lightning import internals, sampling
-from torchbertscore.metric.loops import TRAINING, Loop, Place, is_evaluation
+from torchbertscore.metric.base import MeasureView, restored_states
+from torchbertscore.metric.loops import TRAINING, Loader, Loop, Place, Stage
 from torchbertscore.metric.metric import BERTScore
-from torchbertscore.metric.views import MeasureView
 from torchbertscore.notices import Once
 from torchbertscore.scorer import engine_of
 
-tracked: WeakSet[Any] = WeakSet()  # Trainers; the Tuner takes their callbacks away for a while
+_tracked: WeakSet[Any] = WeakSet()  # Trainers; the Tuner takes their callbacks away for a while
 _runs = count()
 _MOST_MEMBERS = 1000  # a longer list holds data, not metrics
 _ONE_NUMBER = (
     "self.log needs one number, and a BERTScore has three. Log metric.f1, or all of them with "
     'self.log_dict(metric). In a MetricCollection, give each BERTScore a measure: measure="f1"'
 )
+_DROP_LAST = (
+    "with drop_last=True the ranks leave out some validation or test samples, so the score depends "
+    "on their number; set it to False, and BERTScore drops the padding"
+)
 
 
 class Tracker:
-    """It has no effect on a Trainer whose module and callbacks hold no `BERTScore`."""
+    """It has no effect on a Trainer that runs no `BERTScore`."""
 
     def __init__(self, package: str) -> None:
         self._package, self._once = package, Once()
+        self._following = ExitStack()
         self._weights = ExitStack()  # keeps them on the device through a validation or test
         self._clear()
 
     def _clear(self) -> None:
         self._weights.close()
+        self._following.close()
         self._loop = Loop()
         self._metrics: list[BERTScore] = []
-        self._places: dict[int, Place] = {}  # of each dataloader, as if all its batches had come
-        self._steps: Counter[int] = Counter()
-        self._self_fed: dict[int, float | None] = {}
-        self._loaders = 0  # of the validation or test under way
+        self._steps: Counter[Loader] = Counter()
+        self._places: dict[Loader, tuple[list[Any], Place]] = {}  # with the dataloaders
+        self._batch: Any = None  # of the step under way
         self._streams: list[int] = []  # dataloaders that may have left a rank without a batch
         self._missed: list[tuple[internals.Logged, Any]] = []  # values that only other ranks log
+        self._repeated_batches = 0  # that a resumed validation had run before its checkpoint
+        self._restored: list[tuple[Metric, dict[str, Any]]] = []
 
     def __reduce__(self) -> tuple[Any, ...]:  # `ddp_spawn` pickles the Trainer
         return tracker_for, (self._package,)
@@ -54,57 +63,86 @@ class Tracker:
         # We go first, so that other callbacks find the loop as it is. A list of callbacks that
         # several Trainers were given has a tracker from each.
         trainer.callbacks = [self, *(c for c in trainer.callbacks if not isinstance(c, Tracker))]
-        tracked.add(trainer)
+        _tracked.add(trainer)
+
+    def on_train_start(self, trainer: Any, module: Any) -> None:
+        self.on_train_epoch_start(trainer, module)  # Lightning skips it when it resumes in an epoch
+        self._loop.continues_epoch = True
+        if self._metrics:
+            self._repeated_batches = internals.restart_validation(trainer)
 
     def on_train_epoch_start(self, trainer: Any, module: Any) -> None:
-        self._places, self._steps, self._loaders = {}, Counter(), 0
-        self._follow(trainer, module, TRAINING)
-
-    on_train_start = on_train_epoch_start  # Lightning skips that hook when it resumes in an epoch
+        self._steps, self._places = Counter(), {}
+        self._start_run(trainer, "training", TRAINING)
 
     def on_train_batch_start(self, trainer: Any, module: Any, batch: Any, batch_idx: int) -> None:
-        self._step(trainer, module, TRAINING)
+        self._loop.continues_epoch &= batch_idx > 0
+        self._repeated_batches = 0
+        self._start_step(trainer, TRAINING, batch)
 
     def on_train_batch_end(self, trainer: Any, module: Any, *_: Any, **__: Any) -> None:
-        if self._metrics and self._steps[self._loop.place.loader or 0] == 1:
+        self._batch = self._loop.orientation.collated = None
+        if self._metrics and self._loop.place.step == 1:
             for logged in internals.logged_metrics(trainer):
                 metric = module.get_submodule(logged.path)
                 if isinstance(metric, BERTScore) and metric.only_measure is None:
                     raise ValueError(f"cannot log {logged.name!r}: {_ONE_NUMBER}")
 
     def on_train_epoch_end(self, trainer: Any, module: Any) -> None:
-        self._loop.place, self._loop.is_over = replace(self._loop.place, step=None), True
+        self._enter(trainer, TRAINING)
 
     def on_validation_start(self, trainer: Any, module: Any) -> None:
-        self._steps, self._loaders = Counter({TRAINING: self._steps[TRAINING]}), 0
-        self._follow(trainer, module, 0)
+        self._steps, self._places = Counter({TRAINING: self._steps[TRAINING]}), {}
+        self._loop.is_sanity_check, self._loop.is_test = trainer.sanity_checking, trainer.testing
+        self._start_run(trainer, "evaluation", 0)
+        if not self._metrics:
+            return
+        loaders = internals.evaluation_loaders(trainer)
+        if trainer.world_size > 1 and any(metric.sync_on_compute for metric in self._metrics):
+            self._streams = [k for k, g in enumerate(loaders) if any(map(sampling.is_stream, g))]
+        self._loop.before_gather = (lambda: self._before_gather(trainer)) if self._streams else None
+        if any(sampling.drops_samples(loader) for group in loaders for loader in group):
+            self._once.warn("drop_last", _DROP_LAST)
 
     def on_validation_batch_start(
         self, trainer: Any, module: Any, batch: Any, batch_idx: int, dataloader_idx: int = 0
     ) -> None:
         self._join_other_ranks(trainer, dataloader_idx - 1)
         self._loop.has_gathered = False
-        self._step(trainer, module, dataloader_idx)
+        if self._repeated_batches and not self._steps[0]:
+            self._restored = restored_states(module)
+        self._take_back_repeated_batch()  # what `on_validation_batch_end` added
+        self._repeated_batches -= 1
+        if self._repeated_batches < 0:
+            self._restored, self._repeated_batches = [], 0
+        self._start_step(trainer, dataloader_idx, batch)
+
+    def on_validation_batch_end(self, trainer: Any, module: Any, *_: Any, **__: Any) -> None:
+        self._take_back_repeated_batch()
+        self.on_train_batch_end(trainer, module)
 
     def on_validation_epoch_end(self, trainer: Any, module: Any) -> None:
-        self._join_other_ranks(trainer, self._loaders)
+        self._take_back_repeated_batch()
+        self._restored, self._repeated_batches = [], 0
+        loaders = len(internals.evaluation_loaders(trainer)) if self._metrics else 1
+        self._join_other_ranks(trainer, loaders)
         while self._missed:
             internals.log_again(trainer, *self._missed.pop(0))
-        if self._loaders > 1:  # what the module now logs or updates belongs to none of them
-            places = [self._place(loader) for loader in range(self._loaders)]
-            padded = (p.sharding for p in places if p.sharding and p.sharding.has_padding)
-            self._loop.place = Place(run=places[0].run, sharding=next(padded, None))
-        self.on_train_epoch_end(trainer, module)
+        # With several dataloaders, what the module now logs or updates belongs to none of them.
+        self._enter(trainer, 0 if loaders == 1 else None)
+        self._loop.open_loader = None
 
     def on_validation_end(self, trainer: Any, module: Any) -> None:
         self._weights.close()
-        self._enter(TRAINING)
-        self._loop.is_sanity_check = False
-        self._loaders, self._loop.per_loader, self._loop.has_gathered = 0, False, False
+        self._loop.has_gathered = False
+
+    def on_sanity_check_end(self, trainer: Any, module: Any) -> None:
+        for metric in self._metrics:
+            metric.forget_batches(lambda tag: tag.run == self._loop.place.run and not tag.restored)
 
     on_test_start = on_validation_start
     on_test_batch_start = on_validation_batch_start
-    on_test_batch_end = on_validation_batch_end = on_train_batch_end
+    on_test_batch_end = on_validation_batch_end
     on_test_epoch_end = on_validation_epoch_end
     on_test_end = on_validation_end
 
@@ -113,78 +151,71 @@ class Tracker:
         found = str(exception).partition("must be a tensor. Found")[2]
         if any(f"'{metric.key_prefix}f1'" in found for metric in self._metrics):
             exception.args = (f"{exception}: {_ONE_NUMBER}",)
-        run = self._places[0].run if self._loaders else self._loop.place.run
-        for metric in self._metrics:
-            metric.trainer_loop = Loop(interrupted_run=run)
         self._clear()
 
     def teardown(self, trainer: Any, module: Any, stage: str) -> None:
-        for metric in self._metrics:
-            metric.trainer_loop = Loop()
         if self._metrics:
-            internals.drop_finished(trainer, MeasureView)
+            internals.drop_finished(trainer, (BERTScore, MeasureView))
         self._clear()
 
-    def _follow(self, trainer: Any, module: Any, loader: int) -> None:
-        """Find the metrics, and tell them of the loop that is starting."""
-        self._metrics = metrics_in(trainer, module)
-        if not self._metrics:
+    def follow(self, trainer: Any, metric: BERTScore) -> None:
+        """Give the metric this Trainer's loop, once that has begun."""
+        if not self._loop.runs or any(metric is other for other in self._metrics):
             return
-        if loader != TRAINING and not self._loaders:
-            self._start_evaluation(trainer)
-        elif loader == TRAINING and TRAINING not in self._places:
-            loaders = sampling.as_list(trainer.train_dataloader)
-            self._places[TRAINING] = sampling.place_in(loaders, TRAINING, next(_runs))
-        self._self_fed[loader] = sampling.self_fed_batches(trainer, loader)
+        self._metrics.append(metric)
         self._loop.device = trainer.strategy.root_device
-        for metric in self._metrics:
-            is_new = metric.trainer_loop is not self._loop
-            metric.join_loop(self._loop, self._loaders)
-            if self._loaders:
-                self._weights.enter_context(engine_of(metric.scorer).keep_weights())
-            if is_new:  # damaged weights must not wait for the first epoch's end
-                engine_of(metric.scorer).load()
-        internals.rescan_metrics(module)
-        internals.drop_finished(trainer, MeasureView)
-        self._enter(loader)
+        self._following.enter_context(metric.following(self._loop))
+        self._describe_place(trainer)
+        engine_of(metric.scorer).load()  # damaged weights must not wait for the first epoch's end
 
-    def _start_evaluation(self, trainer: Any) -> None:
-        loaders, run = internals.evaluation_loaders(trainer), next(_runs)
-        for index, group in enumerate(loaders):
-            self._places[index] = sampling.place_in(group, index, run)
-        self._loaders, self._loop.is_sanity_check = len(loaders), trainer.sanity_checking
-        for metric in self._metrics:  # a checkpoint's examples are not of this run
-            metric.forget_batches(lambda tag: tag.restored and is_evaluation(tag.loader))
-        if trainer.world_size > 1 and any(metric.sync_on_compute for metric in self._metrics):
-            self._streams = [k for k, g in enumerate(loaders) if any(map(sampling.is_stream, g))]
-        self._loop.before_gather = (lambda: self._before_gather(trainer)) if self._streams else None
-        is_resumed = trainer.state.fn == "fit" and internals.batches_before_resume(trainer) > 0
-        self._loop.is_partial = is_resumed and sum(trainer.num_val_batches) < math.inf
-        if any(sampling.drops_samples(loader) for group in loaders for loader in group):
-            self._once.warn(
-                "drop_last",
-                "with drop_last=True the ranks leave out some validation or test samples, so the "
-                "score depends on their number; set it to False, and BERTScore drops the padding",
-            )
+    def _start_run(self, trainer: Any, stage: Stage, loader: int) -> None:
+        self._loop.runs[stage] = next(_runs)
+        self._enter(trainer, loader)
+        self._follow_all(trainer)
+        for module in trainer.lightning_module.modules():
+            if isinstance(module, MetricTracker):  # each of its copies keeps the run that it got
+                for member in module.modules():
+                    self._loop.updated.pop(id(member), None)
 
-    def _step(self, trainer: Any, module: Any, loader: int) -> None:
-        if not self._steps[loader]:  # the module may have made a metric since the loop's start
-            self._follow(trainer, module, loader)
+    def _start_step(self, trainer: Any, loader: int, batch: Any) -> None:
         self._steps[loader] += 1
-        self._enter(loader)
+        self._batch = batch
+        self._enter(trainer, loader, self._steps[loader])
+        if self._steps[loader] == 1:  # the module may have made a metric since the run's start
+            self._follow_all(trainer)
 
-    def _enter(self, loader: int) -> None:
-        self._loop.place = self._place(loader)
-        self._loop.per_loader, self._loop.is_over = True, False
+    def _follow_all(self, trainer: Any) -> None:
+        for metric in metrics_in(trainer).values():
+            self.follow(trainer, metric)
+            if self._loop.stage == "evaluation":
+                self._weights.enter_context(engine_of(metric.scorer).keep_weights())
 
-    def _place(self, loader: int) -> Place:
-        place, steps = self._places.get(loader, Place()), self._steps[loader]
-        if place.sharding is None or not steps:
-            return replace(place, step=steps, sharding=None)
-        batches = self._self_fed[loader]
-        dealt = min(place.sharding.samples, (batches or steps) * place.sharding.batch_size)
-        sharding = replace(place.sharding, samples=int(dealt))
-        return replace(place, step=None if batches else steps, sharding=sharding)
+    def _enter(self, trainer: Any, loader: Loader, step: int | None = None) -> None:
+        loop = self._loop
+        if loader == TRAINING:
+            loop.place, loop.open_loader = Place(loader, loop.runs.get("training"), step), None
+            loop.is_sanity_check = False
+        else:
+            loop.place, loop.open_loader = Place(loader, loop.runs.get("evaluation"), step), loader
+        if self._metrics:
+            self._describe_place(trainer)
+
+    def _describe_place(self, trainer: Any) -> None:
+        """Add what the dataloaders tell of their samples."""
+        place, orientation = self._loop.place, self._loop.orientation
+        if place.loader not in self._places:
+            loaders = _feeding(trainer, place.loader)
+            self._places[place.loader] = loaders, sampling.place_in(loaders)
+        loaders, known = self._places[place.loader]
+        self._loop.place = replace(place, size=known.size, sharding=known.sharding)
+        orientation.collated = self._batch if all(map(sampling.transposes, loaders)) else None
+        orientation.batch_size = max(map(sampling.batch_size, loaders), default=0)
+
+    def _take_back_repeated_batch(self) -> None:
+        """A resumed validation starts over, but restored metrics already hold its first batches."""
+        for metric, states in self._restored:
+            for name, state in states.items():
+                setattr(metric, name, copy.deepcopy(state))
 
     def _before_gather(self, trainer: Any) -> None:
         if self._streams and internals.is_between_loaders(trainer):
@@ -195,6 +226,7 @@ class Tracker:
 
         A rank that a stream gave no batch has logged nothing, so Lightning would not compute there.
         """
+        loop = self._loop
         while self._streams and self._streams[0] <= last_loader:
             loader, find = self._streams.pop(0), trainer.lightning_module.get_submodule
             own = [
@@ -204,14 +236,25 @@ class Tracker:
                 and isinstance(find(logged.path), BERTScore | MeasureView)
             ]
             by_rank = Ranks.of(trainer.strategy.root_device).gather(own.copy)
+            loop.has_gathered = False
             if any(theirs != own for theirs in by_rank):
-                before_gather = self._loop.before_gather
-                self._loop.has_gathered, self._loop.before_gather = False, None
+                before = loop.before_gather, loop.open_loader
+                loop.before_gather, loop.open_loader = None, loader
                 for metric in self._metrics:  # so that all ranks hold the same results
-                    metric.forget_batches(lambda tag: False)
+                    metric.clear_cached_results()
                 for logged in dict.fromkeys(item for theirs in by_rank for item in theirs):
-                    self._missed += [(logged, find(logged.path).compute())] * (logged not in own)
-                self._loop.has_gathered, self._loop.before_gather = True, before_gather
+                    value = find(logged.path).compute()
+                    if logged not in own:
+                        self._missed.append((logged, value))
+                loop.has_gathered, (loop.before_gather, loop.open_loader) = True, before
+
+
+def _feeding(trainer: Any, loader: Loader) -> list[Any]:
+    """The dataloaders behind a step, or with `None` all those of the validation or test."""
+    if loader == TRAINING:
+        return sampling.as_list(trainer.train_dataloader)
+    groups = internals.evaluation_loaders(trainer)
+    return sampling.as_list(groups if loader is None else groups[loader])
 
 
 def tracker_for(package: str) -> Any:
@@ -219,26 +262,38 @@ def tracker_for(package: str) -> Any:
     return type("BERTScoreLoops", (Tracker, import_module(package).Callback), {})(package)
 
 
-def track(trainer: Any) -> None:
-    """Give the Trainer a tracker, unless the entry point has."""
-    tracked.add(trainer)
-    if not any(isinstance(callback, Tracker) for callback in trainer.callbacks):
+def track(trainer: Any, metric: BERTScore | None = None) -> None:
+    """Give the Trainer a tracker, unless the entry point has, and have that follow the metric."""
+    tracker = next((c for c in trainer.callbacks if isinstance(c, Tracker)), None)
+    if tracker is None and trainer not in _tracked:
         packages = (kind.__module__.partition(".trainer.")[0] for kind in type(trainer).__mro__)
         package = next(p for p in packages if p in ("lightning.pytorch", "pytorch_lightning"))
-        trainer.callbacks = [tracker_for(package), *trainer.callbacks]
+        trainer.callbacks = [tracker := tracker_for(package), *trainer.callbacks]
+        if metric is not None and not trainer.predicting:  # the run is already under way
+            start = tracker.on_train_epoch_start if trainer.training else tracker.on_test_start
+            start(trainer, trainer.lightning_module)
+    _tracked.add(trainer)
+    if tracker is not None and metric is not None:
+        tracker.follow(trainer, metric)
 
 
-def metrics_of(module: Any) -> dict[str, BERTScore]:
-    """Each `BERTScore` in the module, by its path."""
-    return {path: m for path, m in module.named_modules() if isinstance(m, BERTScore)}
+def metrics_in(trainer: Any) -> dict[str, BERTScore]:
+    """Each `BERTScore` of the module and the callbacks by its path, also in plain containers."""
+    module, paths = trainer.lightning_module, dict[BERTScore, str]()
+    holders = [("", module), *_modules_in("", vars(module))]
+    for callback in (c for c in trainer.callbacks if not isinstance(c, Tracker)):
+        holders += _modules_in(type(callback).__name__, vars(callback))
+    for prefix, holder in holders:
+        for path, member in holder.named_modules(prefix=prefix):
+            if isinstance(member, BERTScore):
+                paths.setdefault(member, path)
+    return {path: metric for metric, path in paths.items()}
 
 
-def metrics_in(trainer: Any, module: Any) -> list[BERTScore]:
-    """Also those that a callback holds, or the module in a plain list or dict."""
-    held = [module]
-    for owner in (module, *(c for c in trainer.callbacks if not isinstance(c, Tracker))):
-        for value in vars(owner).values():
-            members = value.values() if type(value) is dict else value
-            held += islice(members, _MOST_MEMBERS) if type(value) in (dict, list) else [value]
-    modules = {id(m): m for m in held if isinstance(m, Module)}
-    return list(dict.fromkeys(m for part in modules.values() for m in metrics_of(part).values()))
+def _modules_in(path: str, value: Any, depth: int = 3) -> Iterator[tuple[str, Module]]:
+    if isinstance(value, Module):
+        yield path, value
+    elif depth and isinstance(value, dict | list | tuple):
+        members = value.items() if isinstance(value, Mapping) else enumerate(value)
+        for name, member in islice(members, _MOST_MEMBERS):
+            yield from _modules_in(f"{path}.{name}".removeprefix("."), member, depth - 1)

@@ -16,14 +16,16 @@ from torchmetrics.metric import jit_distributed_available
 from torchmetrics.utilities.exceptions import TorchMetricsUserError
 
 from torchbertscore.distributed import Ranks
-from torchbertscore.encoder.device import gpu_count
+from torchbertscore.encoder import gpu_count
+from torchbertscore.entry_points import uncompiled
 from torchbertscore.inputs import Examples
 from torchbertscore.io.formats import Pickled
 from torchbertscore.metric.gathering import ResultCache, gather_batches, gather_examples
-from torchbertscore.metric.loops import Place, join_trainer
+from torchbertscore.metric.loops import Place, Tag, join_trainer
 from torchbertscore.metric.merging import Warnings
-from torchbertscore.metric.state import Batch, BatchIndex, Tag, as_tensor
+from torchbertscore.metric.state import Batch, BatchIndex, as_tensor
 from torchbertscore.notices import Once
+from torchbertscore.results.scores import means_of
 from torchbertscore.results.tensors import host_tensor
 
 # The attributes of a `Metric` that hold an entry for each state or submodule.
@@ -41,6 +43,7 @@ class PlainMetric(Metric):
     higher_is_better = True
     full_state_update = False
     plot_upper_bound = 1.0
+    _has_trainer = False  # whether a Lightning Trainer has ever run it
 
     def _wrap_update(self, update: Callable[..., None]) -> Callable[..., None]:
         return functools.wraps(update)(functools.partial(update))
@@ -66,7 +69,7 @@ class PlainMetric(Metric):
 
     def _apply(self, fn: Callable[..., Any], *_: Any, **__: Any) -> torch.nn.Module:
         self._device = self._real_device  # the stock method moves a tensor from there
-        join_trainer()  # a Trainer moves its module before any loop, on every rank
+        self._has_trainer |= join_trainer()  # it moves its module before any loop, on every rank
         return super()._apply(fn, exclude_state=("batches", "instance"))
 
 
@@ -115,17 +118,26 @@ class TextMetric(Pickled, PlainMetric):
         self._results.clear()  # after an empty batch too, so that all ranks gather again
 
     def forget_batches(self, is_over: Callable[[Tag], bool]) -> None:
-        """Internal. Reset, but only for the batches of some dataloaders or runs."""
+        """Internal. Drop the batches of some dataloaders or runs."""
         self._results.clear()
         if self._indexed().remove(is_over):
             self._update_count = len(self.batches)
-            if not self.batches:
-                self.reset()
+
+    def clear_cached_results(self) -> None:
+        """Internal. Have the next `compute` gather and score anew."""
+        self._results.clear()
 
     def reset(self) -> None:
         """Forget the examples. The reference cache stays."""
         super().reset()
         self._results.clear()
+
+    def _reset_but(self, is_kept: Callable[[Tag], bool]) -> None:
+        """Reset every state, a subclass's too, and keep some batches."""
+        self.forget_batches(lambda tag: not is_kept(tag))
+        kept, self.batches = self.batches, []
+        TextMetric.reset(self)
+        self.batches, self._update_count = kept, len(kept)
 
     @contextmanager
     def _tentatively(self, *args: Any, **kwargs: Any) -> Iterator[list[Tensor]]:
@@ -184,8 +196,12 @@ class TextMetric(Pickled, PlainMetric):
         )
         if not isinstance(state, dict) or "batches" not in state:
             raise ValueError("incoming_state is neither a BERTScore nor the metric_state of one")
-        batches = [Batch.decode(batch) for batch in state["batches"]]
-        self._append(batches, len(batches))
+        examples, warnings = gather_examples(Ranks(), state["batches"])
+        self._warn(warnings)
+        self._store(examples, self._place_to_merge())
+
+    def _place_to_merge(self) -> Place:
+        return Place()
 
     def _saved(self) -> dict[str, Any]:
         """A subclass's plain values for a pickle."""
@@ -219,7 +235,11 @@ class TextMetric(Pickled, PlainMetric):
         self._start()
 
     def _pickled_values(self) -> dict[str, Any]:
-        return {"own": self._saved(), "attributes": self._attributes(vars(self))}
+        attributes = self._attributes(vars(self))
+        # Lightning pickles a module's hyperparameters into each checkpoint, and into its logs.
+        if attributes.pop("_has_trainer", False) and not self._persistent["batches"]:
+            attributes |= {"batches": [], "_update_count": 0}
+        return {"own": self._saved(), "attributes": attributes}
 
     def _restore_values(self, values: dict[str, Any]) -> None:
         self._take_up(self._attributes(values["attributes"]))
@@ -238,20 +258,55 @@ def _restored(batches: Sequence[Tensor]) -> list[Tensor]:
     return [replace(Batch.decode(batch), restored=True).encode() for batch in batches]
 
 
-class ViewMetric(PlainMetric):
-    """A metric with no state of its own, which answers for a parent."""
+class MeasureView(PlainMetric):
+    """One mean of a `BERTScore`, as the scalar metric that `self.log` needs. It has no state."""
 
     _parent: Any
 
-    def __init__(self, parent: Metric) -> None:
+    def __init__(self, parent: Metric, measure: str) -> None:
         super().__init__()
         vars(self)["_parent"] = parent  # not a submodule: the parent holds this one
-        self._device = parent.device
+        self._measure, self._device = measure, parent.device
 
-    def _last_step(self) -> Tensor | None:
-        raise NotImplementedError
+    def update(self, *args: Any, **kwargs: Any) -> None:
+        raise TypeError(
+            f".{self._measure} is a view for logging and cannot be updated. Update the BERTScore "
+            f"itself, or use BERTScore(measure={self._measure!r}) where a scalar metric is needed"
+        )
+
+    def forward(self, *args: Any, **kwargs: Any) -> None:
+        self.update()
+
+    @uncompiled
+    def compute(self) -> Tensor:
+        return self._scalar(means_of(self._parent.gather_scores())[self._measure])
+
+    def reset(self) -> None:
+        self._parent.reset()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return getattr, (self._parent, self._measure)  # the parent makes its views anew
 
     # Lightning reads these two to log on each step, and to see that there is data. The base
     # class assigns them, so each needs a setter.
-    _forward_cache: Any = property(lambda self: self._last_step(), lambda self, value: None)
+    _forward_cache: Any = property(
+        lambda self: self._parent.step_means.get(self._measure), lambda self, value: None
+    )
     _update_count: Any = property(lambda self: self._parent.update_count, lambda self, value: None)
+
+
+def restored_states(module: torch.nn.Module) -> list[tuple[Metric, dict[str, Any]]]:
+    """A copy of what the module's other metrics have collected in their persistent states."""
+    found = []
+    for metric in module.modules():
+        if isinstance(metric, Metric) and not isinstance(metric, PlainMetric):
+            states = {k: v for k, v in metric.metric_state.items() if metric._persistent[k]}
+            if not all(_is_default(value, metric._defaults[k]) for k, value in states.items()):
+                found.append((metric, copy.deepcopy(states)))
+    return found
+
+
+def _is_default(state: Any, default: Any) -> bool:
+    if isinstance(default, list):
+        return len(state) == 0
+    return state.shape == default.shape and bool((state.cpu() == default.cpu()).all())

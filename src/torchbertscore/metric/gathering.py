@@ -12,7 +12,7 @@ from torch import Tensor
 from torchbertscore.distributed import Ranks
 from torchbertscore.inputs import Examples
 from torchbertscore.io.formats import digest
-from torchbertscore.metric.loops import Loader
+from torchbertscore.metric.loops import Kind, Loader, Loop, Stage, Tag
 from torchbertscore.metric.merging import Warnings, merge
 from torchbertscore.metric.state import Batch, BatchIndex, as_bytes
 from torchbertscore.results.scores import Scores
@@ -41,7 +41,9 @@ def gather_batches(ranks: Ranks, batches: Sequence[Tensor]) -> Iterator[tuple[in
 
 def gather_examples(ranks: Ranks, batches: Sequence[Tensor]) -> tuple[Examples, Warnings]:
     decoded = [(holder, Batch.decode(batch)) for holder, batch in gather_batches(ranks, batches)]
-    return merge(decoded, is_shared=ranks.size > 1)
+    if ranks.size == 1:  # a stand-in for `dist_sync_fn` repeats this process, and means it
+        decoded = [(0, batch) for _, batch in decoded]
+    return merge(decoded)
 
 
 def check_signatures(signatures: Sequence[str]) -> None:
@@ -60,7 +62,7 @@ class Result:
 
 
 class ResultCache:
-    """A metric's results by dataloader. They last until its next `update` or `reset`.
+    """A metric's results. They last until its next `update` or `reset`.
 
     A collection of three scalar metrics updates each with the same text, and then computes each.
     So that this costs one pass of the encoder, a metric also reuses the result of any other that
@@ -70,26 +72,44 @@ class ResultCache:
     _since_last_update: ClassVar[WeakSet["ResultCache"]] = WeakSet()
 
     def __init__(self) -> None:
-        self._results: dict[Loader, Result] = {}
+        self._results: dict[frozenset[Kind], tuple[set[Tag], Result]] = {}
+        self._kinds: set[Kind] = set()  # of all ranks' batches, at the last `compute`
 
     def clear(self) -> None:
         self._results = {}
         self._since_last_update.clear()
 
-    def local(self, index: BatchIndex, loader: int | None) -> Result | None:
+    def local(
+        self, index: BatchIndex, loop: Loop, updated: set[Stage], loader: Loader
+    ) -> Result | None:
         """The result of an earlier `compute`, found without a collective."""
-        result = self._results.get(loader)
-        return result if result and result.own_batches == _digest(index.select(loader)) else None
+        if (kinds := loop.choose(self._kinds, updated, loader)) not in self._results:
+            return None
+        tags, result = self._results[kinds]
+        return result if result.own_batches == _digest(index.select(tags)) else None
 
     def compute(
-        self, engine: Engine, ranks: Ranks, index: BatchIndex, loader: int | None, reuse: bool
+        self,
+        engine: Engine,
+        ranks: Ranks,
+        index: BatchIndex,
+        loop: Loop,
+        updated: set[Stage],
+        loader: Loader,
+        reuse: bool,
     ) -> Result:
-        """Score one dataloader's batches, or all. Every rank takes the same path through here."""
-        batches, caches = index.select(loader), [*self._since_last_update, self] if reuse else []
+        """Score the batches that the loop chooses. Every rank takes the same path through here."""
+        # The ranks choose together, since one of them may have got no batch.
+        holdings = ranks.gather(lambda: (set(map(loop.kind_of, index.tags)), updated))
+        self._kinds = {kind for kinds, _ in holdings for kind in kinds}
+        updated |= {stage for _, stages in holdings for stage in stages}
+        kinds = loop.choose(self._kinds, updated, loader)
+        tags = {tag for tag in index.tags if loop.kind_of(tag) in kinds}
+        batches, caches = index.select(tags), [*self._since_last_update, self] if reuse else []
         held = {result.key: result for cache in caches for result in cache.results}
         own = _digest(batches)
-        reports = ranks.gather(lambda: (engine.signature(), own, index.loaders, set(held)))
-        signatures, digests, loaders, keys = zip(*reports, strict=True)
+        reports = ranks.gather(lambda: (engine.signature(), own, set(held)))
+        signatures, digests, keys = zip(*reports, strict=True)
         check_signatures(signatures)
         key = digest([signatures, digests])
         if all(key in theirs for theirs in keys):  # a rank that lacks it needs the others to score
@@ -99,16 +119,13 @@ class ResultCache:
             scores = engine.score(examples, ranks)
             scores = replace(scores, warnings=(*warnings.values(), *scores.warnings))
             result = Result(key, own, scores, warnings, failure_warnings(examples))
-        self._results[loader] = result
-        if len(present := set().union(*loaders)) == 1 and loader in (None, *present):
-            # With a single dataloader, its result is also the result of all dataloaders.
-            self._results |= dict.fromkeys([None, *present], result)
+        self._results[kinds] = tags, result
         self._since_last_update.add(self)
         return result
 
     @property
     def results(self) -> list[Result]:
-        return list(self._results.values())
+        return [result for _, result in self._results.values()]
 
 
 def _digest(batches: Sequence[Tensor]) -> str:

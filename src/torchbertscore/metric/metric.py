@@ -1,7 +1,9 @@
 """The metric."""
 
 import copy
-from collections.abc import Callable, ItemsView, Mapping
+import re
+from collections.abc import Callable, ItemsView, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Self
 
@@ -10,7 +12,7 @@ from torch import Tensor
 from torchmetrics import Metric
 
 from torchbertscore.definition import Definition
-from torchbertscore.encoder.device import warn_of_idle_gpu
+from torchbertscore.encoder import warn_of_idle_gpu
 from torchbertscore.entry_points import (
     Device,
     Idf,
@@ -23,11 +25,10 @@ from torchbertscore.entry_points import (
 from torchbertscore.inputs import Labels, References, Texts, check_decoder, check_examples
 from torchbertscore.io.files import PathLike
 from torchbertscore.io.formats import public
-from torchbertscore.metric.base import TextMetric
+from torchbertscore.metric.base import MeasureView, TextMetric
 from torchbertscore.metric.gathering import check_signatures
-from torchbertscore.metric.loops import TRAINING, Loop, Place, is_evaluation, untracked_trainer
+from torchbertscore.metric.loops import Loop, Place, Stage, Tag, join_trainer
 from torchbertscore.metric.state import Batch
-from torchbertscore.metric.views import MeasureView
 from torchbertscore.notices import warn
 from torchbertscore.results.scores import CHECK_MEANS, Scores, means_of
 from torchbertscore.scorer import Scorer, engine_of, scorer_of
@@ -44,15 +45,7 @@ from torchbertscore.settings import (
 _PREFIX = "bertscore_"
 # `forward` may see every training batch, and must leave room for the validation set.
 _FORWARD_CACHE_SHARE = 0.5
-_UNTRACKED = (
-    "this BERTScore cannot follow its Trainer, so it mixes dataloaders and keeps a sampler's "
-    "padding. Make it an attribute of the module, or give the Trainer a BERTScoreCallback"
-)
-_PARTIAL = (
-    "this validation was resumed, and Lightning runs only as many batches as were left, starting "
-    "at the first. So its score is of a part of the data, and a checkpoint callback may misjudge "
-    "it. For the whole score, call trainer.validate(), or resume from an epoch's end"
-)
+_VALIDATION = re.compile("(?<![a-z])val(id|idation)?(?![a-z])", re.IGNORECASE)
 
 if TYPE_CHECKING:
     # `self.log_dict` is declared to take a Mapping, of which it calls only `items`.
@@ -78,7 +71,8 @@ class BERTScore(TextMetric, _Loggable):  # type: ignore[misc]
     tensor(0.5732)
 
     Args:
-        prefix: Put before `precision`, `recall` and `f1` in the result's keys.
+        prefix: Put before `precision`, `recall` and `f1` in the result's keys. In a Lightning
+            test, the word `val` in it becomes `test`.
         measure: Compute that one scalar, as a logged `MetricCollection` and `MetricTracker` need.
         decode_with: A tokenizer, or a function from a list of ids to text, so that `update` takes
             token ids. Negative ids such as -100 are dropped, and a tokenizer drops special tokens.
@@ -86,8 +80,8 @@ class BERTScore(TextMetric, _Loggable):  # type: ignore[misc]
 
     _rebuilt = (
         *TextMetric._rebuilt,  # noqa: SLF001 (inherited)
-        *("_scorer", "_names", "_last_scores"),
-        *("key_prefix", "only_measure", "trainer_loop", "step_means"),
+        *("_scorer", "_names", "_last_scores", "_key_prefix", "_loops"),
+        *("only_measure", "step_means"),
     )
 
     @takes_settings()
@@ -102,7 +96,7 @@ class BERTScore(TextMetric, _Loggable):  # type: ignore[misc]
         idf: Idf = False,
         rescale_with_baseline: bool = False,
         baseline_path: PathLike | None = None,
-        long_text: LongText = "truncate",
+        long_text: LongText = "window",
         max_length: int | None = None,
         device: Device | None = None,
         encoder_dtype: EncoderDtype = "auto",
@@ -150,9 +144,23 @@ class BERTScore(TextMetric, _Loggable):  # type: ignore[misc]
         self._names += ("support",) * bool(scorer.settings.support)
         self._views = torch.nn.ModuleDict({name: MeasureView(self, name) for name in self._names})
         self._last_scores: Scores | None = None
-        self.key_prefix = prefix  # internal; a nested collection overwrites `.prefix`
-        self.trainer_loop = Loop()  # internal
+        self._key_prefix = prefix  # a nested collection overwrites `.prefix`
+        self._loops = [Loop()]  # the metric's own, and then those of the Trainers that are running
         self.step_means: dict[str, Tensor] = {}  # internal: what `forward` last gave
+
+    @property
+    def trainer_loop(self) -> Loop:
+        """Internal. The loop of the Trainer that runs the metric, or else its own."""
+        return self._loops[-1]
+
+    @property
+    def key_prefix(self) -> str:
+        """Internal. What stands before the names of the means."""
+        return prefix_for_test(self._key_prefix) if self.trainer_loop.is_test else self._key_prefix
+
+    @property
+    def _updated(self) -> set[Stage]:
+        return self.trainer_loop.updated.setdefault(id(self), set())
 
     @property
     def settings(self) -> Settings:
@@ -230,14 +238,30 @@ class BERTScore(TextMetric, _Loggable):  # type: ignore[misc]
             sources: Each example's input or prompt. It is shown and saved, and the setting
                 `support` needs it.
         """
-        examples = check_examples(preds, target, ids, groups, self._decode_with, sources)
+        loop = self._join_run()
+        examples = check_examples(
+            preds, target, ids, groups, self._decode_with, sources, loop.orientation
+        )
         if self.settings.support:
             examples.required_sources()
-        if self.trainer_loop.device is None and untracked_trainer():
-            self._once.warn("untracked", _UNTRACKED)
-        if self.trainer_loop.is_partial and is_evaluation(self.trainer_loop.place.loader):
-            self._once.warn("partial", _PARTIAL)
-        self._store(examples, self.trainer_loop.place)
+        self._updated.add(loop.stage)
+        self._store(examples, loop.place)
+
+    def _join_run(self) -> Loop:
+        """Find the Trainer, if there is one, and let its run replace the last run of that stage."""
+        if len(self._loops) == 1:
+            self._has_trainer |= join_trainer(self)
+        loop = self.trainer_loop
+        self.forget_batches(
+            lambda tag: (
+                tag.stage == loop.stage and loop.kind_of(tag).is_past and not self._is_paused(tag)
+            )
+        )
+        return loop
+
+    def _is_paused(self, tag: Tag) -> bool:
+        """Whether the batch is of a run that waits while a second Trainer uses the metric."""
+        return any(tag.run == loop.place.run for loop in self._loops[1:-1])
 
     @uncompiled
     def forward(
@@ -250,8 +274,8 @@ class BERTScore(TextMetric, _Loggable):  # type: ignore[misc]
         sources: Texts | None = None,
     ) -> Any:
         """Store a batch as `update` does, and return that batch's own means."""
-        extras = {"ids": ids, "groups": groups} | ({} if sources is None else {"sources": sources})
-        with self._tentatively(preds, target, **extras) as stored:
+        self._join_run()
+        with self._tentatively(preds, target, ids=ids, groups=groups, sources=sources) as stored:
             ranks, engine = self._ranks(self.dist_sync_on_step), engine_of(self.scorer)
             check_signatures(ranks.gather(engine.signature))
             # A batch's own means cover all of it, so its place in the sampler's order is left out.
@@ -269,9 +293,12 @@ class BERTScore(TextMetric, _Loggable):  # type: ignore[misc]
         With `entailment`, the dict also has `checked_f1`, and `contradicted`: the share of examples
         that contradict their reference. With `support`, it has that too.
 
+        In a Lightning `Trainer` it scores the validation, test or training epoch that is under way,
+        or else the last one that updated the metric, so no `reset()` is needed between them.
+
         Every rank must call it. With no examples on any rank it warns and gives NaN.
         """
-        return self._means(self.gather_scores(None))
+        return self._means(self.gather_scores())
 
     @uncompiled
     def scores(self, dataloader_idx: int | None = None) -> Scores:
@@ -284,69 +311,92 @@ class BERTScore(TextMetric, _Loggable):  # type: ignore[misc]
         Args:
             dataloader_idx: Score only what came from this Lightning dataloader.
         """
-        result = self._results.local(self._indexed(), dataloader_idx)
+        result = self._results.local(
+            self._indexed(), self.trainer_loop, self._updated, dataloader_idx
+        )
         return result.scores if result else self.gather_scores(dataloader_idx)
 
-    def gather_scores(self, loader: int | None, may_be_empty: bool = False) -> Scores:
-        """Internal. Score one dataloader's examples, or all, together with the other ranks."""
-        if self.trainer_loop.before_gather is not None:
-            self.trainer_loop.before_gather()
-        index, ranks = self._indexed(), self._compute_ranks()
-        result = self._results.local(index, loader) if self.trainer_loop.has_gathered else None
+    def gather_scores(self, loader: int | None = None, this_run: bool = False) -> Scores:
+        """Internal. Score together with the other ranks.
+
+        With `this_run`, a run that gave no examples has empty scores, and no warning.
+        """
+        loop, index, ranks = self.trainer_loop, self._indexed(), self._compute_ranks()
+        if loop.before_gather is not None:
+            loop.before_gather()
+        updated = {loop.stage} if this_run else self._updated
+        result = self._results.local(index, loop, updated, loader) if loop.has_gathered else None
         result = result or self._results.compute(
-            engine_of(self.scorer), ranks, index, loader, self.compute_with_cache
+            engine_of(self.scorer), ranks, index, loop, updated, loader, self.compute_with_cache
         )
-        self._warn(result.warnings)
-        if not self.trainer_loop.is_sanity_check:  # an untrained model is expected to fail
-            self._warn(result.failures)
+        if not loop.is_sanity_check:  # its number is never logged, and its model is untrained
+            self._warn(result.warnings | result.failures)
         if result.scores:
             self._last_scores = result.scores
-        elif not may_be_empty:
+        elif not this_run:
             advice = "call update() first"
             if self._last_scores is not None:
-                advice = "it was reset, and metric.last_scores has the last computed Scores"
+                advice = "metric.last_scores has the last Scores that it computed"
             warn(f"BERTScore has no examples on any rank, so its result is NaN; {advice}")
         return result.scores
 
     def reset(self) -> None:
-        """Forget the examples. The reference cache and `last_scores` stay."""
-        super().reset()
+        """Forget the examples. The reference cache and `last_scores` stay.
+
+        In a Lightning validation or test, the examples of the training epoch around it stay too.
+        """
+        loop = self.trainer_loop
+        spares_training = loop.open_loader is not None or (
+            loop.stage == "evaluation" and "evaluation" in self._updated
+        )
+
+        def is_kept(tag: Tag) -> bool:
+            if tag.stage == "training" and spares_training:
+                return True
+            is_other_loader = loop.open_loader is not None and tag.loader != loop.open_loader
+            return self._is_paused(tag) or (is_other_loader and tag.run == loop.place.run)
+
+        self._reset_but(is_kept)
         self.step_means = {}
 
     def clone(self, prefix: str | None = None) -> Self:
         """A copy with its own examples, which shares the encoder and the reference cache."""
         twin = copy.deepcopy(self)
-        twin.key_prefix = self.key_prefix if prefix is None else _check_prefix(prefix)
+        if prefix is not None:
+            twin._key_prefix = _check_prefix(prefix)  # noqa: SLF001 (of this class)
         return twin
 
-    def join_loop(self, loop: Loop, loaders: int) -> None:
-        """Internal. Follow a Trainer's loop, with views of training and of each dataloader."""
-        if (run := self.trainer_loop.interrupted_run) is not None:
-            self.forget_batches(lambda tag: tag.run == run)
-        self.trainer_loop = loop
-        for loader in range(TRAINING, loaders):
-            for name in self._names:
-                if f"{name}_{loader}" not in self._views:
-                    self._views[f"{name}_{loader}"] = MeasureView(self, name, loader)
+    @contextmanager
+    def following(self, loop: Loop) -> Iterator[None]:
+        """Internal. Follow a Trainer's loop, and then go back to the one that it interrupted."""
+        self._loops.append(loop)
+        self._has_trainer = True
+        try:
+            yield
+        finally:
+            self._loops = [Loop(runs=loop.runs), *(x for x in self._loops[1:] if x is not loop)]
+
+    def _place_to_merge(self) -> Place:
+        """The run that `compute` means now."""
+        loop, tags = self.trainer_loop, self._indexed().tags
+        kinds = loop.choose(set(map(loop.kind_of, tags)), self._updated, None)
+        tag = next((tag for tag in tags if loop.kind_of(tag) in kinds), loop.place)
+        return Place(tag.loader, tag.run)
 
     def _view(self, measure: str) -> Metric:
-        loader = self.trainer_loop.place.loader if self.trainer_loop.per_loader else None
-        if self.trainer_loop.is_over and loader not in self._indexed().loaders:
-            loader = None  # the examples came from elsewhere
-        view = self._views[measure if loader is None else f"{measure}_{loader}"]
+        view = self._views[measure]
         assert isinstance(view, Metric)
         return view
 
     def _means(self, scores: Scores) -> Any:
         if self.only_measure:
             return self._scalar(scores.mean(self.only_measure))
-        return {
-            self.key_prefix + name: self._scalar(mean) for name, mean in means_of(scores).items()
-        }
+        means = means_of(scores).items()
+        return {self.key_prefix + name: self._scalar(mean) for name, mean in means}
 
     def __repr__(self) -> str:
         arguments = engine_of(self._scorer).shown_settings()
-        arguments |= {"prefix": self.key_prefix, "measure": self.only_measure}
+        arguments |= {"prefix": self._key_prefix, "measure": self.only_measure}
         if self._decode_with is not None:
             arguments["decode_with"] = type(self._decode_with).__name__
         for name in ("compute_with_cache", "dist_sync_on_step", "sync_on_compute"):
@@ -355,18 +405,23 @@ class BERTScore(TextMetric, _Loggable):  # type: ignore[misc]
 
     def _saved(self) -> dict[str, Any]:
         definition = engine_of(self._scorer).definition.to_plain()
-        return {"definition": definition, "prefix": self.key_prefix, "measure": self.only_measure}
+        return {"definition": definition, "prefix": self._key_prefix, "measure": self.only_measure}
 
     def _restore(self, saved: dict[str, Any]) -> None:
         scorer = scorer_of(Engine(Definition.from_plain(saved["definition"])))
         self._set_up(scorer, saved["prefix"], saved["measure"])
 
     def _share_with(self, twin: Self) -> None:
-        BERTScore._set_up(twin, copy.deepcopy(self._scorer), self.key_prefix, self.only_measure)
+        BERTScore._set_up(twin, copy.deepcopy(self._scorer), self._key_prefix, self.only_measure)
 
 
 # Its pickle is plain values, so a checkpoint that holds one may load with `weights_only=True`.
 torch.serialization.add_safe_globals([BERTScore])
+
+
+def prefix_for_test(prefix: str) -> str:
+    """Keeps a test's score off the validation curve, where `test_step` is `validation_step`."""
+    return _VALIDATION.sub("test", prefix)
 
 
 def _check_prefix(prefix: object) -> str:

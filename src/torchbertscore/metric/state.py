@@ -4,28 +4,19 @@ A batch is a uint8 tensor of JSON, since tensors are what torchmetrics and check
 """
 
 import json
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Set
 from dataclasses import dataclass
 from itertools import chain
-from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 from torchbertscore.inputs import Examples
 from torchbertscore.io.formats import check_stamp, stamp
-from torchbertscore.metric.loops import Loader, Place
+from torchbertscore.metric.loops import Place, Tag
 from torchbertscore.metric.loops import Sharding as Sharding  # old pickles look for it here
 
 _VERSION = 3  # 2 added `sources`, and all of the origin but `loader`; 3 added `keeps_order`
-
-
-class Tag(NamedTuple):
-    """What a batch can be selected by without decoding it."""
-
-    loader: Loader
-    run: int | None
-    restored: bool
 
 
 @dataclass(frozen=True)
@@ -90,18 +81,15 @@ class BatchIndex:
         return batches is self._batches and len(batches) == sum(map(len, self._by_tag.values()))
 
     @property
-    def loaders(self) -> set[Loader]:
-        return {tag.loader for tag in self._by_tag}
+    def tags(self) -> set[Tag]:
+        return set(self._by_tag)
 
     def append(self, batch: Tensor, tag: Tag) -> None:
         self._batches.append(batch)
         self._by_tag.setdefault(tag, []).append(batch)
 
-    def select(self, loader: int | None) -> list[Tensor]:
-        """One dataloader's batches, or with `None` all of them."""
-        if loader is None:
-            return self._batches
-        return _joined(part for tag, part in self._by_tag.items() if tag.loader == loader)
+    def select(self, tags: Set[Tag]) -> list[Tensor]:
+        return _joined(part for tag, part in self._by_tag.items() if tag in tags)
 
     def remove(self, is_over: Callable[[Tag], bool]) -> int:
         gone = _joined(self._by_tag.pop(tag) for tag in list(self._by_tag) if is_over(tag))

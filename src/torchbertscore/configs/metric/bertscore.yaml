@@ -1,4 +1,4 @@
-# The standard: bert-score's defaults, so that scores compare with those in papers.
+# The standard: bert-score's encoder and layer, so that scores compare with those in papers.
 # Every argument is listed, so that none needs a `+` on the command line. null is its default.
 _target_: torchbertscore.BERTScore
 model: null # the model for lang: roberta-large for English
@@ -9,7 +9,7 @@ revision: null
 idf: false
 rescale_with_baseline: false
 baseline_path: null
-long_text: truncate
+long_text: window
 max_length: null
 device: null
 encoder_dtype: auto
