@@ -18,8 +18,8 @@ from scipy.stats import rankdata
 
 from benchmarks.data import DEFAULT_FOLDER, column, read_rows
 from torchbertscore import BERTScoreWarning, Scorer, Scores
-from torchbertscore.scoring.support import OVERLAP_WEIGHT, overlaps
-from torchbertscore.text.phrases import phrases_of, share_in, words_of
+from torchbertscore.measures.support import OVERLAP_WEIGHT, overlaps
+from torchbertscore.text.prose import phrases_of, share_in, words_of
 
 Rows = list[dict[str, Any]]
 Array = NDArray[Any]

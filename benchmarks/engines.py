@@ -27,14 +27,15 @@ from torch import Tensor
 
 from benchmarks.data import DEFAULT_FOLDER, column, read_rows
 from benchmarks.worker import clock
-from torchbertscore import Scorer
+from torchbertscore import Settings
+from torchbertscore.distributed import Ranks
 from torchbertscore.encoder.batching import MAX_PADDING, padded_batches
 from torchbertscore.encoder.encoder import in_batches, pad, unpad
 from torchbertscore.encoder.families import LayerNames
 from torchbertscore.encoder.isolation import undisturbed_loading
 from torchbertscore.encoder.loading import load_model
 from torchbertscore.encoder.spans import Span
-from torchbertscore.scorer import engine_of, scorer_of
+from torchbertscore.inputs import check_examples
 from torchbertscore.scoring.engine import Engine
 from torchbertscore.text.tokenizer import Ids
 
@@ -45,7 +46,7 @@ Forward = Callable[[Sequence[Ids]], Tensor]
 
 @dataclass
 class Runtime:
-    """An engine's forward pass, as an encoder for `Scorer`."""
+    """An engine's forward pass, as an encoder for our scorer."""
 
     forward: Forward
     batch_tokens: int = BATCH_TOKENS[-1]
@@ -167,12 +168,17 @@ def main() -> None:
     torch.set_num_threads(args.threads)
     rows = read_rows(args.data, args.pairs)
     texts = column(rows, "prediction"), column(rows, "reference")
-    ours = partial(Scorer, args.model, device="cpu", cache_bytes=0)
-    exact = ours(encoder_dtype="float32")
-    files, expected = engine_of(exact).files, exact.score(*texts).f1
-    distinct = [
-        t.ids for t in engine_of(exact).pipeline.embedder.tokenizer(list({*texts[0], *texts[1]}))
-    ]
+    examples, ours = (
+        check_examples(*texts),
+        partial(Settings, args.model, device="cpu", cache_bytes=0),
+    )
+
+    def f1_by(scorer: Engine) -> np.ndarray:
+        return scorer.score_layers(examples, Ranks()).values[:, -1, 2]
+
+    exact = Engine(ours(encoder_dtype="float32"))
+    files, expected = exact.files, f1_by(exact)
+    distinct = [tokens.ids for tokens in exact.tokenizer(list({*texts[0], *texts[1]}))]
     with undisturbed_loading():
         model = load_model(files, exact.settings.num_layers)
     tokens = sum(map(len, distinct))
@@ -183,23 +189,21 @@ def main() -> None:
             "ONNX Runtime": partial(with_onnxruntime, model, files.family.bert_layer),
         }
         for dtype in args.dtypes:
-            scorers = {"Ours": ours(encoder_dtype=dtype)}
-            scorers["Ours"].score(texts[0][:16], texts[1][:16])
+            scorers = {"Ours": Engine(ours(encoder_dtype=dtype))}
+            scorers["Ours"].score_layers(examples.select(range(16)), Ranks())
             for name, build in engines.items():
                 engine = Runtime(build(Path(folder), dtype, args.threads))
                 engine.tune(distinct)
                 label = f"{name}, batches of {engine.batch_tokens} tokens"
-                scorers[label] = scorer_of(
-                    Engine(engine_of(exact).definition, files, encoder=engine)
-                )
+                scorers[label] = Engine.with_own_model(exact.settings, exact.tokenizer, engine)
             runs = [
-                {name: timed(partial(scorer.score, *texts)) for name, scorer in scorers.items()}
+                {name: timed(partial(f1_by, scorer)) for name, scorer in scorers.items()}
                 for _ in range(args.runs)
             ]
             for name in scorers:
                 rate = tokens / statistics.median(run[name][0] for run in runs)
                 ratios = sorted(run[name][0] / run["Ours"][0] for run in runs)
-                error = (runs[0][name][1].f1 - expected).abs().max()
+                error = np.abs(runs[0][name][1] - expected).max()
                 print(
                     f"{dtype} | {name} | {rate:,.0f} tokens a second | we are "
                     f"{statistics.median(ratios):.2f}x ({ratios[0]:.2f} to {ratios[-1]:.2f}) | "

@@ -13,8 +13,9 @@ from typing import Any
 import torch
 
 from benchmarks.data import DEFAULT_FOLDER, column, read_rows
-from torchbertscore import BERTScoreWarning, Scorer
-from torchbertscore.scorer import engine_of
+from torchbertscore import BERTScoreWarning, Scorer, Settings
+from torchbertscore.scorer import scorer_of
+from torchbertscore.scoring.engine import Engine
 
 
 def main() -> None:
@@ -29,10 +30,9 @@ def main() -> None:
     summaries = read_rows(args.data / "summeval.jsonl")
     own = [[row for row in summaries if row["id"] == article["id"]] for article in articles]
     sources, references = column(articles, "source"), [rows[0]["references"][0] for rows in own]
-    plain, scorer = (Scorer(args.model, support=on, device="cpu") for on in (False, True))
-    engine_of(scorer).load()
-    support = engine_of(scorer).pipeline.support
-    assert support is not None
+    engine = Engine(Settings(args.model, support=True, device="cpu"))
+    plain, scorer = Scorer(args.model, device="cpu"), scorer_of(engine)
+    engine.load()
 
     def seconds(function: Any, *given: Any, **named: Any) -> tuple[float, Any]:
         start = time.process_time()
@@ -46,7 +46,7 @@ def main() -> None:
         print(f"epoch {epoch}: F1 takes {without:.1f} s, and support adds {total - without:.1f} s")
     claims = zip(sources, scores.claims, strict=True)
     pairs = [(source, claim["text"]) for source, found in claims for claim in found]
-    whole, (_, was_cut) = seconds(support.nli.read, pairs, False)
+    whole, (_, was_cut) = seconds(engine.nli_models["support"].read, pairs, False)
     print(f"{len(pairs)} sentences against whole articles ({was_cut.sum()} cut): {whole:.1f} s")
     print(f"support costs {(total - without) / whole:.2f} of that in epoch 2")
 

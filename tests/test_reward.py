@@ -10,10 +10,10 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 import torch
 
+from tests.internals import core
 from tests.support import DISTILBERT, MEASURES, SMALL, assert_close, corpus, folder_of, sentences
 from torchbertscore import BERTScoreReward, BERTScoreWarning, Scorer
 from torchbertscore.calibrate import idf
-from torchbertscore.scoring.engine import Engine
 
 TEXT = "the bridge is closed"
 
@@ -45,25 +45,31 @@ def test_rewards_equal_the_scorers_in_any_order_and_grouping(scorer, measure):
     assert reward.__name__ == f"bertscore_{measure}_gold"
 
 
-def test_calls_that_wait_together_are_scored_together(scorer, monkeypatch):
+@pytest.mark.parametrize("is_one_bad", [False, True])
+def test_calls_that_wait_are_scored_together_and_keep_their_errors(scorer, monkeypatch, is_one_bad):
     preds, target = corpus(16)
-    reward, sizes = BERTScoreReward(SMALL), []
-    score = reward._score
+    expected, reward, passes = scorer.score(preds, target).f1, BERTScoreReward(SMALL), []
 
-    def slow_at_first(samples):
-        deadline = time.monotonic() + 60
-        while not sizes and len(reward._batcher.waiting) < 16 and time.monotonic() < deadline:
+    def slow_at_first(texts, _):
+        while not passes and core.waiting_calls(reward) < 15:
             time.sleep(0.01)
-        sizes.append(len(samples))
-        return score(samples)
+        passes.append(texts)
+        if any(len(ids) == 102 for ids in texts):
+            raise ZeroDivisionError
 
-    monkeypatch.setattr(reward, "_score", slow_at_first)
+    core.before_embedding(monkeypatch, slow_at_first)
     with ThreadPoolExecutor(16) as pool:
-        found = list(
-            pool.map(lambda pred, refs: reward([pred], reference=[refs])[0], preds, target)
-        )
-    assert_close(found, scorer.score(preds, target).f1)
-    assert len(sizes) <= 2 and sum(sizes) == 16 and not reward._batcher.waiting
+        first = pool.submit(reward, preds[:1], reference=target[:1])
+        while not core.is_scoring(reward):
+            time.sleep(0.01)
+        preds[15] = "a " * 100 if is_one_bad else preds[15]
+        calls = [pool.submit(reward, [preds[k]], reference=[target[k]]) for k in range(1, 16)]
+    assert_close([call.result()[0] for call in (first, *calls[:-1])], expected[:15])
+    if is_one_bad:
+        assert isinstance(calls[-1].exception(), ZeroDivisionError)
+    else:
+        assert_close(calls[-1].result(), expected[15:])
+        assert len(passes) == 2
 
 
 def test_sixteen_threads_get_their_own_rewards_and_their_own_errors(scorer):
@@ -83,9 +89,8 @@ def test_sixteen_threads_get_their_own_rewards_and_their_own_errors(scorer):
 def test_a_failure_of_the_encoder_leaves_the_reward_usable(monkeypatch):
     reward = BERTScoreReward(SMALL)
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
-        patch.setattr(Engine, "score", lambda *_: 1 / 0)
+        core.before_embedding(patch, lambda *_: 1 / 0)
         reward(["lost"], reference=[TEXT])
-    assert not reward._batcher.waiting
     assert_close(reward([TEXT], reference=[TEXT]), [1.0])
 
 
@@ -148,7 +153,9 @@ def test_an_empty_completion_gets_the_lowest_reward_and_no_outlier(settings, flo
 def test_a_completion_past_the_limit_is_cut(monkeypatch):
     long = "river " * 200_000
     with pytest.warns(BERTScoreWarning, match="were cut at 16 tokens"):
-        found = BERTScoreReward(SMALL, max_length=16)([long, "river " * 14], reference=[TEXT] * 2)
+        found = BERTScoreReward(SMALL, max_length=16, long_text="truncate")(
+            [long, "river " * 14], reference=[TEXT] * 2
+        )
     assert_close(found[0], found[1])
     monkeypatch.setattr("torchbertscore.text.tokenizer.MAX_WINDOWED_TOKENS", 64)
     windowed = BERTScoreReward(SMALL, max_length=16, long_text="window")
@@ -213,9 +220,9 @@ def test_a_stream_of_new_references_keeps_to_the_caches_budget():
     sizes = []
     for step in range(12):
         reward(sentences(4, step), reference=sentences(4, 100 + step))
-        cache = reward._engine.pipeline.embedder.cache
+        cache = core.cache_of(reward)
         sizes.append(cache.used)
-    assert 45_000 < sizes[-1] <= 50_000 and len(cache.spans) < 24 and not reward._batcher.waiting
+    assert 45_000 < sizes[-1] <= 50_000 and len(cache.spans) < 24
 
 
 def test_only_known_as_gives_a_folder_the_floor_of_the_model_that_it_is_named_after(tmp_path):

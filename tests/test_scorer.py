@@ -7,6 +7,7 @@ import pytest
 import torch
 from transformers import AutoModel, AutoTokenizer
 
+from tests.internals.core import engine_of
 from tests.support import (
     DISTILBERT,
     SMALL,
@@ -19,7 +20,6 @@ from tests.support import (
     stacked,
 )
 from torchbertscore import BERTScoreWarning, Scorer, bert_score
-from torchbertscore.scorer import engine_of
 
 
 @pytest.mark.parametrize("idf", [False, True])
@@ -49,7 +49,8 @@ def test_a_known_pair_and_its_rescaling():
     raw = bert_score("general kenobi", "the sun is shining", DISTILBERT)
     assert_close(raw, [[0.5584042], [0.5889029], [0.5732481]], 1e-5)
     scorer = Scorer(DISTILBERT, lang="en", rescale_with_baseline=True)
-    baseline = torch.tensor(engine_of(scorer).definition.baseline).T
+    listed = scorer.signature.partition("|baseline:")[2].partition("|")[0]
+    baseline = torch.tensor([[float(value)] for value in listed.split(",")])
     rescaled = scorer.score("general kenobi", "the sun is shining")
     assert_close(rescaled, (stacked(raw) - baseline) / (1 - baseline))
     assert rescaled.f1 < 0
@@ -97,7 +98,7 @@ def test_all_zero_idf_weighs_evenly_with_one_warning(scorer):
 
 
 def test_truncation_warns_once_and_counts():
-    scorer = Scorer(SMALL, max_length=6)
+    scorer = Scorer(SMALL, max_length=6, long_text="truncate")
     with pytest.warns(BERTScoreWarning, match="cut at 6 tokens") as caught:
         scorer.score("a b c d e", "a")
         scores = scorer.score(["a b c d e", "a b c d"], ["a b c d x", "a b c d"])
@@ -134,7 +135,7 @@ def test_the_signature_tells_apart_all_that_changes_a_score():
         {"num_layers": 2},
         {"idf": True},
         {"max_length": 100},
-        {"long_text": "window"},
+        {"long_text": "truncate"},
         {"encoder_dtype": "bfloat16"},
         {"lang": "en", "rescale_with_baseline": True},
     ]
@@ -156,8 +157,8 @@ def test_a_subclass_has_its_own_attributes_also_in_a_pickle(scorer):
 
 
 def test_scorers_share_one_encoder_and_pickles_hold_none(scorer):
-    other = Scorer(SMALL, idf=True)
-    assert engine_of(other).pipeline.embedder.encoder is engine_of(scorer).pipeline.embedder.encoder
+    ours, theirs = (engine_of(s).embedder.encoder.load() for s in (scorer, Scorer(SMALL, idf=True)))
+    assert ours is theirs is not None
     stored = pickle.dumps(scorer)
     assert len(stored) < 5000
     assert_close(pickle.loads(stored).score(*corpus(4)), scorer.score(*corpus(4)))

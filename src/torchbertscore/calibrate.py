@@ -9,12 +9,6 @@ from numpy.typing import NDArray
 
 from torchbertscore.catalog.baselines import write_baselines
 from torchbertscore.distributed import Ranks
-from torchbertscore.entry_points import (
-    Model,
-    SettingKeywords,
-    settings_from,
-    takes_settings,
-)
 from torchbertscore.inputs import (
     Examples,
     Label,
@@ -26,13 +20,12 @@ from torchbertscore.inputs import (
 )
 from torchbertscore.io.files import PathLike
 from torchbertscore.io.formats import Record
+from torchbertscore.measures import measures_on
 from torchbertscore.notices import warn
 from torchbertscore.results.figures import pyplot
-from torchbertscore.scoring.assembly import resolve
 from torchbertscore.scoring.engine import Engine
-from torchbertscore.settings import (
-    check_count,
-)
+from torchbertscore.scoring.keywords import Model, SettingKeywords, settings_among, takes_settings
+from torchbertscore.settings import check_count
 from torchbertscore.text.idf import IdfTable
 
 if TYPE_CHECKING:
@@ -134,7 +127,7 @@ def layer(
         if np.isnan(within[-1]).all():
             raise ValueError(f"all examples in {name} have the same F1, so there is no correlation")
     correlations = np.mean(within, axis=0)
-    return LayerCorrelations(str(engine.definition.settings.model), tuple(correlations.tolist()))
+    return LayerCorrelations(str(engine.settings.model), tuple(correlations.tolist()))
 
 
 @takes_settings(cache_bytes=0)
@@ -188,8 +181,8 @@ def idf(
     if not texts:
         raise ValueError("corpus is empty")
     engine = _every_layer(model, settings)
-    frequencies = engine.pipeline.count(texts, Ranks())
-    return IdfTable(*frequencies, engine.files.vocabulary.fingerprint, engine.definition.name)
+    frequencies = engine.count(texts)
+    return IdfTable(*frequencies, engine.files.vocabulary.fingerprint, engine.name)
 
 
 def rows_by_group(
@@ -213,8 +206,9 @@ def rows_by_group(
 
 def _every_layer(model: Model, settings: SettingKeywords) -> Engine:
     """Scores what the model gives when cut after each layer: a final norm applies to all."""
-    plain = replace(settings_from(model, settings), entailment=False, support=False)
-    return Engine(*resolve(plain, "normed"))
+    given = settings_among(model, settings)
+    off: dict[str, Any] = {measure.setting: False for measure in measures_on(given)}
+    return Engine(replace(given, **off), "normed")
 
 
 def _check_human(human: Any, count: int) -> NDArray[np.float64]:

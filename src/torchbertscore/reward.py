@@ -1,18 +1,13 @@
 """BERTScore as a reward function for reinforcement learning."""
 
+import threading
+from collections import deque
+from contextlib import suppress
+from dataclasses import dataclass
 from typing import Any, NamedTuple, Unpack
 
 from torchbertscore.catalog.baselines import rescale
-from torchbertscore.definition import Definition
 from torchbertscore.distributed import Ranks
-from torchbertscore.entry_points import (
-    Model,
-    SettingKeywords,
-    repr_of,
-    settings_from,
-    takes_settings,
-    uncompiled,
-)
 from torchbertscore.inputs import (
     Examples,
     Texts,
@@ -23,21 +18,28 @@ from torchbertscore.inputs import (
 )
 from torchbertscore.io.files import MAX_CHARACTERS
 from torchbertscore.io.formats import Pickled, public
-from torchbertscore.notices import Once
+from torchbertscore.measures import EXTRA_MEASURES, measures_on
 from torchbertscore.results.scores import values_of
 from torchbertscore.results.signs import SIGNS
-from torchbertscore.scoring.assembly import resolve
 from torchbertscore.scoring.engine import Engine
-from torchbertscore.settings import (
-    NEEDS,
-    Measure,
-    Settings,
-    check_measure,
+from torchbertscore.scoring.keywords import (
+    Model,
+    SettingKeywords,
+    repr_of,
+    settings_among,
+    takes_settings,
+    uncompiled,
 )
+from torchbertscore.settings import Measure, Settings, check_measure
 from torchbertscore.text.chat import answer_text, answers_alone, is_chat, last_answer, reasoning_of
-from torchbertscore.threads import Batcher
 
 Sample = tuple[str, tuple[str, ...], str | None]  # a completion, its references and its source
+
+
+@dataclass
+class _Call:
+    samples: list[Sample]
+    rewards: list[float] | None = None
 
 
 class _Options(NamedTuple):
@@ -87,7 +89,7 @@ class BERTScoreReward(Pickled):
         floor_failures: bool = False,
         **settings: Unpack[SettingKeywords],
     ) -> None:
-        checked = settings_from(model, settings)
+        checked = settings_among(model, settings)
         if checked.idf is True:
             raise ValueError(
                 "idf=True would make a reward depend on the other samples of its batch. Make a "
@@ -109,33 +111,33 @@ class BERTScoreReward(Pickled):
             raise TypeError(f"name is {name!r:.60}; expected the name to log the reward under")
         measure = check_measure(measure, checked)
         options = _Options(column, measure, score_reasoning, name, source_column, floor_failures)
-        self._set_up(Engine(*resolve(checked)), options)
+        self._set_up(Engine(checked), options)
 
     def _set_up(self, engine: Engine, options: _Options) -> None:
         self._engine, self._options = engine, options
         suffix = "" if options.column == "reference" else f"_{options.column}"
         self.__name__ = options.name or f"bertscore_{options.measure}{suffix}"  # trainers read it
-        self._batcher, self._once = Batcher[Sample](), Once()
+        self._waiting: deque[_Call] = deque()
+        self._lock = threading.Lock()
 
     @property
     def settings(self) -> Settings:
         """The settings in force."""
-        return self._engine.definition.settings
+        return self._engine.settings
 
     @property
     def floor(self) -> float:
         """The lowest reward, which an empty completion gets.
 
         It lies as far below the score of unrelated sentences as a perfect score lies above: -1 when
-        rescaled. It is never below a raw score of 0, and is 0 for a model with no baseline,
-        for `checked_f1` and for `support`.
+        rescaled. It is never below a raw score of 0, and is 0 for a model with no baseline.
+        It is 0 for any measure but precision, recall and F1.
         """
-        definition = self._engine.definition
-        if self._options.measure in NEEDS:
+        if self._options.measure in EXTRA_MEASURES:
             return 0.0
-        if (baseline := definition.baseline) is not None:
+        if (baseline := self._engine.baseline) is not None:
             return max(-1.0, float(rescale(0 * baseline, baseline).max()))
-        known = definition.catalog_baselines()
+        known = self._engine.catalog_baselines()
         rows = [known[self.settings.lang]] if self.settings.lang in known else known.values()
         return max(0.0, 2 * min(map(min, rows), default=0.0) - 1)
 
@@ -164,38 +166,39 @@ class BERTScoreReward(Pickled):
                 raise ValueError(f"{name} has {len(rows)} rows for {len(given)} completions")
             return list(rows)
 
-        rows = read("column", "references", options.measure != "support")
+        extra = EXTRA_MEASURES.get(options.measure)
+        needs_references = extra is None or extra.needs_references
+        rows = read("column", "references", needs_references)
         sources: list[str | None] = [None] * len(given)
-        if self.settings.support or options.floor_failures:
+        if options.floor_failures or any(m.needs_sources for m in measures_on(self.settings)):
             sources = check_sources(read("source_column", "sources", True))
         samples = {}
         for k, (completion, row, source) in enumerate(zip(given, rows, sources, strict=True)):
             has_reference = row is not None and not (isinstance(row, list) and not row)
-            lacks_source = self.settings.support and not self._can_support(source or "")
-            if (has_reference or options.measure == "support") and not lacks_source:
-                references = check_references(
-                    row if has_reference else "", f"{options.column}[{k}]"
-                )
+            if (has_reference or not needs_references) and self._can_use(source or ""):
+                where = f"{options.column}[{k}]"
+                references = check_references(row if has_reference else "", where)
                 text = self._completion_text(completion, f"completions[{k}]")
                 samples[k] = text, references, source
-        values = self._batcher.run(list(samples.values()), self._score) if samples else []
+        values = self._score_with_waiting_calls(list(samples.values())) if samples else []
         rewards = dict(zip(samples, values, strict=True))
         return [rewards.get(k) for k in range(len(given))]
 
-    def _can_support(self, source: str) -> bool:
-        """A source is never cut, and one that is too long must not end the run."""
-        support = self._engine.pipeline.support
-        if support and (reason := support.windowing.refusal(source)):
-            self._once.warn("long source", f"a row gets no reward, since its source {reason}")
-            return False
-        return bool(source.strip())
+    def _can_use(self, source: str) -> bool:
+        """A source is never cut, and one that is missing or too long must not end the run."""
+        for measure in measures_on(self.settings):
+            if reason := measure.source_refusal(self._engine, source):
+                self._engine.once.warn("source", f"a row gets no reward, since its source {reason}")
+            if reason or (measure.needs_sources and not source.strip()):
+                return False
+        return True
 
     def _completion_text(self, completion: Any, where: str) -> str:
         """Whatever a policy can produce has a text, if only an empty one."""
         if is_chat(completion):
             position = last_answer(completion, where)
             if position is None:
-                self._once.warn(
+                self._engine.once.warn(
                     "roles",
                     f"{where} is a chat with no assistant message, so it gets the lowest reward; "
                     f"its roles are {[message['role'] for message in completion]}",
@@ -210,8 +213,24 @@ class BERTScoreReward(Pickled):
         is_missing = completion is None or (isinstance(completion, list) and not completion)
         return "" if is_missing else check_text(completion, where, expected="a string or a chat")
 
+    def _score_with_waiting_calls(self, samples: list[Sample]) -> list[float]:
+        """Threads take turns, and each scores all the calls that have been waiting."""
+        call = _Call(samples)
+        self._waiting.append(call)
+        with self._lock:
+            if call.rewards is not None:
+                return call.rewards
+            calls = [self._waiting.popleft() for _ in range(len(self._waiting))]
+            if len(calls) > 1:
+                # After an error, each thread scores its own call, and so gets its own error.
+                with suppress(Exception):
+                    rewards = iter(self._score([s for other in calls for s in other.samples]))
+                    for other in calls:
+                        other.rewards = [next(rewards) for _ in other.samples]
+            return call.rewards or self._score(samples)
+
     def _score(self, samples: list[Sample]) -> list[float]:
-        tokenizer = self._engine.pipeline.embedder.tokenizer
+        tokenizer = self._engine.tokenizer
 
         def scored_part(text: str) -> str:
             text = text[:MAX_CHARACTERS]
@@ -234,10 +253,10 @@ class BERTScoreReward(Pickled):
         return list(map(float, values))
 
     def _pickled_values(self) -> dict[str, Any]:
-        return self._options._asdict() | {"definition": self._engine.definition.to_plain()}
+        return self._options._asdict() | {"definition": self._engine.to_plain()}
 
     def _restore_values(self, values: dict[str, Any]) -> None:
-        self._set_up(Engine(Definition.from_plain(values.pop("definition"))), _Options(**values))
+        self._set_up(Engine.from_plain(values.pop("definition")), _Options(**values))
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "BERTScoreReward":
         return self  # it has nothing to keep apart, and a copy by pickle would lose the token

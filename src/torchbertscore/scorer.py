@@ -1,4 +1,4 @@
-"""The scorer: settings in, scores out. The metric, the drop-ins and the commands all call it."""
+"""`Scorer` and `bert_score`, which check their arguments and pass them to an `Engine`."""
 
 import copy
 from dataclasses import replace
@@ -7,43 +7,26 @@ from typing import Any, Unpack
 import torch
 
 from torchbertscore.catalog.baselines import rescale
-from torchbertscore.definition import Definition
 from torchbertscore.distributed import Ranks
-from torchbertscore.entry_points import (
+from torchbertscore.inputs import Labels, References, Texts, check_examples, check_text, check_texts
+from torchbertscore.io.files import PathLike
+from torchbertscore.io.formats import Pickled, public
+from torchbertscore.notices import collected_warnings
+from torchbertscore.results.alignment import Alignment
+from torchbertscore.results.scores import PairwiseScores, Scores, host_tensor
+from torchbertscore.scoring.engine import Engine
+from torchbertscore.scoring.keywords import (
     Device,
     Idf,
     Model,
     SettingKeywords,
     repr_of,
-    settings_from,
+    settings_among,
     takes_settings,
     uncompiled,
 )
-from torchbertscore.inputs import (
-    Labels,
-    References,
-    Texts,
-    check_examples,
-    check_text,
-    check_texts,
-)
-from torchbertscore.io.files import PathLike
-from torchbertscore.io.formats import Pickled, public
-from torchbertscore.matching.weights import Frequencies, weighting_for
-from torchbertscore.notices import collected_warnings
-from torchbertscore.results.alignment import Alignment
-from torchbertscore.results.scores import PairwiseScores, Scores
-from torchbertscore.results.signature import differences
-from torchbertscore.results.tensors import host_tensor
-from torchbertscore.scoring.assembly import resolve
-from torchbertscore.scoring.engine import Engine
-from torchbertscore.scoring.explain import explain_pairs
-from torchbertscore.scoring.pairwise import score_all
-from torchbertscore.settings import (
-    EncoderDtype,
-    LongText,
-    Settings,
-)
+from torchbertscore.scoring.pairs import score_all
+from torchbertscore.settings import EncoderDtype, LongText, Settings
 from torchbertscore.text.chat import Chat
 
 
@@ -88,12 +71,12 @@ class Scorer(Pickled):
         entailment: bool | PathLike = False,
         support: bool | PathLike = False,
     ) -> None:
-        self._engine = Engine(*resolve(settings_from(model, locals())))
+        self._engine = Engine(settings_among(model, locals()))
 
     @property
     def settings(self) -> Settings:
         """The settings in force."""
-        return self._engine.definition.settings
+        return self._engine.settings
 
     @property
     def device(self) -> torch.device:
@@ -127,6 +110,7 @@ class Scorer(Pickled):
                 for `support`.
         """
         examples = check_examples(preds, target, ids, groups, sources=sources)
+        self._engine.check_examples(examples)
         return self._engine.score(examples, Ranks())
 
     @uncompiled
@@ -136,13 +120,16 @@ class Scorer(Pickled):
         All the texts' embeddings are in memory together. With `idf=True`, the weights come from
         `target`.
         """
-        sides = {"preds": check_texts(preds, "preds"), "target": check_texts(target, "target")}
-        pipeline = self._engine.pipeline
-        pipeline.refuse_long_texts((k, *item) for k in sides for item in enumerate(sides[k]))
-        weighting = pipeline.weighting_among(sides["target"])
-        values, flags = score_all(pipeline.embedder, sides["preds"], sides["target"], weighting)
-        pipeline.warn_of(flags, "distinct texts")
-        values = rescale(values, self._engine.definition.baseline)
+        engine, preds, refs = (
+            self._engine,
+            check_texts(preds, "preds"),
+            check_texts(target, "target"),
+        )
+        engine.refuse_long_texts("preds", enumerate(preds))
+        engine.refuse_long_texts("target", enumerate(refs))
+        values, flags = score_all(engine.embedder, preds, refs, engine.weighting_among(refs))
+        engine.warn_of(flags, {}, "distinct texts")
+        values = rescale(values, engine.baseline)
         return PairwiseScores(*(host_tensor(values[..., measure]) for measure in range(3)))
 
     @uncompiled
@@ -150,15 +137,9 @@ class Scorer(Pickled):
         """Each token's best match, similarity and weight, which add up to the pair's score."""
         pred = check_text(pred, "pred", expected="one string or chat")
         ref = check_text(ref, "ref", expected="one string or chat")
-        pipeline = self._engine.pipeline
-        (alignment,), flags = explain_pairs(
-            pipeline.embedder,
-            self._engine.definition,
-            [(pred, ref)],
-            pipeline.weighting_among([ref]),
-        )
+        (alignment,), flags = self._engine.align([(pred, ref)], self._engine.weighting_among([ref]))
         with collected_warnings() as warned:
-            pipeline.warn_of(flags)
+            self._engine.warn_of(flags, {})
         return replace(alignment, warnings=tuple(warned))
 
     @uncompiled
@@ -168,23 +149,14 @@ class Scorer(Pickled):
         With `idf=True` the weights are those of the whole run that the scores came from. Scores
         loaded from a file are weighted by the references that they hold.
         """
-        if unlike := differences(scores.signature, self.signature):
-            raise ValueError(f"the scores come from other settings: {'; '.join(unlike)}")
-        best = zip(scores.references, scores.best_reference.tolist(), strict=True)
-        pairs = list(zip(scores.predictions, (texts[k] for texts, k in best), strict=True))
-        pipeline = self._engine.pipeline
-        if scores.frequencies is None:
-            weighting = pipeline.weighting_among([t for texts in scores.references for t in texts])
-        else:
-            weighting = weighting_for(pipeline.embedder.tokenizer, Frequencies(*scores.frequencies))
-        return explain_pairs(pipeline.embedder, self._engine.definition, pairs, weighting)[0]
+        return self._engine.explain(scores)
 
     def _pickled_values(self) -> dict[str, Any]:
         subclass = {name: value for name, value in vars(self).items() if name != "_engine"}
-        return self._engine.definition.to_plain() | {"subclass": subclass}
+        return self._engine.to_plain() | {"subclass": subclass}
 
     def _restore_values(self, values: dict[str, Any]) -> None:
-        vars(self).update(values["subclass"], _engine=Engine(Definition.from_plain(values)))
+        vars(self).update(values["subclass"], _engine=Engine.from_plain(values))
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "Scorer":
         # Copies share the cache: `MetricTracker` makes one every epoch, and keeps them all.
@@ -196,13 +168,14 @@ class Scorer(Pickled):
         return repr_of(self, Scorer, self._engine.shown_settings())
 
 
-def engine_of(scorer: Scorer) -> Engine:
+def engine_of(scorer: Scorer) -> Engine:  # TEMPORARY
     """For the package's own use. Functions, so that the public class has only public members."""
     engine: Engine = vars(scorer)["_engine"]
     return engine
 
 
 def scorer_of(engine: Engine) -> Scorer:
+    """The public face of an engine that a metric holds."""
     scorer = object.__new__(Scorer)
     vars(scorer)["_engine"] = engine
     return scorer
@@ -222,8 +195,7 @@ def bert_score(
 
     The last encoder stays loaded for the next call. `Settings` describes the keywords.
     """
-    examples = check_examples(preds, target, sources=sources)
-    engine = Engine(*resolve(settings_from(model, settings)))
-    scores = engine.score(examples, Ranks())
+    engine = Engine(settings_among(model, settings))
+    scores = scorer_of(engine).score(preds, target, sources=sources)
     engine.keep_loaded()
     return scores

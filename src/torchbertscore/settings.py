@@ -6,10 +6,11 @@ import os
 import re
 from collections.abc import Sequence
 from dataclasses import InitVar, dataclass, fields
-from typing import Any, Literal, TypeVar, get_args
+from typing import Any, Literal, TypeVar, cast, get_args
 
 from torchbertscore.catalog import models
 from torchbertscore.io.formats import Record, public
+from torchbertscore.measures import EXTRA_MEASURES, measure_names
 from torchbertscore.notices import warn
 from torchbertscore.text.idf import IdfTable
 
@@ -19,9 +20,9 @@ Measure = Literal["precision", "recall", "f1", "checked_f1", "support"]
 LongText = Literal["truncate", "window", "error"]
 EncoderDtype = Literal["auto", "float32", "float16", "float16-plain", "bfloat16", "int8", "fastest"]
 
-ALL_MEASURES: tuple[Measure, ...] = get_args(Measure)
-MEASURES = ALL_MEASURES[:3]  # those that every score has
-NEEDS = {"checked_f1": "entailment", "support": "support"}  # the others, with their settings
+MEASURES: tuple[Measure, ...] = ("precision", "recall", "f1")  # those that every score has
+ALL_MEASURES: tuple[Measure, ...] = get_args(Measure)  # TEMPORARY
+NEEDS = {"checked_f1": "entailment", "support": "support"}  # TEMPORARY
 LONG_TEXT: tuple[LongText, ...] = get_args(LongText)
 ENCODER_DTYPES: tuple[EncoderDtype, ...] = get_args(EncoderDtype)
 
@@ -148,10 +149,10 @@ def check_choice(name: str, value: object, choices: Sequence[T]) -> T:
 
 
 def check_measure(measure: object, settings: Settings) -> Measure:
-    checked = check_choice("measure", measure, ALL_MEASURES)
-    if checked in NEEDS and not getattr(settings, NEEDS[checked]):
-        raise ValueError(f"measure={checked!r} needs the setting {NEEDS[checked]}=True")
-    return checked
+    name = check_choice("measure", measure, measure_names())
+    if (extra := EXTRA_MEASURES.get(name)) and not extra.is_on(settings):
+        raise ValueError(f"measure={name!r} needs the setting {extra.setting}=True")
+    return cast(Measure, name)
 
 
 def check_confidence(value: float) -> float:
@@ -190,7 +191,7 @@ def _check(name: str, value: Any) -> Any:
             return value
         case "idf":
             return _name(name, value, "True, False, an IdfTable or its path")
-        case "entailment" | "support":
+        case _ if any(name == measure.setting for measure in EXTRA_MEASURES.values()):
             return value if isinstance(value, bool) else _name(name, value, "a bool or a model")
         case "token":
             return value if isinstance(value, bool) else _name(name, value, "a string")

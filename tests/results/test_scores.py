@@ -7,11 +7,9 @@ import pytest
 import torch
 from scipy import stats
 
+from tests.internals.core import holm, mean_interval
 from tests.support import SMALL, assert_close, corpus, sentences
 from torchbertscore import Comparison, Scorer, Scores, compare
-from torchbertscore.analysis.comparison import paired_test
-from torchbertscore.results.scores import columns_of, group_means
-from torchbertscore.results.statistics import holm, mean_interval
 
 
 @pytest.fixture(scope="module")
@@ -25,7 +23,6 @@ def test_groups_and_worst_keep_each_example_whole(scores):
     groups = scores.by_group()
     assert list(groups) == ["a", "b"] and groups["a"].ids == list(range(1, 30, 3))
     assert_close(groups["a"].f1, scores.f1[1::3], 0)
-    assert group_means(scores, "f1") == pytest.approx({k: v.mean() for k, v in groups.items()})
     worst = scores.worst(4)
     assert_close(worst.f1, scores.f1.sort().values[:4], 0)
     assert worst.predictions == [scores.predictions[i] for i in worst.ids]
@@ -49,7 +46,9 @@ def test_saved_scores_load_whole(scores, tmp_path, encoding):
     scores.save(path)
     path.write_text(path.read_text("utf-8"), encoding, newline="\r\n")
     loaded = Scores.load(path)
-    assert (columns_of(loaded), loaded.signature) == (columns_of(scores), scores.signature)
+    for name, value in vars(scores).items():
+        found = getattr(loaded, name)
+        assert torch.equal(found, value) if torch.is_tensor(value) else found == value
 
 
 def test_a_cut_newer_or_foreign_file_is_refused(scores, tmp_path):
@@ -101,7 +100,6 @@ def test_a_comparison_names_the_examples_that_lost_and_gained(scorer):
     assert now.ids == before.ids == [1, 3] and before.predictions == [refs[1], refs[3]]
     assert result.regressions(1)[0].predictions == [""]
     assert [part.predictions for part in result.improvements(9)] == [[refs[2]], ["song"]]
-    assert list(dataclasses.asdict(result)) == ["difference", "interval", "p_value"]
     with pytest.raises(ValueError, match="holds no examples"):
         Comparison(0, (0, 0), 1).regressions(1)
 
@@ -116,10 +114,11 @@ def test_the_interval_is_the_same_on_every_scipy():
     assert mean_interval(values, 0.9, 3) == pytest.approx((0.264947938, 0.407455227), abs=1e-9)
 
 
-def test_the_p_value_agrees_with_the_exact_permutation_test():
+def test_the_p_value_agrees_with_the_exact_permutation_test(scores):
     gaps = np.random.default_rng(0).normal(0.3, 1, 12)
     exact = stats.permutation_test((gaps,), np.mean, permutation_type="samples").pvalue
-    assert paired_test(gaps).p_value == pytest.approx(exact, abs=0.03)
+    a, b = (dataclasses.replace(scores.worst(12), f1=torch.tensor(v)) for v in (gaps, 0 * gaps))
+    assert compare(a, b).p_value == pytest.approx(exact, abs=0.03)
 
 
 def test_compare_refuses_other_settings_and_references_but_not_another_dtype(scorer):

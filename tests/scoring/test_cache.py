@@ -2,13 +2,9 @@ import tracemalloc
 
 import pytest
 
+from tests.internals.core import ReferenceCache, cache_of, score_with_weights
 from tests.support import SMALL, assert_close, corpus, sentences
 from torchbertscore import BERTScoreWarning, Scorer
-from torchbertscore.distributed import Ranks
-from torchbertscore.inputs import check_examples
-from torchbertscore.matching.weights import lookup
-from torchbertscore.scorer import engine_of
-from torchbertscore.scoring.cache import ReferenceCache
 
 REFS = sentences(20, 1)
 
@@ -38,18 +34,17 @@ def test_other_references_change_idf_and_so_the_score_of_a_known_pair():
 
 
 def test_a_passed_weighting_is_never_answered_with_anothers_scores(scorer):
-    cached, examples = Scorer(SMALL), check_examples(epoch(0), REFS)
+    cached = Scorer(SMALL)
     cached.score(epoch(0), REFS)
     for weight in (2.0, 5.0, 9.0):  # each is freed, so the next may take its address
         ours, fresh = (
-            engine_of(s).score_layers(examples, Ranks(), lookup({1996: weight}, 1.0))
-            for s in (cached, scorer)
+            score_with_weights(s, epoch(0), REFS, {1996: weight}) for s in (cached, scorer)
         )
-        assert_close(ours.values, fresh.values)
+        assert_close(ours, fresh)
 
 
 def test_a_cached_pair_keeps_its_flags():
-    scorer = Scorer(SMALL, max_length=6)
+    scorer = Scorer(SMALL, max_length=6, long_text="truncate")
     with pytest.warns(BERTScoreWarning, match="cut at 6"):
         both = [scorer.score(["a b c d e", "", "a"], ["a"] * 3) for _ in range(2)]
     for scores in both:
@@ -69,7 +64,7 @@ def test_stale_pairs_make_way_and_take_no_room_from_references(embedded):
     for each in (scorer, other):
         each.score(epoch(0), REFS)
         each.score(sentences(99, 2), sentences(99, 3))
-    ours, theirs = (engine_of(each).pipeline.embedder.cache for each in (scorer, other))
+    ours, theirs = (cache_of(each) for each in (scorer, other))
     assert ours.spans.keys() == theirs.spans.keys()
     assert 450_000 < ours.used <= 500_000
 
@@ -78,7 +73,7 @@ def test_limited_blocks_evict_only_their_own_pairs(embedded):
     scorer = Scorer(SMALL, cache_bytes=10**6)
     scorer.score(epoch(0), REFS)
     for number in range(1, 7):
-        with engine_of(scorer).pipeline.embedder.cache.limited(0.5):
+        with cache_of(scorer).limited(0.5):
             scorer.score(epoch(number), REFS)
     embedded.clear()
     scorer.score(epoch(0) + epoch(6), REFS * 2)

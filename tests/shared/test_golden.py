@@ -6,10 +6,10 @@ import pytest
 import torch
 import transformers
 
+from tests.internals.core import engine_of
 from tests.support import MEASURES, SHARED, assert_close
 from torchbertscore import BERTScore
 from torchbertscore.compat import bert_score, torchmetrics
-from torchbertscore.scorer import engine_of
 
 pytestmark = [pytest.mark.shared, pytest.mark.filterwarnings("ignore:texts in")]
 PATH = SHARED / "golden" / "scores.jsonl"

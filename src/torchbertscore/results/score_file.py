@@ -1,63 +1,39 @@
-"""The file format of `Scores`: its columns, and how they are written and read."""
+"""The file format of `Scores`: a header, then a line of JSON for each example."""
 
-from collections.abc import Iterable, Mapping
+import math
+from collections.abc import Mapping
 from typing import Any
-
-import torch
 
 from torchbertscore.io import files
 from torchbertscore.io.formats import check_stamp, stamp
-from torchbertscore.results.tensors import host_tensor
 
 _VERSION = 2  # 2 added `warnings`, `scored_lengths`, and the optional columns but id and group
-TENSORS = {  # each column's dtype. Its field in `Scores` has the same name
-    "precision": torch.float32,
-    "recall": torch.float32,
-    "f1": torch.float32,
-    "checked_f1": torch.float32,
-    "entailment": torch.float32,
-    "contradiction": torch.float32,
-    "support": torch.float32,
-    "best_reference": torch.int64,
-    "is_empty": torch.bool,
-    "is_truncated": torch.bool,
-    "is_unknown": torch.bool,
-    "is_pair_cut": torch.bool,
-}
-LISTS = {  # each column's field in `Scores`
-    "id": "ids",
-    "group": "groups",
-    "source": "sources",
-    "prediction": "predictions",
-    "references": "references",
-    "claims": "claims",
-}
-_OPTIONAL = (
-    *("id", "group", "source", "is_unknown"),
-    *("checked_f1", "entailment", "contradiction", "is_pair_cut", "support", "claims"),
+_REQUIRED = (
+    *("prediction", "references", "precision", "recall", "f1"),
+    *("best_reference", "is_empty", "is_truncated"),
 )
+
+Columns = Mapping[str, list[Any]]
 
 
 def write_scores(
     path: files.PathLike,
-    rows: Iterable[dict[str, Any]],
-    examples: int,
-    signature: str,
-    warnings: tuple[str, ...],
+    columns: Columns,
+    header: dict[str, Any],
     scored_lengths: Mapping[str, int] | None,
 ) -> None:
-    header: dict[str, Any] = {"signature": signature, "examples": examples}
-    header |= {"warnings": warnings} if warnings else {}
     with files.write_whole(path) as file:
-        file.write(files.json_line(stamp("scores", _VERSION) | header))
-        for row in rows:
+        count = {"examples": len(columns["f1"])}
+        file.write(files.json_line(stamp("scores", _VERSION) | header | count))
+        for values in zip(*columns.values(), strict=True):
+            row = dict(zip(columns, values, strict=True))
             if scored_lengths and row["is_truncated"]:
                 row["scored_lengths"] = list(map(scored_lengths.get, _texts_in(row)))
             file.write(files.json_line(row))
 
 
-def read_fields(path: files.PathLike) -> dict[str, Any]:
-    """The fields of the `Scores` that a file holds."""
+def read_scores(path: files.PathLike, kinds: Mapping[str, type]) -> tuple[Columns, dict[str, Any]]:
+    """Those of these columns that the file holds, and the other fields of its `Scores`."""
     lines = (row for _, row in files.json_lines(files.read_text(path), str(path)))
     header = next(lines, {})
     check_stamp(header, "scores", _VERSION, str(path))
@@ -65,16 +41,11 @@ def read_fields(path: files.PathLike) -> dict[str, Any]:
     if len(rows) != header.get("examples"):
         raise ValueError(f"{path} holds {len(rows)} of its {header.get('examples')} examples")
     try:
-        absent = {key for key in _OPTIONAL if not any(key in row for row in rows)}
-        parts: dict[str, Any] = {
-            name: host_tensor([row[name] for row in rows], dtype)
-            for name, dtype in TENSORS.items()
-            if name not in absent
-        }
-        if not all(tensor.isfinite().all() for tensor in parts.values()):
-            raise ValueError("a score is NaN or infinite")
-        for key, name in LISTS.items():
-            parts[name] = None if key in absent else [row[key] for row in rows]
+        present = (name for name in kinds if name in _REQUIRED or any(name in r for r in rows))
+        columns = {name: [row[name] for row in rows] for name in present}
+        for name, values in columns.items():
+            if kinds[name] is not list and not all(map(math.isfinite, values)):
+                raise ValueError("a score is NaN or infinite")
         for row in rows:
             if type(row["references"]) is not list or set(map(type, _texts_in(row))) != {str}:
                 raise TypeError("a prediction or a reference is no text")
@@ -84,7 +55,7 @@ def read_fields(path: files.PathLike) -> dict[str, Any]:
             for text, length in zip(_texts_in(row), row.get("scored_lengths", ()), strict=False)
             if length is not None
         }
-        return parts | {
+        return columns, {
             "signature": header["signature"],
             "scored_lengths": lengths or None,
             "warnings": tuple(header.get("warnings", ())),

@@ -1,8 +1,8 @@
 """Per-example results."""
 
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, NamedTuple, TypedDict
+from dataclasses import KW_ONLY, dataclass, field, replace
+from typing import TYPE_CHECKING, Any, NamedTuple, cast
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -13,27 +13,37 @@ from torch import Tensor
 from torchbertscore.inputs import Label, label_order
 from torchbertscore.io import files
 from torchbertscore.io.formats import Record, public
-from torchbertscore.results.score_file import LISTS, TENSORS, read_fields, write_scores
+from torchbertscore.measures import EXTRA_MEASURES, ExtraMeasure
+from torchbertscore.results.score_file import read_scores, write_scores
 from torchbertscore.results.signs import SIGNS
 from torchbertscore.results.statistics import mean_interval
-from torchbertscore.results.tensors import host_tensor
-from torchbertscore.settings import ALL_MEASURES, NEEDS, Measure, check_choice, check_count
+from torchbertscore.settings import MEASURES, Measure, check_choice, check_count
 
 if TYPE_CHECKING:
     import pandas as pd
 
-CHECK_MEANS = ("checked_f1", "contradicted")  # what the setting `entailment` adds to `means_of`
+    from torchbertscore.measures.support import Claim
+
+CHECK_MEANS = ("checked_f1", "contradicted")  # TEMPORARY
+
+# The columns that are no measure's own, by their names in files and data frames.
+_KINDS: dict[str, type] = {
+    **dict.fromkeys(("id", "group", "source", "prediction", "references"), list),
+    **dict.fromkeys(MEASURES, float),
+    "best_reference": int,
+    **dict.fromkeys(("is_empty", "is_truncated", "is_unknown"), bool),
+}
+_FIELDS = {"id": "ids", "group": "groups", "source": "sources", "prediction": "predictions"}
+_DTYPES: dict[type, torch.dtype] = {float: torch.float32, int: torch.int64, bool: torch.bool}
 
 # The signs of failure that have been worked out so far. They are in no pickle or file.
 _signs: WeakKeyDictionary["Scores", dict[str, Tensor]] = WeakKeyDictionary()
 
 
-class Claim(TypedDict):
-    """A sentence of a prediction."""
-
-    text: str
-    evidence: list[str]  # sentences of the source, in its order
-    support: float
+def host_tensor(values: Any, dtype: torch.dtype = torch.float32) -> Tensor:
+    """An ordinary CPU tensor, whatever the caller's default device, dtype or inference mode."""
+    with torch.inference_mode(False):
+        return torch.tensor(values, dtype=dtype, device="cpu")
 
 
 @public
@@ -45,9 +55,21 @@ class PairwiseScores(NamedTuple):
     f1: Tensor
 
 
+class _ExtraColumns(Record):
+    """For type checkers: the attributes that `Scores` looks up in `extra`."""
+
+    checked_f1: Tensor | None
+    entailment: Tensor | None
+    contradiction: Tensor | None
+    is_contradicted: Tensor | None
+    is_pair_cut: Tensor | None
+    support: Tensor | None
+    claims: "list[list[Claim]] | None"
+
+
 @public
 @dataclass(frozen=True, eq=False, repr=False)
-class Scores(Record):
+class Scores(_ExtraColumns):
     """The score of each example, in input order, or in id order where ids were given.
 
     Attributes:
@@ -67,11 +89,13 @@ class Scores(Record):
         warnings: What the whole run warned of, also where an earlier run had already shown it.
         frequencies: With `idf=True`, the whole run's number of references and each token's
             document frequency, which `Scorer.explain` weighs by. It is not saved in files.
+        extra: The columns that a setting adds, by name. Each is an attribute too, as follows.
         checked_f1: With the setting `entailment`: from 0 to 1, rescaled F1 corrected by an NLI
-            model. Without the setting, this and the next three are `None`.
+            model. Without the setting, this and the next four are `None`.
         entailment: The probability that the prediction and its best reference entail each other,
             as the mean of both directions.
         contradiction: The smaller of both directions' probabilities of a contradiction.
+        is_contradicted: For each example, whether its `contradiction` is over one half.
         is_pair_cut: For each example, whether the NLI model read only the start of the two texts.
         support: With the setting `support`: from 0 to 1, how far the source supports the
             prediction. Without the setting, this and `claims` are `None`.
@@ -90,17 +114,27 @@ class Scores(Record):
     is_empty: Tensor
     is_truncated: Tensor
     signature: str
-    sources: list[str | None] | None = field(default=None, kw_only=True)
-    is_unknown: Tensor | None = field(default=None, kw_only=True)
-    scored_lengths: Mapping[str, int] | None = field(default=None, kw_only=True)
-    warnings: tuple[str, ...] = field(default=(), kw_only=True)
-    frequencies: tuple[int, Mapping[int, int]] | None = field(default=None, kw_only=True)
-    checked_f1: Tensor | None = field(default=None, kw_only=True)
-    entailment: Tensor | None = field(default=None, kw_only=True)
-    contradiction: Tensor | None = field(default=None, kw_only=True)
-    is_pair_cut: Tensor | None = field(default=None, kw_only=True)
-    support: Tensor | None = field(default=None, kw_only=True)
-    claims: list[list[Claim]] | None = field(default=None, kw_only=True)
+    _: KW_ONLY
+    sources: list[str | None] | None = None
+    is_unknown: Tensor | None = None
+    scored_lengths: Mapping[str, int] | None = None
+    warnings: tuple[str, ...] = ()
+    frequencies: tuple[int, Mapping[int, int]] | None = None
+    extra: Mapping[str, Any] = field(default_factory=dict)
+
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> Any:
+            for measure in EXTRA_MEASURES.values():
+                if name in measure.columns:
+                    return self.extra.get(name)
+                if name in measure.derived:
+                    return measure.derived[name](self) if measure.name in self.extra else None
+            raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
+
+    def _restore_values(self, values: dict[str, Any]) -> None:
+        older = {name: values.pop(name, None) for name in _extra_kinds()}  # 0.2.0 had fields
+        vars(self).update({"extra": {k: v for k, v in older.items() if v is not None}} | values)
 
     def __len__(self) -> int:
         return len(self.predictions)
@@ -114,11 +148,6 @@ class Scores(Record):
     def truncated(self) -> int:
         """How many examples have a truncated text."""
         return int(self.is_truncated.sum())
-
-    @property
-    def is_contradicted(self) -> Tensor | None:
-        """For each example, whether its `contradiction` is over one half."""
-        return None if self.contradiction is None else self.contradiction > 0.5
 
     @property
     def is_repeating(self) -> Tensor:
@@ -160,24 +189,19 @@ class Scores(Record):
             if given.shape != (len(self),):
                 raise ValueError(f"the mask has shape {given.shape}, for {len(self)} examples")
             given = np.flatnonzero(given)
-        return self._parts([given.tolist()])[0]
+        chosen, index = given.tolist(), given.astype(np.intp)
 
-    def _parts(self, selections: Iterable[list[int]]) -> list["Scores"]:
-        # NumPy indexes a short array several times as fast as torch does.
-        arrays = {name: tensor.numpy() for name, tensor in _tensors_of(self).items()}
-        lists = {name: getattr(self, name) for name in LISTS.values() if getattr(self, name)}
-        signs = {name: mask.numpy() for name, mask in _signs.get(self, {}).items()}
-        parts = []
-        values: dict[str, Any]
+        def part(column: Any) -> Any:
+            if isinstance(column, Tensor):  # NumPy indexes a short array several times as fast
+                return torch.from_numpy(column.numpy()[index])
+            return column and [column[row] for row in chosen]
+
         with torch.inference_mode(False):
-            for rows in selections:
-                values = vars(self) | {k: [v[row] for row in rows] for k, v in lists.items()}
-                index = np.array(rows, np.intp)
-                values |= {name: torch.from_numpy(array[index]) for name, array in arrays.items()}
-                parts.append(type(self)(**values))
-                if signs:
-                    _signs[parts[-1]] = {k: torch.from_numpy(v[index]) for k, v in signs.items()}
-        return parts
+            own = {name: part(getattr(self, name)) for name in map(_field, _KINDS)}
+            selected = replace(self, **own, extra={k: part(v) for k, v in self.extra.items()})
+            if self in _signs:
+                _signs[selected] = {name: part(mask) for name, mask in _signs[self].items()}
+        return selected
 
     def worst(self, k: int, measure: Measure = "f1") -> "Scores":
         """The `k` examples with the lowest score, lowest first."""
@@ -186,8 +210,7 @@ class Scores(Record):
 
     def by_group(self) -> dict[Label, "Scores"]:
         """The scores of each group, in label order. Examples without a label are left out."""
-        rows = rows_by_group(self)
-        return dict(zip(rows, self._parts(rows.values()), strict=True))
+        return {label: self.select(rows) for label, rows in rows_by_group(self).items()}
 
     def to_dataframe(self) -> "pd.DataFrame":
         """A pandas data frame with a row for each example."""
@@ -197,14 +220,16 @@ class Scores(Record):
 
     def save(self, path: files.PathLike) -> None:
         """Write JSONL: a header with the format version and signature, then a line an example."""
-        write_scores(
-            path, rows_of(self), len(self), self.signature, self.warnings, self.scored_lengths
-        )
+        header: dict[str, Any] = {"signature": self.signature}
+        header |= {"warnings": self.warnings} if self.warnings else {}
+        write_scores(path, columns_of(self), header, self.scored_lengths)
 
     @classmethod
     def load(cls, path: files.PathLike) -> "Scores":
         """Read scores that `save` wrote."""
-        return cls(**read_fields(path))
+        columns, fields = read_scores(path, _KINDS | _extra_kinds())
+        own = {_field(name): _column(columns.get(name), kind) for name, kind in _KINDS.items()}
+        return cls(**own, **fields, extra=extra_columns(columns))
 
     def __repr__(self) -> str:
         means = ", ".join(f"{measure}={self.mean(measure):.4f}" for measure in measures_of(self))
@@ -220,22 +245,46 @@ class Scores(Record):
             means = "".join(f"{part.mean(measure):11.4f}" for measure in measures)
             lines.append(f"{label:{width}}{len(part):10}{means}")
         counts = f"{self.empty} with an empty text, {self.truncated} with a truncated text"
-        if (contradicted := self.is_contradicted) is not None:
-            counts += f", {int(contradicted.sum())} that contradict their reference"
+        for name, mask in _shares_of(self).items():
+            counts += f", {int(mask.sum())} {name}"
         return "\n".join([*lines, counts, self.signature])
 
 
+def _field(column: str) -> str:
+    return _FIELDS.get(column, column)
+
+
+def _extra_kinds() -> dict[str, type]:
+    return {name: kind for m in EXTRA_MEASURES.values() for name, kind in m.columns.items()}
+
+
+def _column(values: list[Any] | None, kind: type) -> Any:
+    return values if values is None or kind is list else host_tensor(values, _DTYPES[kind])
+
+
+def extra_columns(columns: Mapping[str, list[Any]]) -> dict[str, Any]:
+    """The extra measures' columns among these, as `Scores.extra` holds them."""
+    return {k: _column(columns[k], kind) for k, kind in _extra_kinds().items() if k in columns}
+
+
+def extra_measures_of(scores: Scores) -> list[ExtraMeasure]:
+    return [measure for name, measure in EXTRA_MEASURES.items() if name in scores.extra]
+
+
 def measures_of(scores: Scores) -> list[Measure]:
-    """The measures that these scores hold."""
-    return [measure for measure in ALL_MEASURES if getattr(scores, measure) is not None]
+    """The names of the measures that these scores hold."""
+    return [*MEASURES, *(cast(Measure, measure.name) for measure in extra_measures_of(scores))]
+
+
+def _shares_of(scores: Scores) -> dict[str, Tensor]:
+    shares = (measure.shares.items() for measure in extra_measures_of(scores))
+    return {name: getattr(scores, mask) for own in shares for name, mask in own}
 
 
 def means_of(scores: Scores) -> dict[str, float]:
-    """Each measure's mean, and where that was checked, the share that is contradicted."""
+    """Each measure's mean, then the shares of examples that the extra measures count."""
     means = {str(measure): scores.mean(measure) for measure in measures_of(scores)}
-    if (contradicted := scores.is_contradicted) is not None:
-        means["contradicted"] = float(contradicted.double().mean())
-    return means
+    return means | {name: float(mask.double().mean()) for name, mask in _shares_of(scores).items()}
 
 
 def sign_shares(scores: Scores) -> dict[str, float]:
@@ -250,10 +299,9 @@ def length_ratio(scores: Scores) -> float:
 
 
 def values_of(scores: Scores, measure: str) -> NDArray[np.float64]:
-    if isinstance(measure, str) and measure in NEEDS and getattr(scores, measure) is None:
-        raise ValueError(
-            f"these scores have no {measure}; it needs the setting {NEEDS[measure]}=True"
-        )
+    if isinstance(measure, str) and measure in EXTRA_MEASURES.keys() - scores.extra.keys():
+        setting = EXTRA_MEASURES[measure].setting
+        raise ValueError(f"these scores have no {measure}; it needs the setting {setting}=True")
     values: Tensor = getattr(scores, check_choice("measure", measure, measures_of(scores)))
     return values.numpy().astype(np.float64)
 
@@ -273,16 +321,15 @@ def group_means(scores: Scores, measure: str) -> dict[Label, float]:
     return {label: sum(values[row] for row in rows) / len(rows) for label, rows in groups}
 
 
-def _tensors_of(scores: Scores) -> dict[str, Tensor]:
-    return {name: tensor for name in TENSORS if (tensor := getattr(scores, name)) is not None}
-
-
 def columns_of(scores: Scores) -> dict[str, list[Any]]:
-    lists = {key: getattr(scores, name) for key, name in LISTS.items()}
-    tensors = {name: tensor.tolist() for name, tensor in _tensors_of(scores).items()}
-    return {key: column for key, column in (lists | tensors).items() if column is not None}
+    """The columns that it has, as lists: text first, then scores, and flags last."""
+    kinds = _KINDS | _extra_kinds()
+    names = sorted(kinds, key=lambda name: [list, float, int, bool].index(kinds[name]))
+    columns = {name: getattr(scores, _field(name)) for name in names}
+    present = {name: column for name, column in columns.items() if column is not None}
+    return {k: v.tolist() if isinstance(v, Tensor) else v for k, v in present.items()}
 
 
-def rows_of(scores: Scores) -> Iterator[dict[str, Any]]:
+def rows_of(scores: Scores) -> Iterator[dict[str, Any]]:  # TEMPORARY
     columns = columns_of(scores)
     return (dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True))

@@ -1,13 +1,19 @@
-"""Signatures: `name:value|name:value`, naming everything that can change a score."""
+"""Signatures, `name:value|name:value`, which name everything that can change a score.
+
+bert-score's hash code, which the drop-ins return and the command line prints, is here too.
+"""
 
 from collections.abc import Mapping
+from importlib.metadata import version
+
+from torchbertscore.measures import EXTRA_MEASURES
+from torchbertscore.settings import Settings
+from torchbertscore.version import __version__
 
 # Given the weights, these barely move a score, so scores that differ only in them can be compared.
 _INCIDENTAL = frozenset({"revision", "dtype", "sentencex", "transformers", "torchbertscore"})
 # 0.1.0 did not write these, so they count only between two signatures that both have them.
 _ADDED = frozenset({"checksum", "config", "tokenization"})
-# Each of these defines one measure, and changes no other.
-_OF_ONE_MEASURE = {"nli": "checked_f1", "formula": "checked_f1", "support": "support"}
 
 
 def make_signature(fields: Mapping[str, object]) -> str:
@@ -19,7 +25,8 @@ def make_signature(fields: Mapping[str, object]) -> str:
 
 
 def _fields(signature: str, measure: str | None = "f1") -> dict[str, str]:
-    left_out = _INCIDENTAL | {k for k, own in _OF_ONE_MEASURE.items() if measure not in (own, None)}
+    others = (other for name, other in EXTRA_MEASURES.items() if measure not in (name, None))
+    left_out = _INCIDENTAL.union(*(other.signature_fields for other in others))
     fields = (field.partition(":") for field in signature.split("|"))
     return {name: value for name, _, value in fields if name not in left_out}
 
@@ -37,3 +44,30 @@ def differences(first: str, second: str, measure: str | None = "f1") -> list[str
         for name in a | b
         if a.get(name) != b.get(name) and (name not in _ADDED or (name in a and name in b))
     ]
+
+
+def get_hash(
+    model: object,
+    num_layers: int | None,
+    idf: object,
+    rescale_with_baseline: bool,
+    use_custom_baseline: bool,
+    use_fast_tokenizer: bool,
+) -> str:
+    """bert-score's name for a set-up, with our version in place of its own."""
+    parts = [
+        f"{model}_L{num_layers}_{'idf' if idf else 'no-idf'}",
+        f"_version=torchbertscore-{__version__}(hug_trans={version('transformers')})",
+    ]
+    if rescale_with_baseline:
+        parts.append("-custom-rescaled" if use_custom_baseline else "-rescaled")
+    if use_fast_tokenizer:
+        parts.append("_fast-tokenizer")
+    return "".join(parts)
+
+
+def hashcode(settings: Settings) -> str:
+    """The hash code of our own settings."""
+    rescaling = settings.rescale_with_baseline, bool(settings.baseline_path)
+    code = get_hash(settings.model, settings.num_layers, settings.idf, *rescaling, False)
+    return code if settings.prefix_space is None else f"{code}_prefix_space={settings.prefix_space}"

@@ -6,8 +6,7 @@ from collections import OrderedDict
 from collections.abc import Hashable, Iterator, Mapping
 from contextlib import contextmanager
 
-from torchbertscore.encoder.device import to_host
-from torchbertscore.encoder.spans import Span, join
+from torchbertscore.encoder import Span, join, to_host
 from torchbertscore.text.tokenizer import Tokens
 
 # What stands for the tokens' weights, a prediction, and a reference.

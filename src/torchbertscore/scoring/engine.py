@@ -1,132 +1,557 @@
-"""What stands behind a `Scorer`: its definition, its model's files, and a pipeline per device."""
+"""The one scorer behind the metric, `Scorer`, the reward, the drop-ins and the commands."""
 
-from collections.abc import Iterator
+import weakref
+from collections import Counter
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
-from importlib.metadata import version
-from typing import Any
+from functools import partial
+from itertools import chain
+from typing import Any, NamedTuple, Self
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 
-from torchbertscore.catalog.baselines import rescale
-from torchbertscore.definition import Definition
-from torchbertscore.distributed import Ranks
-from torchbertscore.encoder.device import choose_device
-from torchbertscore.encoder.encoder import Embeds
-from torchbertscore.encoder.model_files import ModelFiles, open_model
+from torchbertscore.catalog import models
+from torchbertscore.catalog.baselines import find_baselines, rescale
+from torchbertscore.distributed import Ranks, share
+from torchbertscore.encoder import (
+    Embeds,
+    Encoder,
+    ModelFiles,
+    Output,
+    check_device,
+    choose_device,
+    is_folder,
+    open_model,
+)
 from torchbertscore.inputs import Examples
-from torchbertscore.matching.weights import Weighting
-from torchbertscore.notices import collected_warnings
-from torchbertscore.results.scores import Scores
-from torchbertscore.scoring import entailment, support
-from torchbertscore.scoring.assembly import build_pipeline, resolve
-from torchbertscore.scoring.finishing import language_warning, scores_of
-from torchbertscore.scoring.pipeline import LayerScores, Pipeline
-from torchbertscore.text.tokenizer import Tokenizes
+from torchbertscore.io.formats import digest
+from torchbertscore.measures import measures_on
+from torchbertscore.measures.base import Share
+from torchbertscore.notices import Once, collected_warnings
+from torchbertscore.results.alignment import Alignment
+from torchbertscore.results.scores import Scores, extra_columns, host_tensor
+from torchbertscore.results.signature import differences, make_signature
+from torchbertscore.scoring import resolving
+from torchbertscore.scoring.cache import ReferenceCache
+from torchbertscore.scoring.embedder import Embedder
+from torchbertscore.scoring.explain import explain_pairs, scored_lengths
+from torchbertscore.scoring.nli import NliModel, label_columns
+from torchbertscore.scoring.pairs import Flag, Pair, score_pairs
+from torchbertscore.scoring.weights import Frequencies, Weighting, weighting_for
+from torchbertscore.settings import Settings
+from torchbertscore.text.idf import IdfTable
+from torchbertscore.text.tokenizer import Tokenizer, Tokenizes
+from torchbertscore.version import __version__
 
-_last_used: list["Engine"] = []
+_TEXTS_PER_BLOCK = 1024  # tokenized at a time, to count them
+
+_last_used: list[Encoder] = []
+
+
+class TextTooLongError(ValueError):
+    """A text has more tokens than the setting `long_text` allows."""
+
+
+class LayerScores(NamedTuple):
+    """The results of some examples, as arrays."""
+
+    values: NDArray[np.float64]  # [examples, layers, 3]
+    best_reference: NDArray[np.int64]  # [examples]
+    flags: NDArray[np.uint8]  # [examples]
+    extra: dict[str, list[Any]]  # the extra measures' columns
+    dtype: str  # of the ranks' encoders, joined by + where they differ
+    frequencies: Frequencies | None = None  # if they were counted from the references
+
+
+class _Part(NamedTuple):
+    """What one rank found for its share."""
+
+    rows: list[int]
+    scores: LayerScores
+    warnings: list[str]
 
 
 class Engine:
-    """Scores checked examples. A given tokenizer or encoder takes the place of the model's own.
+    """Settings resolved against a model, which score checked examples on any number of ranks.
 
-    A shallow copy shares the pipelines, and so the cache, but may follow another device.
+    Construction finds the models and checks the settings, and the first use loads the weights. A
+    shallow copy shares the embedders, and so the cache, but may follow another device.
     """
 
-    def __init__(
-        self,
-        definition: Definition,
-        files: ModelFiles | None = None,
-        *,
-        tokenizer: Tokenizes | None = None,
-        encoder: Embeds | None = None,
-    ) -> None:
-        self.definition = definition
+    settings: Settings  # with the models, layer and length filled in
+    name: str  # the model's, as the catalog spells it
+    output: Output
+    baseline: NDArray[np.float64] | None  # [layers, 3]
+    idf: IdfTable | None
+    is_known: bool  # whether `name` stands for the model of that name, and not for a folder's
+
+    def __init__(self, settings: Settings, output: Output = "last", **own: Any) -> None:
+        if not isinstance(settings, Settings):  # TEMPORARY
+            made = self.with_own_model(settings.settings, *own.values()) if own else settings
+            vars(self).update(vars(made))
+            return
+        self._start(resolving.with_default_models(settings), output)
+        if settings.device is not None:
+            check_device(settings.device, settings.encoder_dtype)
+        self._open_models()
+        self._resolve()
+        resolving.warn_of_nli_language(self.settings, self.name)
+        for measure in measures_on(self.settings):
+            measure.check_encoder(self)
+
+    def _start(self, settings: Settings, output: Output) -> None:
+        self.settings, self.output = settings, output
         self.default_device: torch.device | None = None  # where an owning metric lives
-        self._files, self._given = files, (tokenizer, encoder)
-        self._pipelines: dict[tuple[torch.device, ModelFiles | None], Pipeline] = {}
+        self.once = Once()
+        self._files: dict[str, ModelFiles] = {}  # by the setting that names the model
+        self._built: dict[tuple[Any, ...], dict[str, Embedder]] = {}  # by device and files
+        self._own: dict[str, Embedder] = {}  # in their place, for a model that was given
+
+    @classmethod
+    def with_own_model(cls, settings: Settings, tokenizer: Tokenizes, model: Embeds) -> Self:
+        """An engine with no model files, of which only `score_layers` can be used."""
+        self = cls.__new__(cls)
+        self._start(settings, "hidden")
+        self.baseline, self.idf, self.is_known = None, None, False
+        encoder, cache = Encoder.given(model), ReferenceCache(0, on_host=False)
+        embedder = Embedder(tokenizer, encoder, cache, encoder.plan.batch_tokens, self.once)
+        self._own = {"encoder": embedder}
+        self._use(tokenizer)
+        return self
+
+    definition = property(lambda self: self)  # TEMPORARY
 
     @property
-    def device(self) -> torch.device:
-        return choose_device(self.definition.settings.device, self.default_device)[0]
+    def pipeline(self) -> Any:  # TEMPORARY
+        from types import SimpleNamespace
+
+        embedders = list(self.embedders.values())
+        return SimpleNamespace(
+            embedder=self.embedder, embedders=embedders, count=lambda t, _: self.count(t)
+        )
+
+    # Finding and loading the models
+
+    def _open_models(self) -> None:
+        """A folder that was found before is read from where it was, also after a `chdir`."""
+        labels = {m.setting: m.nli_labels for m in measures_on(self.settings) if m.nli_labels}
+        found = {}
+        for setting in ("model", *labels):
+            name, before = getattr(self.settings, setting), self._files.get(setting)
+            where = str(before.folder) if before and before.is_local else name
+            revision = self.settings.revision if setting == "model" else None
+            found[setting] = open_model(replace(self.settings, model=where, revision=revision))
+            if setting in labels:
+                label_columns(found[setting], labels[setting], f"{setting} is {name!r}")
+        self._files = found
+
+    def _resolve(self) -> None:
+        """Fill in and check what depends on the model's files."""
+        settings, files = self.settings, self._files["model"]
+        entry = models.find(settings.known_as or ("" if files.is_local else str(settings.model)))
+        name = entry.name if entry else str(settings.model)
+        self.is_known = entry is not None or not files.is_local
+        self.name = name if self.is_known else files.folder.name
+        layer = resolving.layer(settings, files, entry) if self.output == "last" else files.depth
+        tokenizer = resolving.tokenizer(settings, files)
+        self.baseline = None
+        if settings.rescale_with_baseline:
+            layers = range(layer if self.output == "last" else 0, layer + 1)
+            self.baseline = find_baselines(name, settings.lang, settings.baseline_path, layers)
+        self.settings = replace(settings, num_layers=layer, max_length=tokenizer.max_length)
+        self.idf = resolving.idf_table(settings, files)
+        self._use(tokenizer)
+
+    def _use(self, tokenizer: Tokenizes) -> None:
+        table = self.idf and Frequencies(self.idf.documents, self.idf.frequencies)
+        self._tokenizer = tokenizer
+        # With `idf=True`, the weights come from the references instead.
+        self._weighting = None if self.settings.idf is True else weighting_for(tokenizer, table)
 
     @property
     def files(self) -> ModelFiles:
         """The model's files as they are now, or as they were when the weights loaded."""
-        if self._files is None:  # a pickle finds this machine's copy of the model
-            self._files = open_model(self.definition.settings)
-        elif not self._is_loaded() and self._files.has_changed():
-            self.definition, self._files = resolve(self.definition.settings, self.definition.output)
-        return self._files
+        if not self._files:  # a pickle finds this machine's copy of the model
+            self._open_models()
+            self._use(resolving.tokenizer(self.settings, self._files["model"]))
+        elif not self._is_loaded() and any(files.has_changed() for files in self._files.values()):
+            self._open_models()
+            self._resolve()
+        return self._files["model"]
 
     def _is_loaded(self) -> bool:
-        pipelines = list(self._pipelines.items())
-        return any(files == self._files and p.embedder.is_loaded for (_, files), p in pipelines)
+        files = (*self._files.values(),)
+        ours = (built for key, built in list(self._built.items()) if key[1:] == files)
+        return any(embedder.encoder.is_loaded for built in ours for embedder in built.values())
 
     @property
-    def pipeline(self) -> Pipeline:
-        """The pipeline on the current device. Making one loads no weights."""
-        device = choose_device(self.definition.settings.device, self.default_device)
-        key = device[0], None if all(self._given) else self.files
-        if key not in self._pipelines:
-            built = build_pipeline(self.definition, key[1], device, *self._given)
-            self._pipelines.setdefault(key, built)  # another thread may have been quicker
-        return self._pipelines[key]
+    def device(self) -> torch.device:
+        return choose_device(self.settings.device, self.default_device)[0]
 
-    def signature(self, dtype: str | None = None) -> str:
-        """Of scores that were computed in `dtype`, which by default is the planned one."""
-        pipeline, nli = self.pipeline, {}
-        if pipeline.checker:
-            formula = f"{entailment.FORMULA_VERSION},{self.definition.unrelated_f1 or 0:.8g}"
-            nli = {"nli": pipeline.checker.identity, "formula": formula}
-        if pipeline.support:
-            nli["support"] = f"{pipeline.support.nli.identity},{support.FORMULA_VERSION}"
-            nli["sentencex"] = version("sentencex")
-        files = self.files
-        return self.definition.signature(files, dtype or pipeline.dtype, nli)
+    @property
+    def embedders(self) -> dict[str, Embedder]:
+        """On the current device: "encoder", then each NLI model by its setting. None is loaded."""
+        if self._own:
+            return self._own
+        files, device = self.files, choose_device(self.settings.device, self.default_device)
+        key = device[0], *self._files.values()
+        if key not in self._built:
+            self._built.setdefault(key, self._build(files, device))  # another thread may be quicker
+        return self._built[key]
 
-    def score(self, examples: Examples, ranks: Ranks) -> Scores:
-        """Score together with the other ranks. An id counts once."""
-        notes = {"ids": message} if (message := examples.repeated_ids_warning()) else {}
-        examples, pipeline = examples.by_id(), self.pipeline
-        notes |= examples.leftover_warnings() | language_warning(examples, self.definition)
-        with collected_warnings() as warned:
-            found = pipeline.score_across(examples, ranks)
-            for topic, message in notes.items():
-                pipeline.once.warn(topic, message)
-        signature = self.signature(found.dtype)
-        scores = scores_of(examples, found, self.definition, pipeline.embedder, signature)
-        return replace(scores, warnings=tuple(warned))
+    @property
+    def embedder(self) -> Embedder:
+        return self.embedders["encoder"]
 
-    def score_layers(
-        self, examples: Examples, ranks: Ranks, weighting: Weighting | None = None
-    ) -> LayerScores:
-        """Precision, recall and F1 alone, at each scored layer."""
-        weighting = weighting or self.pipeline.weighting
-        pipeline = replace(self.pipeline, weighting=weighting, checker=None, support=None)
-        raw = pipeline.score_across(examples, ranks)
-        return raw._replace(values=rescale(raw.values, self.definition.baseline))
+    @property
+    def nli_models(self) -> dict[str, NliModel]:
+        return {key: found for key, found in self.embedders.items() if isinstance(found, NliModel)}
+
+    @property
+    def tokenizer(self) -> Tokenizes:
+        """The encoder's. Asking for it starts no GPU."""
+        if not self._own:
+            self.files  # noqa: B018 (finds them, if need be)
+        return self._tokenizer
+
+    def _build(self, files: ModelFiles, device: tuple[torch.device, str]) -> dict[str, Embedder]:
+        settings, offload = self.settings, bool(self.settings.offload)
+        how = settings.encoder_dtype, device, offload
+        encoder = Encoder.of(files, settings.num_layers or 0, self.output, *how)
+        cache = ReferenceCache(settings.cache_bytes, on_host=offload)
+        shared = cache, settings.batch_tokens or encoder.plan.batch_tokens, self.once
+        built = {"encoder": Embedder(self._tokenizer, encoder, *shared)}
+        for measure in measures_on(settings):
+            if nli := self._files.get(setting := measure.setting):
+                built[setting] = NliModel(
+                    # As transformers tokenizes, which is how the model was trained.
+                    Tokenizer(nli.vocabulary.with_prefix_space(False), nli.max_length, "truncate"),
+                    Encoder.of(nli, nli.depth, "labels", *how, f"the NLI model for {setting}"),
+                    *shared,
+                    name=getattr(settings, setting),
+                    files=nli,
+                    columns=label_columns(nli, measure.nli_labels, setting),
+                )
+        return built
 
     def load(self) -> None:
         """Load and check the encoder and the NLI models now. No other rank takes part."""
-        for embedder in self.pipeline.embedders:
+        for embedder in self.embedders.values():
             embedder.load()
 
     @contextmanager
     def keep_weights(self) -> Iterator[None]:
         """Offloaded weights are uploaded at most once in the block, and then freed."""
         with ExitStack() as stack:
-            for embedder in self.pipeline.embedders:
-                stack.enter_context(embedder.keep_weights())
+            for embedder in self.embedders.values():
+                stack.enter_context(embedder.encoder.keep_weights())
             yield
 
     def keep_loaded(self) -> None:
-        """Keep the encoder in memory until another engine's takes its place."""
-        _last_used[:] = [self]
+        """Keep the models in host memory, until another engine's take their place."""
+        _last_used[:] = [embedder.encoder for embedder in self.embedders.values()]
+        if self.settings.offload is not False:
+            for encoder in _last_used:
+                encoder.offload()
+
+    # Scoring
+
+    def check_examples(self, examples: Examples) -> None:
+        """Refuse now what `score` could not give the right number for. It loads no weights."""
+        for measure in measures_on(self.settings):
+            sources = examples.required_sources() if measure.needs_sources else []
+            for source, row in {text: row for row, text in enumerate(sources)}.items():
+                if reason := measure.source_refusal(self, source):
+                    raise TextTooLongError(
+                        f"with {measure.setting}, sources[{row}] is read whole, but it {reason}"
+                    )
+
+    def score(self, examples: Examples, ranks: Ranks) -> Scores:
+        """Score together with the other ranks. An id counts once, and ids give the order."""
+        notes = {"ids": message} if (message := examples.repeated_ids_warning()) else {}
+        examples = examples.by_id()
+        notes |= examples.leftover_warnings()
+        notes |= resolving.language_warning(examples, self.name) if self.is_known else {}
+        with collected_warnings() as warned:
+            found = self.score_layers(examples, ranks)
+            for topic, message in notes.items():
+                self.once.warn(topic, message)
+        precision, recall, f1 = map(host_tensor, found.values[:, -1].T)
+        cut = examples.select(np.flatnonzero(found.flags & Flag.TRUNCATED).tolist())
+        cut_texts = list(chain(cut.predictions, *cut.references))
+        return Scores(
+            precision=precision,
+            recall=recall,
+            f1=f1,
+            predictions=list(examples.predictions),
+            references=[list(texts) for texts in examples.references],
+            ids=examples.ids,
+            groups=examples.groups,
+            best_reference=host_tensor(found.best_reference, torch.int64),
+            is_empty=host_tensor(found.flags & Flag.EMPTY, torch.bool),
+            is_truncated=host_tensor(found.flags & Flag.TRUNCATED, torch.bool),
+            signature=self.signature(found.dtype),
+            sources=examples.sources,
+            is_unknown=host_tensor(found.flags & Flag.MOSTLY_UNKNOWN, torch.bool),
+            scored_lengths=scored_lengths(self.embedder, cut_texts) if cut_texts else None,
+            warnings=tuple(warned),
+            frequencies=found.frequencies and (*found.frequencies,),
+            extra=extra_columns(found.extra),
+        )
+
+    def score_layers(
+        self, examples: Examples, ranks: Ranks, weighting: Weighting | None = None
+    ) -> LayerScores:
+        """Every rank passes the same examples, and gets their scores at each scored layer."""
+        # Share. With idf, the ranks add up their counts of tokens.
+        mine, frequencies = share(examples.references, ranks.rank, ranks.size), None
+        embedder, weighting = self.embedder, weighting or self._weighting
+        if weighting is None:
+            references = [text for row in mine for text in examples.references[row]]
+            frequencies = Frequencies.total(ranks.split(partial(self.count, references)))
+            weighting = weighting_for(embedder.tokenizer, frequencies)
+        # Cached scores hold only for the same weights. These keys keep no table in memory.
+        key = frequencies.digest() if frequencies else weakref.ref(weighting)
+
+        # Embed and match, on each rank.
+        progress = ranks.rank == 0 and self.settings.progress
+        work = partial(self._score_share, examples, weighting, key, progress)
+        parts = ranks.split(partial(work, mine, may_use_cpu=True))
+
+        # Gather. Users often see only rank 0's output, so each rank repeats the others' warnings.
+        for rank, part in enumerate(parts):
+            for message in part.warnings:
+                if message not in parts[ranks.rank].warnings:
+                    self.once.warn(message, f"on rank {rank}, {message}")
+        found = _in_order(parts)
+        self.warn_of(found.flags, found.extra)
+
+        # Rescale.
+        return found._replace(values=rescale(found.values, self.baseline), frequencies=frequencies)
+
+    def _score_share(
+        self,
+        examples: Examples,
+        weighting: Weighting,
+        weights_key: Hashable,
+        progress: bool | None,
+        rows: list[int],
+        may_use_cpu: bool,
+    ) -> _Part:
+        """Score each distinct pair once, take each example's best reference, and add the extras."""
+        mine, measures = examples.select(rows), measures_on(self.settings)
+        embedder = replace(self.embedder, may_use_cpu=may_use_cpu)
+        self.refuse_long_texts("preds", zip(rows, mine.predictions, strict=True))
+        references = ((row, text) for row in rows for text in examples.references[row])
+        self.refuse_long_texts(
+            "target", (r for r in references if r[1] not in embedder.cache.tokens)
+        )
+        nli_models = {k: replace(v, may_use_cpu=may_use_cpu) for k, v in self.nli_models.items()}
+        numbers: dict[Pair, int] = {}
+        places = [
+            numbers.setdefault((prediction, reference), len(numbers))
+            for prediction, texts in zip(mine.predictions, mine.references, strict=True)
+            for reference in texts
+        ]
+        with collected_warnings() as warned:
+            by_pair = score_pairs(embedder, list(numbers), weighting, weights_key, progress)
+            values, best, flags = _best_of(by_pair[places], list(map(len, mine.references)))
+            given = Share(
+                mine.predictions,
+                [texts[k] for texts, k in zip(mine.references, best.tolist(), strict=True)],
+                [source or "" for source in mine.sources or [None] * len(mine)],
+                values[:, -1, 2],
+                self.unrelated_f1,
+                embedder,
+                nli_models,
+                progress,
+            )
+            extra = {k: column for m in measures for k, column in m.score(given).items()}
+            embedder.warn_of_faults()  # even if the cache had every pair
+        return _Part(rows, LayerScores(values, best, flags, extra, self._dtype()), warned)
+
+    def refuse_long_texts(self, argument: str, texts: Iterable[tuple[int, str]]) -> None:
+        """Raise before anything is embedded. Each text comes with its index in the argument."""
+        tokenizer = self.tokenizer
+        for index, text in texts:
+            if reason := tokenizer.refusal(text):
+                raise TextTooLongError(f"{argument}[{index}] {reason}")
+
+    def warn_of(
+        self, flags: NDArray[np.uint8], extra: dict[str, list[Any]], unit: str = "examples"
+    ) -> None:
+        messages = {
+            Flag.TRUNCATED: f"were cut at {self.tokenizer.max_length} tokens, and the rest is not "
+            "scored; torchbertscore's long_text='window' scores all of it",
+            Flag.MOSTLY_UNKNOWN: "consist mostly of tokens unknown to the model. These match each "
+            "other, so the scores are too high; use a model for the language",
+            Flag.WEIGHTLESS: "have only tokens of weight 0, as when each occurs in every "
+            "reference, and were weighted evenly",
+        }
+        counts = {message: np.count_nonzero(flags & flag) for flag, message in messages.items()}
+        for measure in measures_on(self.settings):
+            counts |= {text: sum(extra.get(mask, ())) for mask, text in measure.warnings.items()}
+        for message, count in counts.items():
+            if count:
+                self.once.warn(message, f"texts in {count} of {len(flags)} {unit} {message}")
+
+    def align(
+        self, pairs: Sequence[Pair], weighting: Weighting
+    ) -> tuple[list[Alignment], NDArray[np.uint8]]:
+        """Each pair's alignment, and its flags."""
+        baseline, floor = np.zeros(3), self.unrelated_f1 or 0.3
+        if self.baseline is not None:
+            baseline, floor = self.baseline[-1], 0.0
+        return explain_pairs(self.embedder, pairs, weighting, baseline, floor)
+
+    def explain(self, scores: Scores) -> list[Alignment]:
+        """Align each example with its best reference, weighted as its whole run was."""
+        if unlike := differences(scores.signature, self.signature()):
+            raise ValueError(f"the scores come from other settings: {'; '.join(unlike)}")
+        best = zip(scores.references, scores.best_reference.tolist(), strict=True)
+        pairs = list(zip(scores.predictions, (texts[k] for texts, k in best), strict=True))
+        if scores.frequencies is None:
+            weighting = self.weighting_among(list(chain.from_iterable(scores.references)))
+        else:
+            weighting = weighting_for(self.embedder.tokenizer, Frequencies(*scores.frequencies))
+        return self.align(pairs, weighting)[0]
+
+    # Weighing tokens
+
+    def weighting_among(self, references: Sequence[str]) -> Weighting:
+        """The fixed weighting, or with `idf=True` that of these references."""
+        tokenizer = self.tokenizer
+        return self._weighting or weighting_for(tokenizer, self.count(references))
+
+    def count(self, texts: Sequence[str]) -> Frequencies:
+        """The document frequencies of these texts, repeats included."""
+        embedder, repeats, counts = self.embedder, Counter(texts), Counter[int]()
+        distinct = list(repeats)
+        for start in range(0, len(distinct), _TEXTS_PER_BLOCK):
+            found = embedder.tokenize(distinct[start : start + _TEXTS_PER_BLOCK], {})
+            embedder.cache.keep_tokens(found)
+            for text, tokens in found.items():
+                present, times = set(tokens.ids.tolist()), repeats[text]
+                counts.update(present if times == 1 else dict.fromkeys(present, times))
+        return Frequencies(len(texts), dict(counts))
+
+    # Describing and storing
+
+    @property
+    def unrelated_f1(self) -> float | None:
+        """The raw F1 of unrelated sentences, by the baseline in use or else the catalog's."""
+        if self.baseline is not None:
+            return float(self.baseline[-1, 2])
+        known = self.catalog_baselines()
+        row = known.get(self.settings.lang or "en") or next(iter(known.values()), None)
+        return row[2] if row else None
+
+    def catalog_baselines(self) -> dict[str, Sequence[float]]:
+        """By language, the precision, recall and F1 of unrelated sentences at the scored layer."""
+        tables = models.baselines(self.name) if self.is_known else {}
+        layer = self.settings.num_layers or 0
+        return {lang: rows[layer] for lang, rows in tables.items() if layer < len(rows)}
+
+    def _dtype(self) -> str:
+        """The encoder's, then any NLI model's that is neither that nor float32."""
+        own, *others = (embedder.encoder.plan.dtype for embedder in self.embedders.values())
+        return ",".join([own, *sorted(set(others) - {own, "float32"})])
+
+    def signature(self, dtype: str | None = None) -> str:
+        """Of scores that were computed in `dtype`, which by default is the planned one."""
+        import transformers
+
+        files = self.files
+        settings = self.settings
+        idf = "references" if settings.idf else "no"
+        if self.idf is not None:
+            idf = digest([self.idf.documents, sorted(self.idf.frequencies.items())])
+        baseline = "no"
+        if self.baseline is not None:
+            baseline = ",".join(f"{value:.8g}" for value in self.baseline[-1])
+        prefix_space = None
+        if files.vocabulary.changed_by(settings.prefix_space):
+            prefix_space = "yes" if settings.prefix_space else "no"
+        return make_signature(
+            {
+                "model": self.name,
+                "layer": settings.num_layers if self.output == "last" else self.output,
+                "idf": idf,
+                "baseline": baseline,
+                "long_text": settings.long_text,
+                "max_length": settings.max_length,
+                "tokenizer": "fast" if files.lacks_sentencepiece else None,
+                "prefix_space": prefix_space,
+                "weights": files.weights,
+                "checksum": files.checksum,
+                "config": files.config_digest,
+                "tokenization": files.tokenizer_digest,
+                **{k: v for m in measures_on(settings) for k, v in m.signature(self).items()},
+                "revision": settings.revision,
+                "dtype": dtype or self._dtype(),
+                "transformers": transformers.__version__,
+                "torchbertscore": __version__,
+            }
+        )
 
     def shown_settings(self) -> dict[str, Any]:
-        """For a `repr`: without the token, and without a length that is the model's own limit."""
-        settings = dict(vars(self.definition.settings))
-        if self._files is not None and settings["max_length"] == self._files.max_length:
+        """For a `repr`: the settings, without a length that is the model's own limit."""
+        settings = dict(vars(self.settings))
+        if self._files and settings["max_length"] == self._files["model"].max_length:
             del settings["max_length"]
         return settings
+
+    def to_plain(self) -> dict[str, Any]:
+        """The values that a pickle holds, which `torch.load(weights_only=True)` can read.
+
+        `trust_remote_code` must not be readable in that way, or a checkpoint could run code. It
+        is stored as a `Settings` object, a class that `weights_only` refuses.
+        """
+        settings = vars(self.settings) | {"trust_remote_code": False}
+        return {
+            "settings": settings | ({"idf": None} if self.settings.idf is self.idf else {}),
+            "trust": Settings(trust_remote_code=True) if self.settings.trust_remote_code else None,
+            "name": self.name,
+            "output": self.output,
+            "baseline": None if self.baseline is None else self.baseline.tolist(),
+            "idf": self.idf and vars(self.idf) | {"frequencies": dict(self.idf.frequencies)},
+        }
+
+    @classmethod
+    def from_plain(cls, values: dict[str, Any]) -> Self:
+        """It keeps the stored settings, and looks for the models only when it is first used."""
+        self = cls.__new__(cls)
+        self.idf = IdfTable(**values["idf"]) if values["idf"] else None
+        stored = values["settings"] | {
+            "idf": values["settings"]["idf"] or self.idf,
+            "trust_remote_code": isinstance(values["trust"], Settings),
+        }
+        self._start(Settings(**stored), values["output"])
+        self.name = values["name"]
+        self.is_known = bool(stored["known_as"]) or not is_folder(stored["model"])
+        self.baseline = None if values["baseline"] is None else np.array(values["baseline"])
+        return self
+
+
+def _best_of(
+    pairs: NDArray[np.void], counts: list[int]
+) -> tuple[NDArray[np.float64], NDArray[np.int64], NDArray[np.uint8]]:
+    """From the records of each example's pairs: its values, best reference and flags."""
+    starts = np.cumsum([0, *counts])[:-1]
+    # The pairs by example, and within each example with the highest F1 first.
+    by_f1 = np.lexsort((-pairs["values"][:, -1, 2], np.repeat(starts, counts)))
+    values = np.maximum.reduceat(pairs["values"], starts)
+    return values, by_f1[starts] - starts, np.bitwise_or.reduceat(pairs["flags"], starts)
+
+
+def _in_order(parts: list[_Part]) -> LayerScores:
+    """From the order of the ranks' shares back to that of the examples."""
+    order = np.argsort([row for part in parts for row in part.rows]).tolist()
+    found = [part.scores for part in parts if part.rows] or [parts[0].scores]
+    values, best, flags = (np.concatenate([own[k] for own in found])[order] for k in range(3))
+    extra = {name: [v for own in found for v in own.extra[name]] for name in found[0].extra}
+    extra = {name: [column[row] for row in order] for name, column in extra.items()}
+    return LayerScores(values, best, flags, extra, "+".join(sorted({own.dtype for own in found})))

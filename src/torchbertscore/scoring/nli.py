@@ -1,80 +1,61 @@
 """Running a natural-language-inference (NLI) model on pairs of texts, with a cache."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
 from itertools import chain
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from torch import Tensor
 
-from torchbertscore.encoder.families import FAMILIES
-from torchbertscore.encoder.location import checksum, is_folder
-from torchbertscore.encoder.model_files import ModelFiles, open_model
+from torchbertscore.encoder import FAMILIES, ModelFiles, upload
 from torchbertscore.io.formats import digest
-from torchbertscore.notices import progress_bar
-from torchbertscore.scoring.cache import ReferenceCache
-from torchbertscore.scoring.embedder import Embedder, Rows
-from torchbertscore.scoring.stream import Pair, blocks_of
-from torchbertscore.settings import Settings
-from torchbertscore.text.tokenizer import SECOND_TYPE, Ids, Tokenizer
-
-# The labels that a model must have, by the setting that names it.
-LABELS = {"entailment": ("entailment", "contradiction"), "support": ("entailment",)}
+from torchbertscore.scoring.embedder import Embedder
+from torchbertscore.scoring.pairs import Pair, blocks_of
+from torchbertscore.text.tokenizer import SECOND_TYPE, Ids
 
 _CHARACTERS_PER_BLOCK = 2**18  # tokenized and sorted by length together
 
 
-def open_nli(settings: Settings, setting: str) -> ModelFiles:
-    """Find the model that a setting names, and refuse one that is no NLI model."""
-    name = getattr(settings, setting)
-    files = open_model(replace(settings, model=name, known_as=None, revision=None))
-    if not set(LABELS[setting]) <= (labels := _columns(files)).keys():
+def label_columns(files: ModelFiles, labels: Sequence[str], origin: str) -> list[int]:
+    """Where the model's output has these labels. It refuses a model that is no NLI model."""
+    columns = {str(label).lower(): int(k) for k, label in files.config.id2label.items()}
+    if not set(labels) <= columns.keys():
         raise ValueError(
-            f"{setting} is {name!r}, whose labels are {list(labels)[:6]}; expected an NLI model, "
-            f"with {' and '.join(map(repr, LABELS[setting]))} in its config's id2label"
+            f"{origin}, whose labels are {list(columns)[:6]}; expected an NLI model, "
+            f"with {' and '.join(map(repr, labels))} in its config's id2label"
         )
     if files.family.head is None:
         known = ", ".join(kind for kind, family in FAMILIES.items() if family.head)
         raise ValueError(
-            f"{setting} is {name!r}, a {files.config.model_type} model; the check runs on these "
+            f"{origin}, a {files.config.model_type} model; the check runs on these "
             f"families: {known}"
         )
-    return files
+    return [columns[label] for label in labels]
 
 
-def _columns(files: ModelFiles) -> dict[str, int]:
-    return {str(label).lower(): int(k) for k, label in files.config.id2label.items()}
+@dataclass(frozen=True, kw_only=True)
+class NliModel(Embedder):
+    """Its encoder gives each label's probability, and it keeps them in the main encoder's cache."""
 
-
-def nli_tokenizer(files: ModelFiles) -> Tokenizer:
-    """As transformers tokenizes, which is how the model was trained."""
-    return Tokenizer(files.vocabulary.with_prefix_space(False), files.max_length)
-
-
-@dataclass(frozen=True)
-class NliModel:
     name: str
     files: ModelFiles
-    labels: tuple[str, ...]
-    embedder: Embedder  # whose encoder gives each label's probability
-    cache: ReferenceCache  # the main encoder's, so that one budget covers both
+    columns: list[int]  # of the labels that are wanted
 
     @cached_property
     def identity(self) -> str:
         """For the signature."""
         files = self.files
-        parts = [checksum(files.states), files.config_digest, files.tokenizer_digest]
+        parts = [files.checksum, files.config_digest, files.tokenizer_digest]
         # 0.2.0 ignored token types and other activations, so its scores with these differ.
-        parts += ["token types"] * (self._second_type_from is not None)
-        parts += {getattr(files.config, "pooler_hidden_act", "gelu")} - {"gelu"}
-        name = files.folder.name if is_folder(self.name) else self.name
-        return f"{name},{digest([*parts, self._wanted])[:8]}"
-
-    @property
-    def _wanted(self) -> list[int]:
-        return [_columns(self.files)[label] for label in self.labels]
+        if self._second_type_from is not None:
+            parts.append("token types")
+        if (activation := getattr(files.config, "pooler_hidden_act", "gelu")) != "gelu":
+            parts.append(activation)
+        name = files.folder.name if files.is_local else self.name
+        return f"{name},{digest([*parts, self.columns])[:8]}"
 
     @property
     def _second_type_from(self) -> int | None:
@@ -94,31 +75,19 @@ class NliModel:
     ) -> tuple[NDArray[np.float64], NDArray[np.bool_]]:
         """For each premise and hypothesis: `[pairs, labels]`, and whether they had to be cut."""
         keys = {pair: (self.identity, *pair) for pair in pairs}
-        records = dict(zip(keys, self.cache.find_scores(list(keys.values())), strict=True))
-        if new := [pair for pair, record in records.items() if record is None]:
-            records.update(zip(new, map(bytes, self._classify(new, progress)), strict=True))
-        self.cache.keep_scores({keys[pair]: record or b"" for pair, record in records.items()})
-        found = np.frombuffer(b"".join(records[pair] or b"" for pair in pairs))
-        found = found.reshape(-1, len(self.labels) + 1)
+        stored = zip(keys, self.cache.find_scores(list(keys.values())), strict=True)
+        records = {pair: record for pair, record in stored if record}
+        new = [pair for pair in keys if pair not in records]
+        records.update(zip(new, map(bytes, self.run(_classify, new, progress)), strict=True))
+        self.cache.keep_scores({key: records[pair] for pair, key in keys.items()})
+        found = np.frombuffer(b"".join(records[pair] for pair in pairs))
+        found = found.reshape(-1, len(self.columns) + 1)
         return found[:, :-1], found[:, -1] > 0
 
-    def _classify(self, pairs: Sequence[Pair], progress: bool | None) -> NDArray[np.float64]:
-        """A row for each pair: its labels' probabilities, then 1 if it was cut."""
-
-        def classify(embedder: Embedder, rows: Rows) -> NDArray[np.float64]:
-            found, cut = [], []
-            for block in blocks_of([pairs[row] for row in rows], _CHARACTERS_PER_BLOCK):
-                inputs, was_cut = self._inputs(block)
-                found.append(embedder.retry_on_oom(partial(_probabilities, embedder, inputs)))
-                cut += was_cut
-                advance(len(block))
-            return np.column_stack([torch.cat(found).cpu().double().numpy()[:, self._wanted], cut])
-
-        with progress_bar(len(pairs), progress) as advance:
-            return np.ascontiguousarray(self.embedder.retry_on_overflow(len(pairs), classify))
-
-    def _inputs(self, pairs: Sequence[Pair]) -> tuple[list[Ids], list[bool]]:
-        tokens, room = self.embedder.tokenize(chain.from_iterable(pairs), {}), self.room
+    def inputs(self, pairs: Sequence[Pair]) -> tuple[list[Ids], list[bool]]:
+        """Each pair's ids, and whether its texts had to be cut."""
+        texts = list(set(chain.from_iterable(pairs)))
+        tokens, room = dict(zip(texts, self.tokenizer(texts), strict=True)), self.room
         vocabulary = self.files.vocabulary
         before, between, after = vocabulary.prefix, vocabulary.separator, vocabulary.suffix
         inputs, cut, second = [], [], self._second_type_from
@@ -133,6 +102,10 @@ class NliModel:
         return inputs, cut
 
 
-def _probabilities(embedder: Embedder, inputs: Sequence[Ids]) -> torch.Tensor:
-    spans = embedder.encoder.embed(inputs, embedder.batch_tokens)
-    return torch.cat([span.rows for span in spans])[:, 0]
+def _classify(nli: NliModel, pairs: list[Pair]) -> Iterator[Tensor]:
+    """A row for each pair: its labels' probabilities, then 1 if it was cut."""
+    for block in blocks_of(pairs, _CHARACTERS_PER_BLOCK):
+        inputs, was_cut = nli.inputs(block)
+        found = torch.cat([span.rows for span in nli.encoder.embed(inputs, nli.batch_tokens)])[:, 0]
+        cut = upload(np.array(was_cut, np.float32), found.device)
+        yield torch.stack([*(found[:, column] for column in nli.columns), cut], 1)

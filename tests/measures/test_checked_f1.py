@@ -7,6 +7,7 @@ import transformers
 from lightning.pytorch.callbacks import ModelCheckpoint
 from lightning.pytorch.loggers import WandbLogger
 
+from tests.internals.core import engine_of
 from tests.loops import Module, fit
 from tests.support import (
     DISTILBERT,
@@ -25,8 +26,6 @@ from torchbertscore.compat import bert_score
 from torchbertscore.encoder import building, device
 from torchbertscore.encoder.families import FAMILIES
 from torchbertscore.lightning import BERTScoreCallback
-from torchbertscore.results.scores import columns_of
-from torchbertscore.scorer import engine_of
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*has no baseline")
 
@@ -107,7 +106,7 @@ def test_a_false_sentence_wins_f1_and_loses_checked_f1(real):
     assert (scores.f1.argmin(), scores.checked_f1.argmax()) == (2, 2)
     assert scores.is_contradicted.tolist() == [True, True, False]
     assert scores.worst(1).predictions != scores.worst(1, "checked_f1").predictions
-    z = (scores.f1 - (b := engine_of(real).definition.unrelated_f1)) / (1 - b)
+    z = (scores.f1 - (b := engine_of(real).unrelated_f1)) / (1 - b)
     lowered = z - scores.contradiction * (z - 0.5).clamp(min=0)
     assert_close(scores.checked_f1, 0.85 * lowered + 0.15 * scores.entailment)  # version 1
     rescaled = Scorer(real.settings, lang="en", rescale_with_baseline=True)
@@ -190,7 +189,7 @@ def test_a_checkpoint_can_follow_it_and_wandb_shows_the_contradicted(real, tmp_p
 
     best = ModelCheckpoint(tmp_path, "{epoch}", "bertscore_checked_f1", mode="max")
     logger = WandbLogger(save_dir=tmp_path, offline=True)
-    fit(Flights(BERTScore(real.settings)), BERTScoreCallback(), best, logger=logger)
+    fit(Flights(BERTScore(real.settings)), BERTScoreCallback(worst=5), best, logger=logger)
     logger.experiment.finish()
     assert "epoch=1" in best.best_model_path
     run = read_wandb(tmp_path)
@@ -210,7 +209,7 @@ def test_the_command_prints_saves_compares_and_reports_it(real, tmp_path, monkey
         assert main(line.split()) == 0
     scores = real.score(FLIGHTS, [REFERENCE] * 3)
     assert capsys.readouterr().out.endswith("contradicted: 0.666667\n")
-    assert columns_of(Scores.load("a.jsonl")).keys() == columns_of(scores).keys()
+    assert list(Scores.load("a.jsonl").to_dataframe()) == list(scores.to_dataframe())
     assert_close(Scores.load("a.jsonl").checked_f1, scores.checked_f1, 1e-5)
     for measure, winner in (("f1", "a.jsonl"), ("checked_f1", "b.jsonl")):
         assert (
@@ -235,5 +234,5 @@ def test_nli_takes_only_dtypes_with_a_bound(flags, wanted, expected, tmp_path, m
     monkeypatch.setattr(device, "cpu_has", flags.__contains__)
     monkeypatch.setattr(device, "multiplies_rightly", lambda *_: True)
     monkeypatch.setattr(device, "_faster_dtypes", lambda w, *_: (faster if w != "auto" else {}, ""))
-    pipeline = engine_of(Scorer(DISTILBERT, entailment=tmp_path, encoder_dtype=wanted)).pipeline
-    assert pipeline.checker.embedder.plan.dtype == expected
+    engine = engine_of(Scorer(DISTILBERT, entailment=tmp_path, encoder_dtype=wanted))
+    assert engine.embedders["entailment"].encoder.plan.dtype == expected

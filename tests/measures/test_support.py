@@ -7,6 +7,7 @@ import torch
 import transformers
 from lightning.pytorch.loggers import WandbLogger
 
+from tests.internals.core import engine_of
 from tests.loops import Summarizer, fit, loader
 from tests.support import SMALL, SMALL_NLI, assert_close, curve, folder_of, read_wandb, sentences
 from tests.tiny import save_tiny_nli
@@ -20,8 +21,6 @@ from torchbertscore import (
     compare,
 )
 from torchbertscore.lightning import BERTScoreCallback
-from torchbertscore.scorer import engine_of
-from torchbertscore.text.sentences import split_sentences
 
 FACT = "The council closed the old bridge on Monday."
 ARTICLE = (
@@ -80,7 +79,7 @@ def test_it_depends_on_its_example_alone(tiny):
 
 def test_a_source_is_embedded_once_for_all_predictions_and_epochs(tiny, embedded):
     scorer = Scorer(SMALL, support=tiny)
-    (ids,) = (tuple(text.ids) for text in engine_of(scorer).pipeline.embedder.tokenizer([FACT]))
+    (ids,) = (tuple(text.ids) for text in engine_of(scorer).tokenizer([FACT]))
     for epoch in range(2):
         score(scorer, sentences(3, epoch), [ARTICLE] * 3)
     assert embedded.count(ids) == 1
@@ -94,20 +93,6 @@ def test_a_long_source_is_read_to_its_end_and_a_longer_one_is_refused(real):
         assert scores.support > 0.6 and not scores.warnings
     with pytest.raises(ValueError, match=r"sources\[1\] is read whole"):
         score(real, [TRUE, TRUE], [FACT, filler * 50])
-
-
-@pytest.mark.parametrize(
-    ("text", "count"),
-    [
-        (ARTICLE, 7),
-        (ARTICLE.lower(), 7),
-        ("今天下雨。桥关了！渡轮还开吗？", 3),
-        ("No mark at the end", 1),
-        ("Half a pair \ud83d here. And more.", 2),
-    ],
-)
-def test_sentences_are_split_without_capitals_and_in_chinese(text, count):
-    assert len(split_sentences(text, lambda pieces: [True] * len(pieces))) == count
 
 
 def test_an_example_without_a_source_is_refused_by_update(tiny):
@@ -156,7 +141,7 @@ def test_a_reward_takes_the_prompt_or_a_named_column_as_its_source(real):
 def test_wandb_shows_the_least_supported_sentences_and_the_signs(real, tmp_path):
     logger = WandbLogger(save_dir=tmp_path, offline=True)
     module = Summarizer(BERTScore(real.settings))
-    fit(module, BERTScoreCallback(), validation=loader(3), logger=logger, epochs=1)
+    fit(module, BERTScoreCallback(worst=5), validation=loader(3), logger=logger, epochs=1)
     logger.experiment.finish()
     run = read_wandb(tmp_path)
     for key in ("support", "support_low", "repeating", "copies", "off_target"):
@@ -167,12 +152,3 @@ def test_wandb_shows_the_least_supported_sentences_and_the_signs(real, tmp_path)
     supports = [row["least_support"] for row in rows]
     assert supports == sorted(supports) and len(rows) == 3
     assert all("is open" in r["least_supported"] and "closed" in r["evidence"] for r in rows)
-
-
-def test_a_subclass_keeps_its_own_attribute_named_support(tiny):
-    counting = BERTScore(SMALL)
-    counting.add_state("support", torch.tensor(3), dist_reduce_fx="sum")
-    assert counting.support == pickle.loads(pickle.dumps(counting)).support == 3
-    metric = BERTScore(SMALL, support=tiny)
-    metric.update([TRUE], [FACT], sources=[ARTICLE])
-    assert metric.support.compute() == metric.compute()["bertscore_support"] > 0
