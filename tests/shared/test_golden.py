@@ -39,7 +39,7 @@ def test_golden(case):
         assert_close(metric.scores(), expected, 1e-5)
         family = engine_of(metric.scorer).files.family
         packs = family.bert_layer or family.packing == "deberta" or (family.packing and not IS_OLD)
-        assert engine_of(metric.scorer).pipeline.embedder.encoder.packed == bool(packs)
+        assert (engine_of(metric).embedder.encoder.plan.forward != "transformers") == bool(packs)
         layer = metric.settings.num_layers
     if IS_OLD:
         return
