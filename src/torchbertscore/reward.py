@@ -180,6 +180,7 @@ class BERTScoreReward(Pickled):
                 references = check_references(row if has_reference else "", where)
                 text = self._completion_text(completion, f"completions[{k}]")
                 samples[k] = text, references, source
+        self._engine.check_language([references for _, references, _ in samples.values()])
         values = self._score_with_waiting_calls(list(samples.values())) if samples else []
         rewards = dict(zip(samples, values, strict=True))
         return [rewards.get(k) for k in range(len(given))]
@@ -230,20 +231,12 @@ class BERTScoreReward(Pickled):
             return call.rewards or self._score(samples)
 
     def _score(self, samples: list[Sample]) -> list[float]:
-        tokenizer = self._engine.tokenizer
-
-        def scored_part(text: str) -> str:
-            text = text[:MAX_CHARACTERS]
-            while tokenizer.refusal(text):  # too long even for windows
-                text = text[: len(text) * 7 // 8]
-            return text
-
         pairs = [sample[:2] for sample in samples]
         if not self._options.score_reasoning:
             pairs = [answers_alone(*pair) for pair in pairs]
         examples = Examples(
-            [scored_part(completion) for completion, _ in pairs],
-            [tuple(map(scored_part, references)) for _, references in pairs],
+            [completion[:MAX_CHARACTERS] for completion, _ in pairs],
+            [tuple(references) for _, references in pairs],
             sources=[source for *_, source in samples],
         )
         scores = self._engine.score(examples, Ranks())

@@ -125,7 +125,9 @@ class Scorer(Pickled):
             check_texts(preds, "preds"),
             check_texts(target, "target"),
         )
-        engine.refuse_long_texts("preds", enumerate(preds))
+        engine.check_language([(ref,) for ref in refs])
+        if self.settings.long_text == "error":
+            engine.refuse_long_texts("preds", enumerate(preds))
         engine.refuse_long_texts("target", enumerate(refs))
         values, flags = score_all(engine.embedder, preds, refs, engine.weighting_among(refs))
         engine.warn_of(flags, {}, "distinct texts")
@@ -137,6 +139,7 @@ class Scorer(Pickled):
         """Each token's best match, similarity and weight, which add up to the pair's score."""
         pred = check_text(pred, "pred", expected="one string or chat")
         ref = check_text(ref, "ref", expected="one string or chat")
+        self._engine.check_language([(ref,)])
         (alignment,), flags = self._engine.align([(pred, ref)], self._engine.weighting_among([ref]))
         with collected_warnings() as warned:
             self._engine.warn_of(flags, {})

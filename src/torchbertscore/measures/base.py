@@ -21,6 +21,7 @@ class Share(NamedTuple):
     sources: list[str]  # empty strings, where none were given
     f1: NDArray[np.float64]  # before rescaling
     unrelated_f1: float | None  # the F1 of unrelated sentences, if the encoder has a baseline
+    lang: str | None
     embedder: "Embedder"
     nli_models: Mapping[str, "NliModel"]  # by the setting that names each
     progress: bool | None

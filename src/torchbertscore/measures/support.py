@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from torchbertscore.measures.base import ExtraMeasure, Share
-from torchbertscore.text.prose import phrases_of, share_in, split_sentences, words_of
+from torchbertscore.text.prose import claims_in, phrases_of, sentences_in, share_in, words_of
 
 if TYPE_CHECKING:
     from torchbertscore.encoder import Span
@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from torchbertscore.scoring.engine import Engine
     from torchbertscore.text.tokenizer import Tokenizer
 
-_FORMULA_VERSION = 1  # a change to any constant here, or to the splitting, needs a new one
+_FORMULA_VERSION = 2  # a change to any constant here, or to the splitting, needs a new one
 
 _EVIDENCE = 4  # sentences, at most
 # Most entailment probabilities are near 0 or 1, so shared word pairs order the claims among those.
@@ -65,11 +65,8 @@ class Support(ExtraMeasure):
             both = zip(cutting(pieces), nli.tokenizer(pieces), strict=True)
             return [not ours.truncated and read.stop - read.start <= most for ours, read in both]
 
-        def split(text: str) -> list[str]:
-            return [piece for piece in split_sentences(text, fit) if any(map(str.isalnum, piece))]
-
-        claims = {text: split(text) for text in set(share.predictions)}
-        sentences = {text: split(text) for text in set(share.sources)}
+        claims = {text: claims_in(text, fit, share.lang) for text in set(share.predictions)}
+        sentences = {text: sentences_in(text, fit, share.lang) for text in set(share.sources)}
         asked: dict[str, dict[str, None]] = {}  # each source's claims, in order and each once
         for prediction, source in zip(share.predictions, share.sources, strict=True):
             asked.setdefault(source, {}).update(dict.fromkeys(claims[prediction]))
@@ -95,8 +92,10 @@ class Support(ExtraMeasure):
         return {"support": means, "claims": found}
 
     def signature(self, engine: "Engine") -> dict[str, str]:
-        identity = engine.nli_models[self.setting].identity
-        return {"support": f"{identity},{_FORMULA_VERSION}", "sentencex": version("sentencex")}
+        parts = [engine.nli_models[self.setting].identity, str(_FORMULA_VERSION)]
+        if (lang := engine.settings.lang) and not lang.startswith("en"):  # it splits the sentences
+            parts.append(lang)
+        return {"support": ",".join(parts), "sentencex": version("sentencex")}
 
     def source_refusal(self, engine: "Engine", source: str) -> str | None:
         return replace(cast("Tokenizer", engine.tokenizer), long_text="window").refusal(source)

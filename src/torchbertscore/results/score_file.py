@@ -7,7 +7,8 @@ from typing import Any
 from torchbertscore.io import files
 from torchbertscore.io.formats import check_stamp, stamp
 
-_VERSION = 2  # 2 added `warnings`, `scored_lengths`, and the optional columns but id and group
+# 2 added `warnings`, `scored_lengths`, and the optional columns but id and group. 3 added `all_fit`.
+_VERSION = 3
 _REQUIRED = (
     *("prediction", "references", "precision", "recall", "f1"),
     *("best_reference", "is_empty", "is_truncated"),
@@ -57,6 +58,7 @@ def read_scores(path: files.PathLike, kinds: Mapping[str, type]) -> tuple[Column
         }
         return columns, {
             "signature": header["signature"],
+            "all_fit": header.get("all_fit") is True,
             "scored_lengths": lengths or None,
             "warnings": tuple(header.get("warnings", ())),
         }

@@ -15,7 +15,7 @@ from torchbertscore.io import files
 from torchbertscore.io.formats import Record, public
 from torchbertscore.measures import EXTRA_MEASURES, ExtraMeasure
 from torchbertscore.results.score_file import read_scores, write_scores
-from torchbertscore.results.signs import SIGNS
+from torchbertscore.results.signs import SIGNS, checked_counts
 from torchbertscore.results.statistics import mean_interval
 from torchbertscore.settings import MEASURES, Measure, check_choice, check_count
 
@@ -84,11 +84,13 @@ class Scores(_ExtraColumns):
         signature: Names everything that can change a score.
         sources: The examples' inputs or prompts, or `None`.
         is_unknown: For each example, whether its prediction or a reference consists mostly of
-            tokens unknown to the model. `None` for scores that 0.1.0 made.
+            characters unknown to the model. `None` for scores that 0.1.0 made.
         scored_lengths: For each text that was cut, how many of its characters were scored.
         warnings: What the whole run warned of, also where an earlier run had already shown it.
         frequencies: With `idf=True`, the whole run's number of references and each token's
             document frequency, which `Scorer.explain` weighs by. It is not saved in files.
+        all_fit: Whether it is known that no text of the whole run was over `max_length`. Such
+            scores can be compared with those of any `long_text`.
         extra: The columns that a setting adds, by name. Each is an attribute too, as follows.
         checked_f1: With the setting `entailment`: from 0 to 1, rescaled F1 corrected by an NLI
             model. Without the setting, this and the next four are `None`.
@@ -120,6 +122,7 @@ class Scores(_ExtraColumns):
     scored_lengths: Mapping[str, int] | None = None
     warnings: tuple[str, ...] = ()
     frequencies: tuple[int, Mapping[int, int]] | None = None
+    all_fit: bool = False
     extra: Mapping[str, Any] = field(default_factory=dict)
 
     if not TYPE_CHECKING:
@@ -219,8 +222,11 @@ class Scores(_ExtraColumns):
         return pd.DataFrame(columns_of(self))
 
     def save(self, path: files.PathLike) -> None:
-        """Write JSONL: a header with the format version and signature, then a line an example."""
-        header: dict[str, Any] = {"signature": self.signature}
+        """Write JSONL: a header with the format version and signature, then a line an example.
+
+        A name that ends in `.gz` gives a compressed file.
+        """
+        header: dict[str, Any] = {"signature": self.signature, "all_fit": self.all_fit}
         header |= {"warnings": self.warnings} if self.warnings else {}
         write_scores(path, columns_of(self), header, self.scored_lengths)
 
@@ -288,8 +294,9 @@ def means_of(scores: Scores) -> dict[str, float]:
 
 
 def sign_shares(scores: Scores) -> dict[str, float]:
-    """The share of examples with each sign of failure, by its key in logs."""
-    return {s.key: int(getattr(scores, k).sum()) / max(1, len(scores)) for k, s in SIGNS.items()}
+    """By its key in logs, each sign's share among the examples that could be checked for it."""
+    counts = checked_counts(scores.references, scores.sources)
+    return {SIGNS[name].key: int(getattr(scores, name).sum()) / n for name, n in counts.items()}
 
 
 def length_ratio(scores: Scores) -> float:

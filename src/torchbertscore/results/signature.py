@@ -5,10 +5,14 @@ bert-score's hash code, which the drop-ins return and the command line prints, i
 
 from collections.abc import Mapping
 from importlib.metadata import version
+from typing import TYPE_CHECKING
 
 from torchbertscore.measures import EXTRA_MEASURES
 from torchbertscore.settings import Settings
 from torchbertscore.version import __version__
+
+if TYPE_CHECKING:
+    from torchbertscore.results.scores import Scores
 
 # Given the weights, these barely move a score, so scores that differ only in them can be compared.
 _INCIDENTAL = frozenset({"revision", "dtype", "sentencex", "transformers", "torchbertscore"})
@@ -36,14 +40,26 @@ def definition(signature: str) -> dict[str, str]:
     return {name: value for name, value in _fields(signature).items() if name not in _ADDED}
 
 
-def differences(first: str, second: str, measure: str | None = "f1") -> list[str]:
-    """What stands against comparing this measure (None: any) between two signatures."""
-    a, b = _fields(first, measure), _fields(second, measure)
+def differences(a: "Scores | str", b: "Scores | str", measure: str | None = "f1") -> list[str]:
+    """What stands against comparing this measure (None: any) between two signatures or `Scores`."""
+    first, second = (_fields(x if isinstance(x, str) else x.signature, measure) for x in (a, b))
+    ignored = {name for name in _ADDED if name not in first or name not in second}
+    if all(name in first and first[name] == second.get(name) for name in ("weights", *_ADDED)):
+        ignored.add("model")  # the same files, under two names
+    if _suits_any_long_text(a) or _suits_any_long_text(b):
+        ignored.add("long_text")
     return [
-        f"{name} is {a.get(name, 'unset')} against {b.get(name, 'unset')}"
-        for name in a | b
-        if a.get(name) != b.get(name) and (name not in _ADDED or (name in a and name in b))
+        f"{name} is {first.get(name, 'unset')} against {second.get(name, 'unset')}"
+        for name in first | second
+        if first.get(name) != second.get(name) and name not in ignored
     ]
+
+
+def _suits_any_long_text(scores: "Scores | str") -> bool:
+    """Whether no text was over the limit. Older scores show that only by having none cut."""
+    if isinstance(scores, str):
+        return False
+    return scores.all_fit or not (scores.truncated or "|long_text:window|" in scores.signature)
 
 
 def get_hash(

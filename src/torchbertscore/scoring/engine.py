@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 
 from torchbertscore.catalog import models
 from torchbertscore.catalog.baselines import find_baselines, rescale
+from torchbertscore.catalog.languages import LanguageCheck, language_warning
 from torchbertscore.distributed import Ranks, share
 from torchbertscore.encoder import (
     Embeds,
@@ -43,7 +44,7 @@ from torchbertscore.scoring.pairs import Flag, Pair, score_pairs
 from torchbertscore.scoring.weights import Frequencies, Weighting, weighting_for
 from torchbertscore.settings import Settings
 from torchbertscore.text.idf import IdfTable
-from torchbertscore.text.tokenizer import Tokenizer, Tokenizes
+from torchbertscore.text.tokenizer import MAX_WINDOWED_TOKENS, Tokenizer, Tokenizes
 from torchbertscore.version import __version__
 
 _TEXTS_PER_BLOCK = 1024  # tokenized at a time, to count them
@@ -86,7 +87,8 @@ class Engine:
     output: Output
     baseline: NDArray[np.float64] | None  # [layers, 3]
     idf: IdfTable | None
-    is_known: bool  # whether `name` stands for the model of that name, and not for a folder's
+    is_known = False  # whether `name` stands for the model of that name, and not for a folder's
+    _language_check: LanguageCheck | None = None  # if the user named no model
 
     def __init__(self, settings: Settings, output: Output = "last", **own: Any) -> None:
         if not isinstance(settings, Settings):  # TEMPORARY
@@ -98,7 +100,8 @@ class Engine:
             check_device(settings.device, settings.encoder_dtype)
         self._open_models()
         self._resolve()
-        resolving.warn_of_nli_language(self.settings, self.name)
+        if settings.model is None:
+            self._language_check = LanguageCheck(self.name)
         for measure in measures_on(self.settings):
             measure.check_encoder(self)
 
@@ -114,8 +117,8 @@ class Engine:
     def with_own_model(cls, settings: Settings, tokenizer: Tokenizes, model: Embeds) -> Self:
         """An engine with no model files, of which only `score_layers` can be used."""
         self = cls.__new__(cls)
-        self._start(settings, "hidden")
-        self.baseline, self.idf, self.is_known = None, None, False
+        self._start(replace(settings, long_text="error"), "hidden")  # the tokenizer decides
+        self.baseline = self.idf = None
         encoder, cache = Encoder.given(model), ReferenceCache(0, on_host=False)
         embedder = Embedder(tokenizer, encoder, cache, encoder.plan.batch_tokens, self.once)
         self._own = {"encoder": embedder}
@@ -151,7 +154,7 @@ class Engine:
     def _resolve(self) -> None:
         """Fill in and check what depends on the model's files."""
         settings, files = self.settings, self._files["model"]
-        entry = models.find(settings.known_as or ("" if files.is_local else str(settings.model)))
+        entry = resolving.catalog_entry(settings, files)
         name = entry.name if entry else str(settings.model)
         self.is_known = entry is not None or not files.is_local
         self.name = name if self.is_known else files.folder.name
@@ -261,6 +264,10 @@ class Engine:
 
     def check_examples(self, examples: Examples) -> None:
         """Refuse now what `score` could not give the right number for. It loads no weights."""
+        self.check_language(examples.references)
+        if self.settings.long_text == "window":  # a runaway prediction is cut, and ends no run
+            rows = enumerate(examples.references)
+            self.refuse_long_texts("target", ((row, text) for row, own in rows for text in own))
         for measure in measures_on(self.settings):
             sources = examples.required_sources() if measure.needs_sources else []
             for source, row in {text: row for row, text in enumerate(sources)}.items():
@@ -269,12 +276,18 @@ class Engine:
                         f"with {measure.setting}, sources[{row}] is read whole, but it {reason}"
                     )
 
+    def check_language(self, references: Sequence[Sequence[str]]) -> None:
+        """Refuse the first references if they are in a language that a default model lacks."""
+        if self._language_check:
+            self._language_check(references)
+
     def score(self, examples: Examples, ranks: Ranks) -> Scores:
         """Score together with the other ranks. An id counts once, and ids give the order."""
         notes = {"ids": message} if (message := examples.repeated_ids_warning()) else {}
         examples = examples.by_id()
         notes |= examples.leftover_warnings()
-        notes |= resolving.language_warning(examples, self.name) if self.is_known else {}
+        if self.is_known and (message := language_warning(self.name, examples.references)):
+            notes["language"] = message
         with collected_warnings() as warned:
             found = self.score_layers(examples, ranks)
             for topic, message in notes.items():
@@ -299,6 +312,7 @@ class Engine:
             scored_lengths=scored_lengths(self.embedder, cut_texts) if cut_texts else None,
             warnings=tuple(warned),
             frequencies=found.frequencies and (*found.frequencies,),
+            all_fit=not (found.flags & (Flag.TRUNCATED | Flag.WINDOWED)).any(),
             extra=extra_columns(found.extra),
         )
 
@@ -344,11 +358,10 @@ class Engine:
         """Score each distinct pair once, take each example's best reference, and add the extras."""
         mine, measures = examples.select(rows), measures_on(self.settings)
         embedder = replace(self.embedder, may_use_cpu=may_use_cpu)
-        self.refuse_long_texts("preds", zip(rows, mine.predictions, strict=True))
-        references = ((row, text) for row in rows for text in examples.references[row])
-        self.refuse_long_texts(
-            "target", (r for r in references if r[1] not in embedder.cache.tokens)
-        )
+        if self.settings.long_text == "error":
+            self.refuse_long_texts("preds", zip(rows, mine.predictions, strict=True))
+            both = ((row, text) for row in rows for text in examples.references[row])
+            self.refuse_long_texts("target", (x for x in both if x[1] not in embedder.cache.tokens))
         nli_models = {k: replace(v, may_use_cpu=may_use_cpu) for k, v in self.nli_models.items()}
         numbers: dict[Pair, int] = {}
         places = [
@@ -365,6 +378,7 @@ class Engine:
                 [source or "" for source in mine.sources or [None] * len(mine)],
                 values[:, -1, 2],
                 self.unrelated_f1,
+                self.settings.lang,
                 embedder,
                 nli_models,
                 progress,
@@ -383,9 +397,14 @@ class Engine:
     def warn_of(
         self, flags: NDArray[np.uint8], extra: dict[str, list[Any]], unit: str = "examples"
     ) -> None:
+        cut = f"were cut at {MAX_WINDOWED_TOKENS:,} tokens, the most that windows take"
+        if self.settings.long_text != "window":
+            cut = (
+                f"were cut at {self.tokenizer.max_length} tokens, and the rest is not scored; "
+                "torchbertscore's setting long_text='window' would score all of it"
+            )
         messages = {
-            Flag.TRUNCATED: f"were cut at {self.tokenizer.max_length} tokens, and the rest is not "
-            "scored; torchbertscore's long_text='window' scores all of it",
+            Flag.TRUNCATED: cut,
             Flag.MOSTLY_UNKNOWN: "consist mostly of tokens unknown to the model. These match each "
             "other, so the scores are too high; use a model for the language",
             Flag.WEIGHTLESS: "have only tokens of weight 0, as when each occurs in every "
@@ -409,7 +428,7 @@ class Engine:
 
     def explain(self, scores: Scores) -> list[Alignment]:
         """Align each example with its best reference, weighted as its whole run was."""
-        if unlike := differences(scores.signature, self.signature()):
+        if unlike := differences(scores, self.signature()):
             raise ValueError(f"the scores come from other settings: {'; '.join(unlike)}")
         best = zip(scores.references, scores.best_reference.tolist(), strict=True)
         pairs = list(zip(scores.predictions, (texts[k] for texts, k in best), strict=True))
@@ -515,6 +534,8 @@ class Engine:
             "settings": settings | ({"idf": None} if self.settings.idf is self.idf else {}),
             "trust": Settings(trust_remote_code=True) if self.settings.trust_remote_code else None,
             "name": self.name,
+            "is_known": self.is_known,
+            "checks_language": self._language_check is not None,
             "output": self.output,
             "baseline": None if self.baseline is None else self.baseline.tolist(),
             "idf": self.idf and vars(self.idf) | {"frequencies": dict(self.idf.frequencies)},
@@ -531,7 +552,11 @@ class Engine:
         }
         self._start(Settings(**stored), values["output"])
         self.name = values["name"]
-        self.is_known = bool(stored["known_as"]) or not is_folder(stored["model"])
+        # Older releases stored neither of these two.
+        self.is_known = bool(values.get("is_known") or stored["known_as"]) or not is_folder(
+            stored["model"]
+        )
+        self._language_check = LanguageCheck(self.name) if values.get("checks_language") else None
         self.baseline = None if values["baseline"] is None else np.array(values["baseline"])
         return self
 

@@ -32,6 +32,7 @@ class Flag(IntFlag):
     TRUNCATED = 2
     MOSTLY_UNKNOWN = 4
     WEIGHTLESS = 8
+    WINDOWED = 16
 
 
 class Weighed(NamedTuple):
@@ -51,12 +52,14 @@ def weigh(
     embedder: Embedder, texts: Mapping[str, Tokens], spans: Mapping[str, Span], weighting: Weighting
 ) -> Weighed:
     """Weigh the texts that have spans, and flag all of them."""
-    flags = dict.fromkeys(texts, 0)
+    flags, limit = dict.fromkeys(texts, 0), embedder.tokenizer.max_length
     for text, tokens in texts.items():
         if tokens.empty:
             flags[text] |= Flag.EMPTY.value
         if tokens.truncated:
             flags[text] |= Flag.TRUNCATED.value
+        if len(tokens.ids) > limit:
+            flags[text] |= Flag.WINDOWED.value
         if tokens.mostly_unknown:
             flags[text] |= Flag.MOSTLY_UNKNOWN.value
     if not spans:

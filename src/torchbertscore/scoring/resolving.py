@@ -1,44 +1,43 @@
 """Filling in the settings that were left out, and checking them against a model's files."""
 
-import re
 from dataclasses import replace
 from typing import Any
 
 from torchbertscore.catalog import models
 from torchbertscore.encoder import ModelFiles
-from torchbertscore.inputs import Examples
 from torchbertscore.measures import measures_on
 from torchbertscore.notices import warn
 from torchbertscore.settings import Settings, default_model
 from torchbertscore.text.idf import IdfTable
-from torchbertscore.text.language import language_instead_of
 from torchbertscore.text.tokenizer import Tokenizer
-
-_SAMPLE = 16  # references, at most
-_ENGLISH = re.compile(r"\b(?:the|and|with|that|this)\b", re.IGNORECASE)
 
 
 def with_default_models(settings: Settings) -> Settings:
+    """The encoder and the NLI models for the language, where none is named."""
     if settings.model is None:
         lang = settings.lang or "en"
         settings = replace(settings, model=default_model(lang), lang=lang)
-    defaults: dict[str, Any] = {
-        measure.setting: models.default_nli(measure.setting)
-        for measure in measures_on(settings)
-        if measure.nli_labels and getattr(settings, measure.setting) is True
-    }
+    language = settings.lang or models.only_language_of(settings.known_as or str(settings.model))
+    defaults: dict[str, Any] = {}
+    for setting in (measure.setting for measure in measures_on(settings) if measure.nli_labels):
+        name = getattr(settings, setting)
+        if name is True:
+            defaults[setting] = models.default_nli(setting, language)
+        elif language and (reads := models.only_language_of(name)) and reads != language[:2]:
+            warn(
+                f"{name} reads only {reads!r}, and the language is {language!r}; set {setting} to "
+                "True, or to an NLI model for that language"
+            )
     return replace(settings, **defaults)
 
 
-def warn_of_nli_language(settings: Settings, encoder: str) -> None:
-    lang = settings.lang or models.language_of(encoder)
-    for setting in (measure.setting for measure in measures_on(settings) if measure.nli_labels):
-        reads = models.nli_models().get(name := getattr(settings, setting))
-        if lang and reads and lang.partition("-")[0] != reads:
-            warn(
-                f"{name} reads only {reads!r}, and the language is {lang!r}; set {setting} to "
-                "an NLI model for that language"
-            )
+def catalog_entry(settings: Settings, files: ModelFiles) -> models.Entry | None:
+    """By the model's name, or for a folder by its files."""
+    if settings.known_as or not files.is_local:
+        return models.find(settings.known_as or str(settings.model))
+    return models.copy_of(
+        files.weights, lambda: [files.checksum, files.config_digest, files.tokenizer_digest]
+    )
 
 
 def layer(settings: Settings, files: ModelFiles, entry: models.Entry | None) -> int:
@@ -81,17 +80,3 @@ def idf_table(settings: Settings, files: ModelFiles) -> IdfTable | None:
             "has another; make a new one with `torchbertscore calibrate idf`"
         )
     return table
-
-
-def language_warning(examples: Examples, name: str) -> dict[str, str]:
-    """What to say, by topic, if a sample of references is in a language that the model lacks."""
-    knows = models.only_language_of(name)
-    sample = [texts[0] for texts in examples.references[:: len(examples) // _SAMPLE + 1]]
-    # Plainly English text need not wait for the model that tells languages.
-    is_english = knows == "en" and 2 * sum(bool(_ENGLISH.search(t)) for t in sample) >= len(sample)
-    if knows is None or is_english or not (found := language_instead_of(knows, sample)):
-        return {}
-    return {
-        "language": f"the references seem to be in {found!r}, and {name} knows only "
-        f"{knows!r}, so its scores are high and mean little; pass lang={found!r} and no model"
-    }
