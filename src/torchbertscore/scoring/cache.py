@@ -1,12 +1,13 @@
 """What a scorer keeps between calls: references' tokens and embeddings, and pairs' scores."""
 
+import math
 import sys
 import threading
 from collections import OrderedDict
 from collections.abc import Hashable, Iterator, Mapping
 from contextlib import contextmanager
 
-from torchbertscore.encoder import Span, join, to_host
+from torchbertscore.encoder import Span, host_bytes, join, to_host
 from torchbertscore.text.tokenizer import Tokens
 
 # What stands for the tokens' weights, a prediction, and a reference.
@@ -66,21 +67,32 @@ class ReferenceCache:
 
     def keep_spans(self, texts: Mapping[str, Span]) -> None:
         new = {text: span for text, span in texts.items() if text not in self.spans}
-        if not new:
-            return
-        first = next(iter(new.values())).slab
-        token_bytes, kept = first.nbytes // len(first), {}
+        while new and (kept := self._keep_in_one_slab(new)):
+            new = {text: span for text, span in new.items() if text not in kept}
+
+    def _keep_in_one_slab(self, texts: dict[str, Span]) -> dict[str, Span]:
+        """Copy as many of these as fit. The copy frees their neighbours."""
+        first = next(iter(texts.values())).slab
+        token_bytes = first.nbytes // len(first)
+        sizes = [span.length * token_bytes for span in texts.values()]
         room = left = self._room
-        for text, span in new.items():
-            if (size := span.length * token_bytes + _ENTRY_BYTES) <= left:
+        is_pinned = self._on_host and first.is_cuda
+        if is_pinned:  # it comes in powers of two, so fill one such block nearly to its end
+            wanted = min(room - _ENTRY_BYTES * len(texts), max(1.25 * sum(sizes), 2 * sizes[0]))
+            left = 2 ** int(math.log2(max(1, wanted)))
+        kept = {}
+        for (text, span), size in zip(texts.items(), sizes, strict=True):
+            if size <= left and size + _ENTRY_BYTES <= room:
                 kept[text] = span
-                left -= size
+                left, room = left - size, room - size - _ENTRY_BYTES
         if kept:
-            slab, starts = join(list(kept.values()), first.device)  # a copy frees their neighbours
+            slab, starts = join(list(kept.values()), first.device)
             slab = to_host(slab) if self._on_host else slab
             for (text, span), start in zip(kept.items(), starts.tolist(), strict=True):
                 self.spans[text] = Span(slab, start, span.length)
-            self._reference_bytes += room - left
+            taken = host_bytes(slab.nbytes, first.device) if is_pinned else slab.nbytes
+            self._reference_bytes += taken + _ENTRY_BYTES * len(kept)
+        return kept
 
     def find_scores(self, keys: list[PairKey]) -> list[bytes | None]:
         with self.lock:

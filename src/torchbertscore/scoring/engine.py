@@ -48,6 +48,10 @@ from torchbertscore.text.tokenizer import MAX_WINDOWED_TOKENS, Tokenizer, Tokeni
 from torchbertscore.version import __version__
 
 _TEXTS_PER_BLOCK = 1024  # tokenized at a time, to count them
+_FULL_RANKS = (
+    "the GPUs of ranks {} have no room for BERTScore's models, so the other ranks score their "
+    "share. The scores are right, but take longer. Free some memory, or take a smaller model"
+)
 
 _last_used: list[Encoder] = []
 
@@ -70,6 +74,7 @@ class LayerScores(NamedTuple):
 class _Part(NamedTuple):
     """What one rank found for its share."""
 
+    rank: int
     rows: list[int]
     scores: LayerScores
     warnings: list[str]
@@ -330,16 +335,31 @@ class Engine:
         # Cached scores hold only for the same weights. These keys keep no table in memory.
         key = frequencies.digest() if frequencies else weakref.ref(weighting)
 
-        # Embed and match, on each rank.
-        progress = ranks.rank == 0 and self.settings.progress
-        work = partial(self._score_share, examples, weighting, key, progress)
-        parts = ranks.split(partial(work, mine, may_use_cpu=True))
+        # Embed and match. A rank whose GPU is full leaves its share to the others, since on the
+        # CPU it would keep them waiting until their collective times out.
+        takers, may_use_cpu, parts = list(range(ranks.size)), ranks.size == 1, list[_Part]()
+        while True:
+            work = partial(
+                self._score_share, examples, mine, ranks.rank, weighting, key, may_use_cpu
+            )
+            answers = ranks.split(work)
+            parts += filter(None, answers)
+            if all(answers):
+                break
+            takers = [rank for rank in takers if answers[rank]]
+            if takers:
+                full = [rank for rank in range(ranks.size) if rank not in takers]
+                self.once.warn("full ranks", _FULL_RANKS.format(full))
+            else:
+                takers, may_use_cpu = list(range(ranks.size)), True
+            mine = _share_of_rest(examples, parts, takers, ranks.rank)
 
         # Gather. Users often see only rank 0's output, so each rank repeats the others' warnings.
-        for rank, part in enumerate(parts):
+        own = [message for part in parts if part.rank == ranks.rank for message in part.warnings]
+        for part in parts:
             for message in part.warnings:
-                if message not in parts[ranks.rank].warnings:
-                    self.once.warn(message, f"on rank {rank}, {message}")
+                if message not in own:
+                    self.once.warn(message, f"on rank {part.rank}, {message}")
         found = _in_order(parts)
         self.warn_of(found.flags, found.extra)
 
@@ -349,13 +369,14 @@ class Engine:
     def _score_share(
         self,
         examples: Examples,
+        rows: list[int],
+        rank: int,
         weighting: Weighting,
         weights_key: Hashable,
-        progress: bool | None,
-        rows: list[int],
         may_use_cpu: bool,
-    ) -> _Part:
-        """Score each distinct pair once, take each example's best reference, and add the extras."""
+    ) -> _Part | None:
+        """Score these rows, with the extra measures. None if the device has no room for that."""
+        progress = rank == 0 and self.settings.progress
         mine, measures = examples.select(rows), measures_on(self.settings)
         embedder = replace(self.embedder, may_use_cpu=may_use_cpu)
         if self.settings.long_text == "error":
@@ -369,23 +390,28 @@ class Engine:
             for prediction, texts in zip(mine.predictions, mine.references, strict=True)
             for reference in texts
         ]
-        with collected_warnings() as warned:
-            by_pair = score_pairs(embedder, list(numbers), weighting, weights_key, progress)
-            values, best, flags = _best_of(by_pair[places], list(map(len, mine.references)))
-            given = Share(
-                mine.predictions,
-                [texts[k] for texts, k in zip(mine.references, best.tolist(), strict=True)],
-                [source or "" for source in mine.sources or [None] * len(mine)],
-                values[:, -1, 2],
-                self.unrelated_f1,
-                self.settings.lang,
-                embedder,
-                nli_models,
-                progress,
-            )
-            extra = {k: column for m in measures for k, column in m.score(given).items()}
-            embedder.warn_of_faults()  # even if the cache had every pair
-        return _Part(rows, LayerScores(values, best, flags, extra, self._dtype()), warned)
+        try:
+            with collected_warnings() as warned:
+                by_pair = score_pairs(embedder, list(numbers), weighting, weights_key, progress)
+                values, best, flags = _best_of(by_pair[places], list(map(len, mine.references)))
+                given = Share(
+                    mine.predictions,
+                    [texts[k] for texts, k in zip(mine.references, best.tolist(), strict=True)],
+                    [source or "" for source in mine.sources or [None] * len(mine)],
+                    values[:, -1, 2],
+                    self.unrelated_f1,
+                    self.settings.lang,
+                    embedder,
+                    nli_models,
+                    progress,
+                )
+                extra = {k: column for m in measures for k, column in m.score(given).items()}
+                embedder.warn_of_faults()  # even if the cache had every pair
+        except RuntimeError as error:
+            if may_use_cpu or not is_out_of_memory(error):
+                raise
+            return None
+        return _Part(rank, rows, LayerScores(values, best, flags, extra, self._dtype()), warned)
 
     def refuse_long_texts(self, argument: str, texts: Iterable[tuple[int, str]]) -> None:
         """Raise before anything is embedded. Each text comes with its index in the argument."""
@@ -570,6 +596,17 @@ def _best_of(
     by_f1 = np.lexsort((-pairs["values"][:, -1, 2], np.repeat(starts, counts)))
     values = np.maximum.reduceat(pairs["values"], starts)
     return values, by_f1[starts] - starts, np.bitwise_or.reduceat(pairs["flags"], starts)
+
+
+def _share_of_rest(
+    examples: Examples, done: list[_Part], takers: list[int], rank: int
+) -> list[int]:
+    """This rank's share of the examples that no rank has scored yet."""
+    if rank not in takers:
+        return []
+    rest = sorted(set(range(len(examples))).difference(*(part.rows for part in done)))
+    references = [examples.references[row] for row in rest]
+    return [rest[k] for k in share(references, takers.index(rank), len(takers))]
 
 
 def _in_order(parts: list[_Part]) -> LayerScores:
