@@ -2,13 +2,21 @@
 
 import copy
 from dataclasses import replace
-from typing import Any, Unpack
+from typing import Any, Unpack, cast
 
 import torch
 
 from torchbertscore.catalog.baselines import rescale
 from torchbertscore.distributed import Ranks
-from torchbertscore.inputs import Labels, References, Texts, check_examples, check_text, check_texts
+from torchbertscore.inputs import (
+    Label,
+    Labels,
+    References,
+    Texts,
+    check_examples,
+    check_text,
+    check_texts,
+)
 from torchbertscore.io.files import PathLike
 from torchbertscore.io.formats import Pickled, public
 from torchbertscore.notices import collected_warnings
@@ -100,18 +108,32 @@ class Scorer(Pickled):
     ) -> Scores:
         """Score each prediction against its reference, or the best of its references.
 
+        The results keep the order of `preds`, and if that is a pandas Series, its index.
+
         Args:
             preds: A string, or a sequence of strings.
             target: For each prediction, a string or a list of strings.
-            ids: An int or a string for each example. A repeated id counts once, and the results
-                come in id order.
+            ids: An int or a string for each example. A repeated id counts once. `compare` pairs
+                examples by id.
             groups: A label for each example, or one string for all, for `Scores.by_group`.
             sources: Each example's input or prompt. It is shown and saved, and scored only
                 for `support`.
         """
         examples = check_examples(preds, target, ids, groups, sources=sources)
         self._engine.check_examples(examples)
-        return self._engine.score(examples, Ranks())
+        scores = self._engine.score(examples, Ranks())
+        rows = list(range(len(examples)))
+        if examples.ids and scores.ids:
+            first_rows: dict[Label, int] = {}
+            for row, label in enumerate(examples.ids):
+                first_rows.setdefault(label, row)
+            places = {label: place for place, label in enumerate(scores.ids)}
+            scores, rows = (
+                scores.select(map(places.__getitem__, first_rows)),
+                [*first_rows.values()],
+            )
+        index = cast(Any, preds).index.take(rows) if hasattr(preds, "iloc") else None
+        return replace(scores, index=index)
 
     @uncompiled
     def pairwise(self, preds: Texts, target: Texts) -> PairwiseScores:

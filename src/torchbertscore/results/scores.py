@@ -1,5 +1,6 @@
 """Per-example results."""
 
+import html
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import KW_ONLY, dataclass, field, replace
 from typing import TYPE_CHECKING, Any, NamedTuple, cast
@@ -36,6 +37,10 @@ _KINDS: dict[str, type] = {
 _FIELDS = {"id": "ids", "group": "groups", "source": "sources", "prediction": "predictions"}
 _DTYPES: dict[type, torch.dtype] = {float: torch.float32, int: torch.int64, bool: torch.bool}
 
+_MOST_PRINTED = 10  # with more examples than this, printing shows no text
+_MOST_TABULATED = 20  # examples, in a notebook
+_MOST_CHARACTERS = 300  # that are shown of a text
+
 # The signs of failure that have been worked out so far. They are in no pickle or file.
 _signs: WeakKeyDictionary["Scores", dict[str, Tensor]] = WeakKeyDictionary()
 
@@ -70,7 +75,7 @@ class _ExtraColumns(Record):
 @public
 @dataclass(frozen=True, eq=False, repr=False)
 class Scores(_ExtraColumns):
-    """The score of each example, in input order, or in id order where ids were given.
+    """The score of each example, in input order. Those of a metric that was given ids are in id order.
 
     Attributes:
         precision: `[examples]`, float32, on the CPU. So are `recall` and `f1`.
@@ -91,6 +96,7 @@ class Scores(_ExtraColumns):
             document frequency, which `Scorer.explain` weighs by. It is not saved in files.
         all_fit: Whether it is known that no text of the whole run was over `max_length`. Such
             scores can be compared with those of any `long_text`.
+        index: The index of the pandas Series that held the predictions. It is not saved in files.
         extra: The columns that a setting adds, by name. Each is an attribute too, as follows.
         checked_f1: With the setting `entailment`: from 0 to 1, rescaled F1 corrected by an NLI
             model. Without the setting, this and the next four are `None`.
@@ -123,6 +129,7 @@ class Scores(_ExtraColumns):
     warnings: tuple[str, ...] = ()
     frequencies: tuple[int, Mapping[int, int]] | None = None
     all_fit: bool = False
+    index: "pd.Index | None" = None
     extra: Mapping[str, Any] = field(default_factory=dict)
 
     if not TYPE_CHECKING:
@@ -201,6 +208,7 @@ class Scores(_ExtraColumns):
 
         with torch.inference_mode(False):
             own = {name: part(getattr(self, name)) for name in map(_field, _KINDS)}
+            own["index"] = None if self.index is None else self.index.take(index)
             selected = replace(self, **own, extra={k: part(v) for k, v in self.extra.items()})
             if self in _signs:
                 _signs[selected] = {name: part(mask) for name, mask in _signs[self].items()}
@@ -216,10 +224,10 @@ class Scores(_ExtraColumns):
         return {label: self.select(rows) for label, rows in rows_by_group(self).items()}
 
     def to_dataframe(self) -> "pd.DataFrame":
-        """A pandas data frame with a row for each example."""
+        """A pandas data frame with a row for each example, and the predictions' index if any."""
         import pandas as pd
 
-        return pd.DataFrame(columns_of(self))
+        return pd.DataFrame(columns_of(self), index=self.index)
 
     def save(self, path: files.PathLike) -> None:
         """Write JSONL: a header with the format version and signature, then a line an example.
@@ -238,6 +246,9 @@ class Scores(_ExtraColumns):
         return cls(**own, **fields, extra=extra_columns(columns))
 
     def __repr__(self) -> str:
+        return "\n".join([self._headline(), *self._example_lines()])
+
+    def _headline(self) -> str:
         means = ", ".join(f"{measure}={self.mean(measure):.4f}" for measure in measures_of(self))
         counts = "".join(f", {n}={c}" for n in ("empty", "truncated") if (c := getattr(self, n)))
         return f"Scores(examples={len(self)}, {means}{counts})"
@@ -253,7 +264,34 @@ class Scores(_ExtraColumns):
         counts = f"{self.empty} with an empty text, {self.truncated} with a truncated text"
         for name, mask in _shares_of(self).items():
             counts += f", {int(mask.sum())} {name}"
-        return "\n".join([*lines, counts, self.signature])
+        return "\n".join([*lines, counts, self.signature, *self._example_lines()])
+
+    def _example_lines(self) -> Iterator[str]:
+        for row in range(len(self)) if len(self) <= _MOST_PRINTED else ():
+            cells = self._cells(row)
+            texts = {name: cells.pop(name) for name in ("prediction", "reference")}
+            yield "  " + ", ".join(f"{name} {cell}" for name, cell in cells.items())
+            yield from (f"    {name + ':':12}{text!r}" for name, text in texts.items())
+
+    def _cells(self, row: int) -> dict[str, str]:
+        """What is shown of an example. Its reference is the best one."""
+        labels = {"id": self.ids, "group": self.groups}
+        cells = {name: str(column[row]) for name, column in labels.items() if column}
+        reference = self.references[row][int(self.best_reference[row])]
+        for name, text in {"prediction": self.predictions[row], "reference": reference}.items():
+            cells[name] = text if len(text) <= _MOST_CHARACTERS else text[:_MOST_CHARACTERS] + "..."
+        return cells | {name: f"{getattr(self, name)[row]:.4f}" for name in measures_of(self)}
+
+    def _repr_html_(self) -> str:
+        rows = [self._cells(row) for row in range(min(len(self), _MOST_TABULATED))]
+        head = "".join(f"<th>{name}</th>" for row in rows[:1] for name in row)
+        cell = '<td dir="auto" style="text-align:start;white-space:pre-wrap">{}</td>'
+        lines = ("".join(cell.format(html.escape(text)) for text in row.values()) for row in rows)
+        body = "".join(f"<tr>{line}</tr>" for line in lines).encode(errors="replace").decode()
+        more = f"<p>and {len(self) - len(rows):,} more</p>" if len(self) > len(rows) else ""
+        # The classes keep a notebook from reading `$x$` as a formula.
+        table = f'<table class="tex2jax_ignore mathjax_ignore"><tr>{head}</tr>{body}</table>'
+        return f"<div><p><b>{self._headline()}</b></p>{table}{more}</div>"
 
 
 def _field(column: str) -> str:

@@ -20,12 +20,15 @@ Model = PathLike | Settings | None
 Idf = bool | PathLike | IdfTable
 Device = str | int | torch.device
 
-# What bert-score, torchmetrics and transformers call our settings.
+# What bert-score, torchmetrics and transformers call our arguments.
 _OTHER_NAMES = {
     "model_type": "model",
     "model_name_or_path": "model",
     "model_name": "model",
-    "batch_size": "batch_tokens",
+    "predictions": "preds",
+    "cands": "preds",
+    "references": "target",
+    "refs": "target",
     "verbose": "progress",
     "truncation": "long_text",
     "use_auth_token": "token",
@@ -103,7 +106,15 @@ def _spelled_out(signature: inspect.Signature, own_defaults: dict[str, Any]) -> 
 
 
 def _hint(name: str, known: Sequence[str]) -> str:
-    close = _OTHER_NAMES.get(name) or next(iter(difflib.get_close_matches(name, known, 1, 0.5)), "")
+    if name == "batch_size":
+        return (
+            "leave it out, since texts are batched by their tokens. To use less memory, lower "
+            "batch_tokens, which is 2,048 on a CPU and 16,384 on a GPU"
+        )
+    ours = _OTHER_NAMES.get(name)
+    if ours and ours not in known:
+        return "this takes only settings, so pass the texts when you score or update"
+    close = ours or next(iter(difflib.get_close_matches(name, known, 1, 0.7)), "")
     return f"did you mean {close!r}?" if close else f"use one of {SETTING_NAMES}"
 
 
