@@ -225,9 +225,9 @@ def test_a_stream_of_new_references_keeps_to_the_caches_budget():
     assert 45_000 < sizes[-1] <= 50_000 and len(cache.spans) < 24
 
 
-def test_only_known_as_gives_a_folder_the_floor_of_the_model_that_it_is_named_after(tmp_path):
-    folder = shutil.copytree(folder_of(DISTILBERT), tmp_path / DISTILBERT)
-    assert BERTScoreReward(folder, num_layers=5).floor == 0
-    assert (
-        BERTScoreReward(folder, known_as=DISTILBERT).floor == BERTScoreReward(DISTILBERT).floor > 0
-    )
+def test_a_folder_has_a_models_floor_by_its_files_and_not_by_its_name(tmp_path):
+    named = shutil.copytree(folder_of(SMALL), tmp_path / DISTILBERT)
+    assert BERTScoreReward(named).floor == 0
+    copied = shutil.copytree(folder_of(DISTILBERT), tmp_path / "copy")
+    stored = pickle.loads(pickle.dumps(BERTScoreReward(copied)))
+    assert stored.floor == BERTScoreReward(DISTILBERT).floor > 0

@@ -122,9 +122,10 @@ def test_a_one_token_t5_text_is_not_empty():
     assert_close(scores.f1, [1, 0])
 
 
-def test_ids_count_once_and_order_the_results(scorer):
-    scores = scorer.score(["b", "a", "x"], ["b", "a", "b"], ids=[10, 9, 10])
-    assert (scores.ids, scores.predictions) == ([9, 10], ["a", "b"])
+def test_ids_count_once_and_keep_their_order(scorer):
+    with pytest.warns(BERTScoreWarning, match="ids repeat"):
+        scores = scorer.score(["b", "a", "x"], ["b", "a", "b"], ids=[10, 9, 10])
+    assert (scores.ids, scores.predictions) == ([10, 9], ["b", "a"])
     with pytest.raises(ValueError, match="id 1 came with different references"):
         scorer.score(["a", "a"], ["a", "b"], ids=[1, 1])
 

@@ -3,9 +3,6 @@
 from torchbertscore.scoring.engine import Engine
 
 
-class Definition:
-    from_plain = Engine.from_plain
-    to_plain = Engine.to_plain
-
+class Definition(Engine):
     def __init__(self, settings, *_):
         self.settings = settings

@@ -55,11 +55,11 @@ def test_a_cut_newer_or_foreign_file_is_refused(scores, tmp_path):
     path = tmp_path / "scores.jsonl"
     scores.save(path)
     header, *lines = path.read_text("utf-8").splitlines()
-    newer = json.dumps(json.loads(header) | {"version": 3})
+    newer = json.dumps(json.loads(header) | {"version": 4})
     for content, message in [
         ([header, *lines[:-1]], "29 of its 30"),
         ([newer, *lines], "upgrade"),
-        ([header.replace('"version": 2', '"version": "2"'), *lines], "damaged"),
+        ([header.replace('"version": 3', '"version": "3"'), *lines], "damaged"),
         ([header, json.dumps(json.loads(lines[0]) | {"f1": float("nan")}), *lines[1:]], "NaN"),
         ([header, json.dumps(json.loads(lines[0]) | {"prediction": None}), *lines[1:]], "no text"),
         (lines, "not in the torchbertscore.scores format"),

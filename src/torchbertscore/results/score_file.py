@@ -7,7 +7,8 @@ from typing import Any
 from torchbertscore.io import files
 from torchbertscore.io.formats import check_stamp, stamp
 
-# 2 added `warnings`, `scored_lengths`, and the optional columns but id and group. 3 added `all_fit`.
+# 2 added `warnings`, `scored_lengths`, and the optional columns but id and group.
+# 3 added `all_fit`.
 _VERSION = 3
 _REQUIRED = (
     *("prediction", "references", "precision", "recall", "f1"),

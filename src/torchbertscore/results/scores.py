@@ -19,6 +19,7 @@ from torchbertscore.results.score_file import read_scores, write_scores
 from torchbertscore.results.signs import SIGNS, checked_counts
 from torchbertscore.results.statistics import mean_interval
 from torchbertscore.settings import MEASURES, Measure, check_choice, check_count
+from torchbertscore.text.cells import escaped
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -75,7 +76,7 @@ class _ExtraColumns(Record):
 @public
 @dataclass(frozen=True, eq=False, repr=False)
 class Scores(_ExtraColumns):
-    """The score of each example, in input order. Those of a metric that was given ids are in id order.
+    """The score of each example, in input order. A metric that was given ids uses id order.
 
     Attributes:
         precision: `[examples]`, float32, on the CPU. So are `recall` and `f1`.
@@ -254,7 +255,9 @@ class Scores(_ExtraColumns):
         return f"Scores(examples={len(self)}, {means}{counts})"
 
     def __str__(self) -> str:
-        parts = {"all": self} | {f"  {label}": part for label, part in self.by_group().items()}
+        parts = {"all": self} | {
+            f"  {escaped(str(label))}": part for label, part in self.by_group().items()
+        }
         width = max(map(len, parts))
         measures = measures_of(self)
         lines = [f"{'':{width}}  examples" + "".join(f"{measure:>11}" for measure in measures)]
@@ -270,7 +273,7 @@ class Scores(_ExtraColumns):
         for row in range(len(self)) if len(self) <= _MOST_PRINTED else ():
             cells = self._cells(row)
             texts = {name: cells.pop(name) for name in ("prediction", "reference")}
-            yield "  " + ", ".join(f"{name} {cell}" for name, cell in cells.items())
+            yield "  " + ", ".join(f"{name} {escaped(cell)}" for name, cell in cells.items())
             yield from (f"    {name + ':':12}{text!r}" for name, text in texts.items())
 
     def _cells(self, row: int) -> dict[str, str]:

@@ -18,13 +18,13 @@ from torchbertscore.catalog.baselines import find_baselines, rescale
 from torchbertscore.catalog.languages import LanguageCheck, language_warning
 from torchbertscore.distributed import Ranks, share
 from torchbertscore.encoder import (
-    Embeds,
     Encoder,
     ModelFiles,
     Output,
     check_device,
     choose_device,
     is_folder,
+    is_out_of_memory,
     open_model,
 )
 from torchbertscore.inputs import Examples
@@ -119,7 +119,7 @@ class Engine:
         self._own: dict[str, Embedder] = {}  # in their place, for a model that was given
 
     @classmethod
-    def with_own_model(cls, settings: Settings, tokenizer: Tokenizes, model: Embeds) -> Self:
+    def with_own_model(cls, settings: Settings, tokenizer: Tokenizes, model: Any) -> Self:
         """An engine with no model files, of which only `score_layers` can be used."""
         self = cls.__new__(cls)
         self._start(replace(settings, long_text="error"), "hidden")  # the tokenizer decides
