@@ -53,6 +53,7 @@ mohammed bin rashid al maktoum
 kuala lumpur, jakarta, surabaya, bandung, medan
 giuseppe verdi, giacomo puccini, gaetano donizetti, vincenzo bellini
 borussia mönchengladbach 2, eintracht frankfurt 1
+Sveti Jurij v Slovenskih goricah.
 Le nozze di Figaro
 Cien años de soledad
 Escherichia coli, Staphylococcus aureus, Klebsiella pneumoniae, Candida albicans

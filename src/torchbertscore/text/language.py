@@ -111,9 +111,14 @@ def _is_foreign_sentence(text: str, margin: float) -> bool:
     if script_of(text) not in (None, "LATIN", "CJK"):  # in CJK, each character counts as a word
         fewest_words -= 2
     clauses = [set(words_of(clause, marks=False)) for clause in _CLAUSE_BREAK.split(text)]
-    longest = max(sum(map(str.isalpha, words)) for words in clauses)
+    longest = max(sum(map(_is_word, words)) for words in clauses)
     # The margin of a long text grows more slowly than its length.
     return longest >= fewest_words and margin > margin_per_character * min(len(text), 100)
+
+
+def _is_word(word: str) -> bool:
+    """A lone Latin letter is as often an initial or a variable."""
+    return word.isalpha() and (len(word) > 1 or not word.isascii())
 
 
 def script_of(text: str) -> str | None:
