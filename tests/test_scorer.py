@@ -3,6 +3,7 @@ import pickle
 import random
 import warnings
 
+import pandas as pd
 import pytest
 import torch
 from transformers import AutoModel, AutoTokenizer
@@ -10,6 +11,7 @@ from transformers import AutoModel, AutoTokenizer
 from tests.internals.core import engine_of
 from tests.support import (
     DISTILBERT,
+    ROOT,
     SMALL,
     assert_close,
     by_definition,
@@ -19,7 +21,8 @@ from tests.support import (
     sentences,
     stacked,
 )
-from torchbertscore import BERTScoreWarning, Scorer, bert_score
+from tests.tiny import save_tiny, save_tiny_nli
+from torchbertscore import BERTScore, BERTScoreWarning, Scorer, Scores, bert_score, compare
 
 
 @pytest.mark.parametrize("idf", [False, True])
@@ -128,6 +131,82 @@ def test_ids_count_once_and_keep_their_order(scorer):
     assert (scores.ids, scores.predictions) == ([10, 9], ["b", "a"])
     with pytest.raises(ValueError, match="id 1 came with different references"):
         scorer.score(["a", "a"], ["a", "b"], ids=[1, 1])
+
+
+def test_scores_land_on_their_own_rows_of_a_data_frame(scorer):
+    preds, refs = sentences(4, 0), sentences(4, 1)
+    frame = pd.DataFrame({"p": preds, "r": refs, "id": [3, 1, 2, 0]}, index=list("wxzy"))
+    scores = scorer.score(frame.p, frame.r, ids=frame.id)
+    assert_close(scores, scorer.score(preds, refs))
+    joined = frame.join(scores.worst(4).to_dataframe(), rsuffix="_scored")
+    assert joined.prediction.tolist() == preds and joined.id.equals(joined.id_scored)
+    assert bert_score(frame.p, frame.r, SMALL).to_dataframe().index.equals(frame.index)
+    backwards = scorer.score(preds[::-1], refs[::-1], ids=frame.id[::-1])
+    assert compare(scores, backwards).difference == pytest.approx(0, abs=1e-6)
+
+
+def test_by_default_the_end_of_a_long_text_is_scored():
+    document = " ".join(sentences(12, 0))
+    looping = document[: len(document) // 2] + " the river" * 40
+    scores = Scorer(SMALL, max_length=32).score([document, looping], [document] * 2)
+    assert scores.f1[1] < 0.9 < scores.f1[0] and not (scores.warnings or scores.truncated)
+
+
+def test_long_text_stands_against_comparing_only_if_both_sides_had_a_long_text(tmp_path):
+    def saved(long_text, prediction):
+        with warnings.catch_warnings(action="ignore"):
+            scores = Scorer(SMALL, max_length=8, long_text=long_text).score(prediction, "a river")
+        scores.save(tmp_path / "scores.jsonl")
+        return Scores.load(tmp_path / "scores.jsonl")
+
+    short, long = "the river", "the river " * 9
+    for cut, whole in [(short, short), (short, long), (long, short)]:
+        compare(saved("truncate", cut), saved("window", whole))
+    with pytest.raises(ValueError, match="long_text is truncate against window"):
+        compare(saved("truncate", long), saved("window", long))
+
+
+def test_a_runaway_prediction_is_cut_and_such_a_reference_is_refused_by_update():
+    metric, runaway = BERTScore(SMALL, num_layers=0), "a " * 40_000
+    with pytest.raises(ValueError, match=r"target\[1\] has 40,000 tokens"):
+        metric.update(["a", "a"], ["a", runaway])
+    metric.update([runaway + "river", "a " * 32_768], ["a river"] * 2)
+    with pytest.warns(BERTScoreWarning, match="cut at 32,768 tokens"):
+        scores = metric.scores()
+    assert scores.is_truncated.tolist() == [True, False]
+    assert_close(scores.f1[0], scores.f1[1])
+
+
+def test_a_stored_scorer_keeps_its_settings():
+    stored = pickle.loads((ROOT / "tests/released/0.2.0/Scorer.pickle").read_bytes())
+    assert stored.settings.long_text == "truncate" and "long_text:truncate" in stored.signature
+
+
+def test_models_in_relative_folders_outlast_a_change_of_directory(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    save_tiny("bert", tmp_path / "encoder")
+    save_tiny_nli("roberta", tmp_path / "nli")
+    with warnings.catch_warnings(action="ignore"):
+        here, moved = (Scorer("./encoder", entailment="./nli", support="./nli") for _ in range(2))
+    expected = here.score("a river", "the river", sources="the old river")
+    monkeypatch.chdir(tmp_path / "nli")
+    found = moved.score("a river", "the river", sources="the old river")
+    assert found.signature == expected.signature
+    assert (found.checked_f1, found.support) == (expected.checked_f1, expected.support)
+
+
+@pytest.mark.parametrize(
+    ("call", "hint"),
+    [
+        (lambda: Scorer(SMALL, batch_size=16), "leave it out, since texts are batched by"),
+        (lambda: Scorer(SMALL, predictions=["a"]), "pass the texts when you score"),
+        (lambda: bert_score(predictions=["a"], target=["a"]), "did you mean 'preds'"),
+        (lambda: bert_score(["a"], references=["a"]), "did you mean 'target'"),
+    ],
+)
+def test_habits_from_other_libraries_get_the_right_hint(call, hint):
+    with pytest.raises(TypeError, match=hint):
+        call()
 
 
 def test_the_signature_tells_apart_all_that_changes_a_score():

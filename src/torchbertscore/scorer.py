@@ -11,6 +11,7 @@ from torchbertscore.distributed import Ranks
 from torchbertscore.inputs import (
     Label,
     Labels,
+    Orientation,
     References,
     Texts,
     check_examples,
@@ -51,6 +52,8 @@ class Scorer(Pickled):
     tensor([0.5732])
     """
 
+    _orientation = Orientation()  # calls of `bert_score` share this one
+
     @takes_settings()
     def __init__(
         self,
@@ -80,6 +83,7 @@ class Scorer(Pickled):
         support: bool | PathLike = False,
     ) -> None:
         self._engine = Engine(settings_among(model, locals()))
+        self._orientation = Orientation()
 
     @property
     def settings(self) -> Settings:
@@ -119,7 +123,7 @@ class Scorer(Pickled):
             sources: Each example's input or prompt. It is shown and saved, and scored only
                 for `support`.
         """
-        examples = check_examples(preds, target, ids, groups, sources=sources)
+        examples = check_examples(preds, target, ids, groups, None, sources, self._orientation)
         self._engine.check_examples(examples)
         scores = self._engine.score(examples, Ranks())
         rows = list(range(len(examples)))
@@ -177,7 +181,11 @@ class Scorer(Pickled):
         return self._engine.explain(scores)
 
     def _pickled_values(self) -> dict[str, Any]:
-        subclass = {name: value for name, value in vars(self).items() if name != "_engine"}
+        subclass = {
+            name: value
+            for name, value in vars(self).items()
+            if name not in ("_engine", "_orientation")
+        }
         return self._engine.to_plain() | {"subclass": subclass}
 
     def _restore_values(self, values: dict[str, Any]) -> None:

@@ -40,6 +40,19 @@ def test_scores_print_and_convert(scores):
     assert frame["f1"].tolist() == scores.f1[3:].tolist()
 
 
+def test_a_few_examples_print_with_their_texts_and_text_stays_text(scorer, scores):
+    assert "\n" not in repr(scores) and scores.predictions[5] not in str(scores)
+    few = scorer.score(
+        ["<b>a</b> \x1b[2J \ud800", "a " * 400], [["no", "<b>a</b>"], "a"], ids=[7, 3]
+    )
+    for shown in (repr(few), str(few)):
+        assert f"id 7, precision {few.precision[0]:.4f}" in shown and len(shown) < 1200
+        assert "reference:  '<b>a</b>'" in shown and "\x1b" not in shown
+    page = few._repr_html_()
+    assert "&lt;b&gt;a" in page and page.encode().count(b"<tr>") == 3
+    assert "and 10 more" in scores._repr_html_() and "examples=0" in few.worst(0)._repr_html_()
+
+
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 def test_saved_scores_load_whole(scores, tmp_path, encoding):
     path = tmp_path / "scores.jsonl"
