@@ -1,6 +1,14 @@
 """Moved to `torchbertscore.review.runs`."""
 
-from torchbertscore.review.runs import Entry, Moment, Run, RunKeeper, Stage, load_scores, runs_under
 from torchbertscore.review.runs import examples_digest as examples_of
 
-__all__ = "Entry Moment Run RunKeeper Stage examples_of load_scores runs_under".split()
+__all__ = [
+    "Entry",
+    "Moment",
+    "Run",
+    "RunKeeper",
+    "Stage",
+    "examples_of",
+    "load_scores",
+    "runs_under",
+]
