@@ -48,7 +48,8 @@ def read_translations(locales: Path) -> dict[str, Translations]:
 
 
 def _is_plain(original: str, translation: str) -> bool:
-    return 0 < len(original) < 80 and not re.search(f"[%{{<_\n]|{re.escape(original)}", translation)
+    is_translated = original not in translation and not re.search("[%{<_\n]", translation)
+    return is_translated and len(original) < 80
 
 
 def list_unknown(translations: dict[str, Translations]) -> None:

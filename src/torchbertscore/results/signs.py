@@ -5,18 +5,20 @@ from typing import NamedTuple
 
 from torchbertscore.inputs import Examples
 from torchbertscore.text.formatting import split_tables, without_formatting
-from torchbertscore.text.language import has_language, is_in_another_language
+from torchbertscore.text.language import has_language, is_in_another_language, is_plainly_english
 from torchbertscore.text.prose import phrases_of, share_in, words_of
 
 _EXCESS = 0.3  # of repeated word triples. A sentence of five words, said twice, has 0.375
 _LONGEST_OPENING = 12  # words, as in "Sure! Here is the translation:"
 _MOSTLY = 0.7
 _SAMPLE = 16  # examples, at most, for a warning
-_FEW_SHARED_WORDS = 0.3
 
 
 def is_repeating(prediction: str, references: Sequence[str], source: str | None) -> bool:
     """Whether it repeats itself clearly more than any of its references does."""
+    pairs = phrases_of(words_of(prediction), 2)
+    if len(set(pairs)) >= 0.9 * len(pairs):  # as in most texts, which need no closer look
+        return False
     share = _repeated_share(prediction)
     return share >= _EXCESS and share >= _EXCESS + max(map(_repeated_share, references))
 
@@ -41,18 +43,19 @@ def is_copy(prediction: str, references: Sequence[str], source: str | None) -> b
     """
     if not source:
         return False
+    own = words_of(prediction, marks=False)
     # A chat's last turn, or the text after an instruction, may be all that is copied.
     inputs = {source, source.rpartition("\nuser: ")[2], source.partition(":")[2]}
     return any(
-        _likeness(prediction, words) >= _MOSTLY
-        and all(_likeness(reference, words) < _MOSTLY - _EXCESS for reference in references)
-        for words in (words_of(text, marks=False) for text in inputs)
+        _likeness(own, theirs) >= _MOSTLY
+        and all(_likeness(words_of(r, marks=False), theirs) < _MOSTLY - _EXCESS for r in references)
+        for theirs in (words_of(text, marks=False) for text in inputs if text)
     )
 
 
-def _likeness(text: str, source: list[str]) -> float:
+def _likeness(text: list[str], source: list[str]) -> float:
     """The share of the text's word pairs that are the source's, if they make up half of that."""
-    theirs, ours = set(phrases_of(source, 2)), phrases_of(words_of(text, marks=False), 2)
+    theirs, ours = set(phrases_of(source, 2)), phrases_of(text, 2)
     opening = next((k for k, pair in enumerate(ours[:_LONGEST_OPENING]) if pair in theirs), 0)
     if len(theirs) < 2:  # "Thank you" is a fine answer to "Thank you"
         return 0.0
@@ -61,7 +64,16 @@ def _likeness(text: str, source: list[str]) -> float:
 
 
 def is_off_target(prediction: str, references: Sequence[str], source: str | None) -> bool:
-    return is_in_another_language(prediction, references)
+    """Whether it is clearly in another language than its references."""
+    return _looks_unlike(prediction, references) and is_in_another_language(prediction, references)
+
+
+def _looks_unlike(prediction: str, references: Sequence[str]) -> bool:
+    """Telling a language is slow, and there is no need where two texts share many words."""
+    words, theirs = prediction.lower().split(), set(" ".join(references).lower().split())
+    if sum(word in theirs for word in words) >= 0.4 * len(words):
+        return False
+    return not (is_plainly_english(prediction) and any(map(is_plainly_english, references)))
 
 
 class Sign(NamedTuple):
@@ -101,10 +113,15 @@ SIGNS = {
 def checked_counts(
     references: Sequence[Sequence[str]], sources: Sequence[str | None] | None
 ) -> dict[str, int]:
-    """How many examples can be checked for each sign. A sign with none is left out."""
+    return dict.fromkeys(checkable_signs(references, sources), len(references))
+
+
+def checkable_signs(
+    references: Sequence[Sequence[str]], sources: Sequence[str | None] | None
+) -> list[str]:
+    """The signs that some example can be checked for. A share of 0 would misreport the others."""
     given = sources or [None] * len(references)
-    counts = {name: sum(map(sign.can_check, references, given)) for name, sign in SIGNS.items()}
-    return {name: count for name, count in counts.items() if count}
+    return [name for name, sign in SIGNS.items() if any(map(sign.can_check, references, given))]
 
 
 def failure_warnings(examples: Examples) -> dict[str, str]:
@@ -112,9 +129,8 @@ def failure_warnings(examples: Examples) -> dict[str, str]:
     sample = examples.select(range(0, len(examples), len(examples) // _SAMPLE + 1))
     sources = sample.sources or [None] * len(sample)
     rows = list(zip(sample.predictions, sample.references, sources, strict=True))
-    # The model that tells languages is slow to load, and shared words show that there is no need.
-    unlike = [row for row in rows if _shared_words(row[0], row[1]) < _FEW_SHARED_WORDS]
-    unlike = unlike if 2 * len(unlike) > len(rows) else []
+    unlike = [row for row in rows if _looks_unlike(row[0], row[1])]
+    unlike = unlike if 2 * len(unlike) > len(rows) else []  # then py3langid need not load
     counts = {
         "are empty": sum(not text.strip() for text in sample.predictions),
         SIGNS["is_copy"].clause: sum(is_copy(*row) for row in rows),
@@ -126,8 +142,3 @@ def failure_warnings(examples: Examples) -> dict[str, str]:
         for clause, count in counts.items()
         if 2 * count > len(rows)
     }
-
-
-def _shared_words(prediction: str, references: Sequence[str]) -> float:
-    theirs = set(phrases_of(words_of(" ".join(references), marks=False), 1))
-    return share_in(phrases_of(words_of(prediction, marks=False), 1), theirs)

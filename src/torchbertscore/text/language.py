@@ -22,7 +22,7 @@ _NOT_PROSE = re.compile(r"[A-Za-z][\d_/\\@.=<>]+\w|\d[A-Za-z]")  # addresses, co
 _UNSPACED = re.compile(f"[{UNSPACED}]")
 _STUTTER = re.compile(r"(\S{1,10}?)\1{2,}")
 _NAME_PARTICLE = re.compile(r"d[aeiou]|d[aeo]s|del|della|de[nr]|l[ae]|l[aeo]s|v[ao]n|bin|al|y|e")
-_ENGLISH = re.compile(r"\b(?:the|and|with|that|this)\b")
+_ENGLISH_WORDS = {"the", "and", "of", "with", "that", "this", "you", "it", "not", "from", "they"}
 
 _CLAUSE_BREAK = re.compile(r"[,;:/|\n]")
 _FULL_STOP = re.compile(r"[.!?\u061f\u06d4\u0964\u3002\uff01\uff1f]")
@@ -79,6 +79,12 @@ def _letters(words: Sequence[str]) -> int:
     return letters + 2 * len(_UNSPACED.findall(text))
 
 
+def is_plainly_english(text: str) -> bool:
+    """A quick test that needs no py3langid. A text that only quotes some English fails it."""
+    words = text[:_MOST_CHARACTERS].lower().split()
+    return 12 * sum(word in _ENGLISH_WORDS for word in words) >= len(words) > 2
+
+
 def is_in_another_language(text: str, others: Sequence[str]) -> bool:
     """Whether the text's language is clearly not that of any of the others that has one."""
     ours = _likelihoods(text)
@@ -93,8 +99,6 @@ def is_in_another_language(text: str, others: Sequence[str]) -> bool:
 
 def guess_other_than(expected: str, text: str) -> Guess | None:
     """The text's language, if that is clearly not the expected one."""
-    if expected == "en" and _ENGLISH.search(text):  # it need not wait for py3langid to load
-        return None
     # py3langid's codes of three letters are mostly dialects, which it takes their language for.
     ranked = {code: value for code, value in _likelihoods(text).items() if len(code) == 2}
     if not ranked or (best := next(iter(ranked))) == "la":  # medicine and law are full of Latin
