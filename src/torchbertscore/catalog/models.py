@@ -18,6 +18,7 @@ class Entry:
     name: str  # as bert-score spells it, which the hub accepts too
     full_name: str  # with its organisation
     layer: int
+    language: str | None  # None for a multilingual model
 
 
 def data_file(name: str) -> str:
@@ -31,10 +32,11 @@ def _data(name: str) -> Any:
 
 @cache
 def entries() -> tuple[Entry, ...]:
-    return tuple(
-        Entry(name, "/".join(filter(None, (row.get("organisation"), name))), row["layer"])
-        for name, row in _data("models")["models"].items()
-    )
+    found = []
+    for name, row in _data("models")["models"].items():
+        full_name = f"{row['organisation']}/{name}" if "organisation" in row else name
+        found.append(Entry(name, full_name, row["layer"], row.get("language", "en")))
+    return tuple(found)
 
 
 def find(name: str) -> Entry | None:
@@ -88,12 +90,6 @@ def lacks_script(name: str, lang: str) -> bool:
     return lang in unread_languages() or order.index(name) < order.index(model_for(lang))
 
 
-def nli_models() -> dict[str, str]:
-    """The language of each NLI model that we know."""
-    found: dict[str, str] = _data("models")["nli"]
-    return found
-
-
 def default_nli(setting: str, lang: str | None = None) -> str:
     is_english = lang in (None, "en", "en-sci", "eng")
     return str(_data("models")["nli_defaults"][setting if is_english else "multilingual"])
@@ -101,15 +97,9 @@ def default_nli(setting: str, lang: str | None = None) -> str:
 
 def only_language_of(name: str) -> str | None:
     """The one language that a model of the catalog was trained on. None if there were many."""
-    exceptions = _data("models")["not_english"].items()
-    found = (lang for part, lang in exceptions if part in name.lower())
-    return next(found, "en") if find(name) else nli_models().get(name)
-
-
-def language_of(name: str) -> str | None:
-    """The language that a model is the default for."""
-    languages = (lang for lang, model in _data("models")["languages"].items() if model == name)
-    return next((lang for lang in languages if lang != "*"), None)
+    if entry := find(name):
+        return entry.language
+    return "en" if name in _data("models")["other_english_models"] else None
 
 
 def baselines(name: str) -> dict[str, list[list[float]]]:

@@ -132,8 +132,3 @@ def script_of(text: str) -> str | None:
     letters = [c for c in text[:_MOST_CHARACTERS] if c.isalpha()]
     scripts = Counter(unicodedata.name(c, "").partition(" ")[0] for c in letters)
     return next((s for s, n in scripts.items() if n >= 4 and 2 * n > len(letters)), None)
-
-
-def language_instead_of(expected: str, texts: Sequence[str]) -> str | None:
-    found = [guess.language for text in texts if (guess := guess_other_than(expected, text))]
-    return max(sorted(found), key=found.count) if 2 * len(found) > len(texts) else None

@@ -42,10 +42,6 @@ def claims_in(text: str, fit: Fit, lang: str | None = None) -> list[str]:
     return []
 
 
-def split_sentences(text: str, fit: Fit) -> list[str]:
-    return _fitted(_sentences(text, None), fit)
-
-
 def _sentences(text: str, lang: str | None) -> list[str]:
     """Without a language, by the rules for English, which know the other scripts' marks too."""
     readable = text.encode(errors="replace").decode()  # the library refuses lone surrogates
