@@ -10,8 +10,7 @@ import pytest
 
 from tests.internals.paper import Reviewer, dashboards
 from tests.support import assert_close, read_wandb, run, sentences
-from torchbertscore import BERTScoreWarning, compare
-from torchbertscore.sweeps.results import compare_runs
+from torchbertscore import BERTScoreWarning, compare, compare_runs
 
 pytestmark = pytest.mark.filterwarnings("error::torchbertscore.BERTScoreWarning")
 

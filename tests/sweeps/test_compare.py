@@ -77,7 +77,7 @@ def test_regressions_pair_examples_by_id_and_print_no_control_character(cli, sco
     scorer.score(refs, refs, ids=["x", "y", "z"]).select([2, 0, 1]).save("a")
     scorer.score([refs[0], "\x1b[2J\ngreen", refs[2]], refs, ids=["x", "y", "z"]).save("b")
     out = cli("a b --regressions 5").partition("From a to b, F1 fell on 1 of 3 examples.\n\nid y")
-    assert out[2].endswith("  before     the bridge\n  after       [2J green\n")
+    assert out[2].endswith("  before     the bridge\n  after      \\x1b[2J\\ngreen\n")
 
 
 def test_a_run_that_ends_at_its_best_has_no_regressions(cli, save_run):

@@ -15,8 +15,7 @@ from scipy import stats
 
 from tests.internals.paper import save_run
 from tests.support import DISTILBERT, SMALL, assert_close, sentences
-from torchbertscore import Scorer, Scores, compare
-from torchbertscore.sweeps.results import compare_runs
+from torchbertscore import Scorer, Scores, compare, compare_runs
 
 REFS = sentences(12, 0)
 
@@ -207,7 +206,11 @@ def test_regressions_go_to_the_last_epoch_also_after_the_best_was_evaluated_agai
 
 def test_flags_apply_to_a_run_and_two_encoders_become_comparable(cli, scorer):
     preds, deep = [sentences(12, 1), sentences(12, 2)], Scorer(SMALL, num_layers=2)
-    labels = {"ids": [f"q{k}" for k in range(12)], "groups": ["a", None] * 6, "sources": REFS[::-1]}
+    labels = {
+        "ids": [f"q{k:02}" for k in range(12)],
+        "groups": ["a", None] * 6,
+        "sources": REFS[::-1],
+    }
     save_run("deep", deep, [deep.score(own, REFS, **labels) for own in preds])
     save_run("shallow", scorer, [scorer.score(preds[1], REFS, **labels)])
 
@@ -228,6 +231,13 @@ def test_flags_apply_to_a_run_and_two_encoders_become_comparable(cli, scorer):
     )
     (again,) = compare_runs(["deep", "shallow"], scorer).scores["deep"]
     assert {name: getattr(again, name) for name in labels} == labels
+
+
+def test_a_shuffled_run_is_paired_by_its_texts_and_says_so(cli, scorer):
+    worse = ["green apples", *REFS[1:]]
+    save_run("run", scorer, [scorer.score(REFS, REFS), scorer.score(worse[::-1], REFS[::-1])])
+    out = cli("run --regressions 5 --idf")
+    assert "fell on 1 of 12 examples" in out and "not the data set's rows" in out
 
 
 def test_saved_scores_with_the_same_settings_are_not_scored_again(cli, three):

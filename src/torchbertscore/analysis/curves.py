@@ -74,7 +74,8 @@ def draw(
     for label, name in zip(legend.get_texts(), names, strict=False):
         label.set(text=one_line(name), parse_math=False, usetex=False)
     axes.set_xlabel("Training step")
-    axes.set_ylabel(_axis_title(ranking, numbers), parse_math=False, usetex=False)
+    axes.set_ylabel(title_of(ranking.measure) + (" (%)" if numbers.percent else ""), usetex=False)
+    axes.set_title(_title(ranking), fontsize="medium", parse_math=False, usetex=False)
     axes.locator_params("x", integer=True)
     axes.grid(alpha=0.25)
     axes.spines[["top", "right"]].set_visible(False)
@@ -106,8 +107,7 @@ def _draw_row(axes: Any, seeds: list[NDArray[np.float64]], colour: str, marker: 
     return axes.plot(steps, mean, color=colour, marker=marker, markersize=4, markevery=every)[0]
 
 
-def _axis_title(ranking: Ranking, numbers: Numbers) -> str:
+def _title(ranking: Ranking) -> str:
     fields = definition(ranking.signature)
     rescaled = ", rescaled" if fields.get("baseline", "no") != "no" else ""
-    measure = title_of(ranking.measure) + (" (%)" if numbers.percent else "")
-    return f"BERTScore {measure}\n{one_line(fields.get('model', ''))}{rescaled}"
+    return f"BERTScore with {one_line(fields.get('model', ''))}{rescaled}"

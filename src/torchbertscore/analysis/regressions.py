@@ -9,9 +9,10 @@ import numpy as np
 from torchbertscore.analysis.comparison import NOISE, in_order_of
 from torchbertscore.analysis.ranking import Ranking, System, find_name
 from torchbertscore.analysis.systems import each_run
-from torchbertscore.analysis.tables import Numbers, one_line, title_of
+from torchbertscore.analysis.tables import Numbers, title_of
 from torchbertscore.results.scores import Scores, values_of
 from torchbertscore.settings import Measure
+from torchbertscore.text.cells import escaped
 
 _LONGEST = 400  # characters of one text. JSON has all of it
 
@@ -75,24 +76,26 @@ def between(
     return Regressions(first, second, measure, worse, len(order), examples)
 
 
-def as_text(found: Regressions, numbers: Numbers) -> str:
-    measure, before, after = found.measure, one_line(found.before), one_line(found.after)
+def as_text(found: Regressions, numbers: Numbers, is_shuffled: bool) -> str:
+    measure, before, after = found.measure, escaped(found.before), escaped(found.after)
     if found.before == found.after:
         return f"No regressions: both sides are {after}. --between names two others."
     counts = f"{found.worse:,} of {found.total:,} examples"
     lines = [f"From {before} to {after}, {title_of(measure)} fell on {counts}."]
     if any(example[side]["run"] for example in found.examples for side in ("before", "after")):
         lines.append("A score is the mean over the seeds. The text is from the run nearest to it.")
+    if is_shuffled:
+        lines.append("The examples were shuffled, so their numbers are not the data set's rows.")
     for example in found.examples:
         was, now = example["before"][measure], example["after"][measure]
         name = f"example {example['number']}" if example["id"] is None else f"id {example['id']}"
         change = f"{numbers.text(was)} to {numbers.text(now)} ({numbers.text(now - was, '+')})"
-        lines += ["", f"{one_line(name)}: {change}"]
+        lines += ["", f"{escaped(name)}: {change}"]
         texts = {key: example[key] for key in ("source", "reference") if example[key] is not None}
         for side in ("before", "after"):
             run, text = example[side]["run"], example[side]["prediction"]
             texts[side] = f"(run {run}) {text}" if run else text
         for title, text in texts.items():
-            shown = one_line(text[:_LONGEST]) + ("..." if len(text) > _LONGEST else "")
+            shown = escaped(text[:_LONGEST]) + ("..." if len(text) > _LONGEST else "")
             lines.append(f"  {title:10} {shown}")
     return "\n".join(lines)

@@ -12,6 +12,7 @@ from torchbertscore.analysis.ranking import Ranking, Standing
 from torchbertscore.analysis.spreadsheet import write_rows
 from torchbertscore.results.signature import definition
 from torchbertscore.settings import check_count
+from torchbertscore.text.cells import escaped
 
 Cells = list[list[str]]  # the header first
 
@@ -106,12 +107,12 @@ def note_on(ranking: Ranking, numbers: Numbers = _PLAIN) -> str:
     examples = " ".join(filter(None, [f"{ranking.examples:,}", ranking.split, noun]))
     sentences = [
         f"BERTScore{' (%)' if numbers.percent else ''} on {examples}, with {' and '.join(setup)}, "
-        f"{'rescaled' if is_rescaled else 'not rescaled'} ({ranking.short_signature})."
+        f"{'rescaled' if is_rescaled else 'not rescaled'}."
     ]
     if counts != {1}:
         seeds = f"{max(counts)} seeds" if len(counts) == 1 else "the seeds"
         sentences.append(
-            f"A cell gives the mean ± standard deviation over {seeds}, and the interval allows for "
+            f"Scores are the mean ± standard deviation over {seeds}, and the interval allows for "
             "both the seeds and the examples."
         )
     if tests := sum(len(row.holm_p_values) for row in rows):
@@ -128,13 +129,14 @@ def note_on(ranking: Ranking, numbers: Numbers = _PLAIN) -> str:
         others = [] if [*ranking.picked_with] == [encoder] else ranking.picked_with
         means = f" with {' or '.join(others)}" if others else ""
         sentences.append(
-            f"Each run's best epoch was picked{means} on these same examples, which flatters it."
+            f"Each run's best epoch was picked{means} on these same examples, so its score is "
+            "optimistic."
         )
     elif ranking.is_curve and len(rows) > 1 and not ranking.against:
-        sentences.append("The best row was picked on these same examples, which flatters it.")
+        sentences.append("The best row was picked on these same examples, so it is optimistic.")
     if any(row.interval[0] == row.interval[1] for row in rows):
         sentences.append("An interval needs examples whose scores differ.")
-    return " ".join(sentences)
+    return " ".join([*sentences, f"Signature: {ranking.short_signature}"])
 
 
 def _rivals(ranking: Ranking) -> list[str]:
@@ -143,7 +145,7 @@ def _rivals(ranking: Ranking) -> list[str]:
 
 
 def as_text(ranking: Ranking, numbers: Numbers) -> str:
-    table = [list(map(one_line, row)) for row in cells_of(ranking, numbers)]
+    table = [list(map(escaped, row)) for row in cells_of(ranking, numbers)]
     for column in range(len(table[0])):
         if any(row[column].endswith("*") for row in table[1:]):  # the digits stay in line
             for row in table:
@@ -155,19 +157,19 @@ def as_text(ranking: Ranking, numbers: Numbers) -> str:
         span = max(means) - min(means) or 1
         for number, mean in enumerate(means, 1):
             lines[number] += "  " + "#" * (_BAR + round((_BAR - 1) * (mean - max(means)) / span))
-    note = textwrap.fill(one_line(note_on(ranking, numbers)), 100, break_on_hyphens=False)
-    return "\n".join([*map(str.rstrip, lines), "", note, ranking.signature])
+    note = textwrap.fill(escaped(note_on(ranking, numbers)), 100, break_on_hyphens=False)
+    return "\n".join([*map(str.rstrip, lines), "", note, escaped(ranking.signature)])
 
 
 def as_markdown(ranking: Ranking, numbers: Numbers) -> str:
-    def escaped(text: str) -> str:
+    def literal(text: str) -> str:
         return re.sub(r"([\\`*_\[\]<>|&~$!#:@])", r"\\\1", one_line(text))
 
-    header, *rows = _for_print(ranking, numbers, escaped, "**{}**")
+    header, *rows = _for_print(ranking, numbers, literal, "**{}**")
     rule = [":--", *["--:"] * (len(header) - 1)]
     lines = [f"| {' | '.join(row)} |" for row in (header, rule, *rows)]
     code = f"    {one_line(ranking.signature)}"
-    return "\n".join([*lines, "", escaped(note_on(ranking, numbers)), "", code])
+    return "\n".join([*lines, "", literal(note_on(ranking, numbers)), "", code])
 
 
 _LATEX = str.maketrans(
@@ -189,7 +191,7 @@ _LATEX = str.maketrans(
 def as_latex(ranking: Ranking, numbers: Numbers) -> str:
     """It needs booktabs. In a paper that loads graphicx, a table that is too wide shrinks."""
 
-    def escaped(text: str) -> str:
+    def literal(text: str) -> str:
         text = re.sub("-(?=-)", "-{}", one_line(text).translate(_LATEX))
         return re.sub(r"(?<!\S)-(?=\d)", "$-$", text)
 
@@ -198,7 +200,7 @@ def as_latex(ranking: Ranking, numbers: Numbers) -> str:
         text = re.sub(r" (\$\\pm\$) ([\d.]+)", r"{\\scriptsize\\,\1\\,\2}", text)
         return text.replace("$^*$", r"\rlap{$^*$}")
 
-    header, *rows = _for_print(ranking, numbers, escaped, "\\textbf{{{}}}")
+    header, *rows = _for_print(ranking, numbers, literal, "\\textbf{{{}}}")
     lines = [
         f"% {one_line(ranking.signature)}",
         r"% Needs \usepackage{booktabs}. With graphicx, the table shrinks if it is too wide.",
@@ -214,21 +216,22 @@ def as_latex(ranking: Ranking, numbers: Numbers) -> str:
         *(" & ".join([name, *map(cell, rest)]) + r" \\" for name, *rest in rows),
         r"\bottomrule",
         r"\end{tabular}}",
-        rf"\caption{{{escaped(note_on(ranking, numbers))}}}",
+        rf"\caption{{{literal(note_on(ranking, numbers))}}}",
         r"\end{table}",
     ]
     return "\n".join(lines)
 
 
 def _for_print(
-    ranking: Ranking, numbers: Numbers, escaped: Callable[[str], str], bold: str
+    ranking: Ranking, numbers: Numbers, literal: Callable[[str], str], bold: str
 ) -> Cells:
     """The cells, escaped, and with the best mean in bold."""
     table = cells_of(ranking, numbers, for_print=True)
     column = table[0].index(title_of(ranking.measure))
     best = 1 + [row.name for row in ranking.systems].index(ranking.best)
-    table = [list(map(escaped, row)) for row in table]
-    table[best][column] = bold.format(table[best][column])
+    table = [list(map(literal, row)) for row in table]
+    mean, space, deviation = table[best][column].partition(" ")
+    table[best][column] = bold.format(mean) + space + deviation
     return table
 
 

@@ -84,8 +84,6 @@ def run(args: Namespace) -> None:
     from torchbertscore.report import write_report
     from torchbertscore.sweeps.results import RunComparison
 
-    new = {"test": False, "against": None, "digits": None, "percent": False, "plot": None}
-    vars(args).update(new | vars(args))  # until the parser calls add_flags
     numbers = tables.Numbers(args.digits, args.percent)
     names = dict(zip(dict.fromkeys(args.texts or args.saved), args.names or [], strict=False))
     saved = result = None
@@ -117,7 +115,7 @@ def run(args: Namespace) -> None:
     if args.json:
         print(json.dumps(asdict(ranking) | {"regressions": losses and asdict(losses)}))
     elif losses:
-        print(f"\n{regressions.as_text(losses, numbers)}")
+        print(f"\n{regressions.as_text(losses, numbers, bool(saved and saved.is_shuffled))}")
 
 
 def _load(args: Namespace, names: dict[str, str]) -> tuple["Saved", "Scorer | None"]:

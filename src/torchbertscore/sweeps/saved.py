@@ -77,12 +77,17 @@ class Saved:
         return cls(sources, scores, is_curve, settings, list(encoders))
 
     @property
+    def is_shuffled(self) -> bool:
+        """Whether runs with no ids had their examples in several orders. Their texts pair them."""
+        first, *others = every = list(self.scores.values())
+        if all(scores.ids for scores in every) or not any(s.entry for s in self.sources):
+            return False
+        return any((s.references, s.sources) != (first.references, first.sources) for s in others)
+
+    @property
     def systems(self) -> list[System]:
         runs = [self.scores[source.address.path] for source in self.sources]
-        texts = [(scores.references, scores.sources) for scores in runs]
-        # A shuffled dataloader that gave no ids has its examples paired by their texts.
-        is_shuffled = any(own != texts[0] for own in texts) and not all(s.ids for s in runs)
-        if is_shuffled and any(source.entry for source in self.sources):
+        if self.is_shuffled:
             runs = [in_fixed_order(scores, by_id=False) for scores in runs]
         return as_seeds(
             System(source.name, [scores], [source.entry.step] if source.entry else [])
