@@ -1,19 +1,24 @@
 import errno
 import json
+import os
 import pickle
+import re
+import shutil
 import uuid
+import warnings
+from pathlib import Path
 
+import fsspec
 import lightning as L
 import pytest
 from lightning.pytorch.callbacks import ModelCheckpoint
 
+from tests.internals.files import main
 from tests.loops import QUIET, Module, expected, fit, loader
+from tests.s3 import mock_s3
 from tests.support import assert_close, run
 from torchbertscore import BERTScoreWarning, Scores, compare
-from torchbertscore.analysis.systems import load_saved
-from torchbertscore.cli.main import main
 from torchbertscore.lightning import BERTScoreCallback
-from torchbertscore.results import scores
 
 pytestmark = pytest.mark.filterwarnings("error::torchbertscore.BERTScoreWarning")
 
@@ -22,9 +27,17 @@ def contents(folder):
     return {path.name: path.read_bytes() for path in folder.glob("*.jsonl")}
 
 
-def compared(capsys, *arguments):
-    assert main(["compare", *map(str, arguments), "--json"]) == 0, capsys.readouterr().err
-    return json.loads(capsys.readouterr().out)
+def compared(capsys, *arguments, warning=None):
+    capsys.readouterr()
+    with warnings.catch_warnings(action="always"):
+        assert main(["compare", *map(str, arguments), "--json"]) == 0, capsys.readouterr().err
+    out, err = capsys.readouterr()
+    assert re.search(warning, err) if warning else "left out" not in err and "no longer" not in err
+    return json.loads(out)
+
+
+def steps(capsys, folder, warning=None):
+    return [row["steps"] for row in compared(capsys, folder, warning=warning)["systems"]]
 
 
 def test_each_validation_and_test_is_saved_and_a_second_run_gets_its_own_folder(
@@ -55,37 +68,37 @@ def test_each_validation_and_test_is_saved_and_a_second_run_gets_its_own_folder(
     assert_close(runs[1]["difference"], expected(scorer, 10).mean() - 1)
 
 
-def test_a_resume_overwrites_nothing_and_finds_the_best_epochs_text(scorer, tmp_path, monkeypatch):
+def test_a_resume_overwrites_nothing_and_finds_the_best_epochs_text(scorer, tmp_path, capsys):
     saver, kept = ModelCheckpoint(tmp_path, "{epoch}", save_top_k=-1), tmp_path / "scores"
     fit(Module(), BERTScoreCallback(save_dir=kept), saver)
-    before, seen = contents(kept / "run-1"), []
-    monkeypatch.setattr(
-        "torchbertscore.lightning.callback.log_tables", lambda _, r, tables, s: seen.append(tables)
-    )
-    logger = L.pytorch.loggers.CSVLogger(tmp_path)
+    before, tables = contents(kept / "run-1"), []
     for save_dir in (kept, None):
-        callback = BERTScoreCallback(save_dir=save_dir)
+        logger = L.pytorch.loggers.WandbLogger(save_dir=tmp_path / str(len(tables)), offline=True)
+        os.mkdir(logger.save_dir)
+        callback = BERTScoreCallback(worst=5, save_dir=save_dir)
         fit(Module(), callback, resume=tmp_path / "epoch=1.ckpt", logger=logger)
+        logger.experiment.finish()
+        tables.append(list(Path(logger.save_dir).glob("wandb/offline-*/**/*regressions*.json")))
     after = contents(kept / "run-1")
     assert after.pop("validation-step-000006-2.jsonl") and after == before
     lost, _ = compare(expected(scorer, 10, 2), expected(scorer, 10, 1)).regressions(5)
-    assert seen[0]["bertscore_regressions"].scores.predictions == lost.predictions
-    assert "bertscore_regressions" not in seen[1]  # a checkpoint holds no text
-    with pytest.warns(BERTScoreWarning, match="1 validations"):
-        assert len(load_saved([str(kept)], {}, "f1", None).systems) == 3
+    (table,) = (json.loads(path.read_text()) for path in tables[0])
+    assert [row[table["columns"].index("prediction")] for row in table["data"]] == lost.predictions
+    assert tables[1] == []  # a checkpoint holds no text
+    assert steps(capsys, kept, "1 validations") == [[2], [4], [6]]
 
 
 def test_a_full_disk_leaves_no_part_of_a_file_and_does_not_end_training(
     tmp_path, monkeypatch, capsys
 ):
-    module, rows_of = Module(), scores.rows_of
+    module, write_bytes = Module(), Path.write_bytes
 
-    def filling_up(part):
-        yield from rows_of(part)
+    def filling_up(path, data):
+        write_bytes(path, data[:100] if module.current_epoch == 1 else data)
         if module.current_epoch == 1:
             raise OSError(errno.ENOSPC, "No space left on device")
 
-    monkeypatch.setattr(scores, "rows_of", filling_up)
+    monkeypatch.setattr(Path, "write_bytes", filling_up)
     with pytest.warns(BERTScoreWarning, match=r"could not save to .*No space left"):
         assert fit(module, BERTScoreCallback(save_dir=tmp_path)).global_step == 6
     assert len([path for path in (tmp_path / "run-1").iterdir() if path.is_file()]) == 3
@@ -150,7 +163,7 @@ trainer.test(module, loader(5), sys.argv[2])
 """
 
 
-def test_a_process_that_starts_from_a_live_runs_checkpoint_loses_no_entry(tmp_path):
+def test_a_process_that_starts_from_a_live_runs_checkpoint_loses_no_entry(tmp_path, capsys):
     class Live(Module):
         def on_train_epoch_start(self):
             if self.current_epoch == 2:
@@ -160,9 +173,7 @@ def test_a_process_that_starts_from_a_live_runs_checkpoint_loses_no_entry(tmp_pa
     fit(Live(), saver, BERTScoreCallback(save_dir=kept), epochs=4)
     listed = [e["file"] for e in json.loads((kept / "run-1" / "run.json").read_text())["scores"]]
     assert len(listed) == 4 + 3 and sorted(listed) == sorted(contents(kept / "run-1"))
-    with pytest.warns(BERTScoreWarning, match="2 validations .* another branch"):
-        curve = load_saved([str(kept)], {}, "f1", None).systems
-    assert [system.steps for system in curve] == [[2], [4], [6], [8]]
+    assert steps(capsys, kept, "2 validations .* another branch") == [[2], [4], [6], [8]]
 
 
 def test_a_remote_folder_is_written_resumed_and_compared(scorer, tmp_path, monkeypatch, capsys):
@@ -180,3 +191,74 @@ def test_a_remote_folder_is_written_resumed_and_compared(scorer, tmp_path, monke
     assert [path.name for path in tmp_path.iterdir()] == ["saved"]
     assert main(["compare", f"{url}/gone", files[0]]) == 1
     assert f"cannot read {url}/gone" in capsys.readouterr().err
+
+
+@pytest.fixture
+def s3():
+    pytest.importorskip("s3fs")
+    with mock_s3() as store:
+        yield store
+
+
+@pytest.mark.parametrize("has_conditional_writes", [True, False])
+def test_runs_are_saved_on_s3(s3, capsys, has_conditional_writes):
+    s3.has_conditional_writes = has_conditional_writes
+    fit(Module(), BERTScoreCallback(save_dir="s3://bucket/runs"), epochs=2)
+    assert steps(capsys, "s3://bucket/runs") == [[2], [4]]
+    fit(Module(), BERTScoreCallback(save_dir="s3://bucket/runs"), epochs=1)
+    assert steps(capsys, "s3://bucket/runs") == [[4], [2]]
+    assert {key.split("/")[1] for key in s3.buckets["bucket"]} == {"run-1", "run-2"}
+
+
+def test_a_rival_that_writes_first_keeps_its_folder_and_its_name(s3):
+    bucket = s3.buckets["bucket"]
+    rivals = ["runs/run-1/run.json", "runs/run-2/.entries/validation-step-000002.jsonl.json"]
+    s3.before_put = lambda key: key in rivals and bucket.setdefault(key, b"the rival's")
+    fit(Module(), BERTScoreCallback(save_dir="s3://bucket/runs"), epochs=1)
+    assert [bucket[key] for key in rivals] == [b"the rival's"] * 2
+    saved = [key for key in bucket if key.endswith(".jsonl")]
+    assert saved == ["runs/run-2/validation-step-000002-2.jsonl"]
+
+
+@pytest.mark.parametrize("request_", ["ls", "cat_file"])
+@pytest.mark.parametrize("timeouts", [1, 3])
+@pytest.mark.filterwarnings("ignore:.*could not save.*Timeout")
+def test_timeouts_at_a_resume_do_not_split_the_run(
+    tmp_path, monkeypatch, capsys, request_, timeouts
+):
+    url, saver = f"memory://{uuid.uuid4().hex}", ModelCheckpoint(tmp_path)
+    fit(Module(), BERTScoreCallback(save_dir=url), saver, epochs=1)
+    system = type(fsspec.filesystem("memory"))
+    answer, failures = getattr(system, request_), [TimeoutError()] * timeouts
+
+    def timing_out(self, path, *arguments, **options):
+        if failures and not path.endswith(".tmp"):
+            raise failures.pop()
+        return answer(self, path, *arguments, **options)
+
+    monkeypatch.setattr(system, request_, timing_out)
+    fit(Module(), BERTScoreCallback(save_dir=url), epochs=2, resume=saver.best_model_path)
+    assert not failures and len(system().ls(url)) == 1
+    assert steps(capsys, url) == [[2], [4]]
+
+
+def test_a_deleted_epoch_costs_only_itself(tmp_path, capsys):
+    fit(Module(), BERTScoreCallback(save_dir=tmp_path))
+    (tmp_path / "run-1" / "validation-step-000004.jsonl").unlink()  # the best
+    warning = "no longer holds validation-step-000004.jsonl. .* its other 2 files"
+    assert steps(capsys, tmp_path, warning) == [[2], [6]]
+
+
+def test_stray_files_of_sync_tools_and_macos_are_ignored(tmp_path, capsys):
+    kept, saver = tmp_path / "runs", ModelCheckpoint(tmp_path)
+    fit(Module(), BERTScoreCallback(save_dir=kept), saver, epochs=1)
+    shutil.copytree(kept / "run-1", kept / ".stversions" / "run-1")
+    for path in [path for path in (kept / "run-1").rglob("*") if path.is_file()]:
+        path.with_name(f"._{path.name}").write_bytes(b"\0\5\26\7\0\2\0\0Mac OS X\xff")
+        for mark in (" 2", " (conflicted copy)", ".sync-conflict-20240101"):
+            shutil.copy(path, path.with_stem(path.stem + mark))
+    for folder in (kept, kept / "run-1", kept / "run-1" / ".entries"):
+        (folder / ".DS_Store").write_bytes(b"\0\0\0\1Bud1")
+        (folder / "@eaDir.json").mkdir()
+    fit(Module(), BERTScoreCallback(save_dir=kept), epochs=2, resume=saver.best_model_path)
+    assert steps(capsys, kept) == [[2], [4]]

@@ -209,9 +209,6 @@ class Run:
         return Scores.load(self.folder / entry.file)
 
 
-load_scores = Scores.load
-
-
 def examples_digest(scores: Scores) -> str:
     return digest([definition(scores.signature), sorted(scores.references)])
 
