@@ -17,6 +17,7 @@ from torchbertscore import Alignment, BERTScoreWarning, Scorer
 
 BOXES = ("Prediction", "Reference")
 RESCALE = "Rescale with the baseline"
+NO_ANSWER = "<p>The server did not answer. Press Score to try again.</p>"
 MOST_NUMBERED, MOST_PLOTTED = 24, 100  # tokens a side, in the heat map
 EXAMPLES = [
     ["A cat was sitting on the mat.", "The cat sat on the mat."],
@@ -133,7 +134,9 @@ def build(model: str, lang: str) -> gr.Blocks:
         gr.on(showing, None, [answer, *boxes], result, js=SHOW_IF_CURRENT, trigger_mode="multiple")
         # What changes during a run is scored when that run ends.
         asking = [page.load, button.click, *edits]
-        gr.on(asking, answer_to, boxes, answer, trigger_mode="always_last")
+        # With its queue, Gradio reloads the page after a lost connection, which empties the boxes.
+        run = gr.on(asking, answer_to, boxes, answer, trigger_mode="always_last", queue=False)
+        run.failure(None, None, result, js=f"() => {json.dumps(NO_ANSWER)}")
     return page
 
 
@@ -146,4 +149,7 @@ if __name__ == "__main__":
     warnings.simplefilter("ignore", BERTScoreWarning)
     theme = gr.themes.Default(font=["system-ui", "sans-serif"], font_mono=["monospace"])
     page = build(args.model, args.lang)
-    page.launch(server_name="127.0.0.1", server_port=args.port, theme=theme, css=STYLE)
+    # The run history would keep every typed text in the browser's storage.
+    page.launch(
+        server_name="127.0.0.1", server_port=args.port, theme=theme, css=STYLE, run_history=False
+    )

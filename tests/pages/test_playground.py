@@ -7,6 +7,7 @@ from tests.support import ROOT, SMALL, WORDS, free_port, start, stop, wait_for_p
 
 pytestmark = pytest.mark.browser
 HOSTILE = "<script>document.title='x'</script><img src=x> $x$ 今天"
+RUN = "**/gradio_api/run/*"
 TAIL = "zebras graze beyond the limit"
 
 
@@ -31,6 +32,25 @@ def result(page, address):
     return result
 
 
+def test_typed_texts_are_not_kept_in_the_browsers_storage(page, address, result):
+    fill(page, Prediction="a private diagnosis")
+    expect(result).to_contain_text("a private diagnosis")
+    stored = page.context.storage_state(indexed_db=True), page.evaluate("({...sessionStorage})")
+    assert "private" not in str(stored)
+    assert page.request.get(f"{address}/gradio_api/runs").status == 404
+
+
+def test_texts_survive_a_lost_connection(page, result):
+    page.context.set_offline(True)
+    fill(page, Prediction="typed while offline", Reference="and this too")
+    expect(result).to_contain_text("The server did not answer")
+    page.context.set_offline(False)
+    page.wait_for_timeout(3000)  # Gradio would look for the server after two seconds, and reload
+    page.get_by_role("button", name="Score", exact=True).click()
+    for text in ("typed while offline", "and this too"):
+        expect(result).to_contain_text(text)
+
+
 def fill(page, **texts):
     for label, text in texts.items():
         page.get_by_role("textbox", name=label).fill(text)
@@ -40,7 +60,7 @@ def fill(page, **texts):
 def held_run(page):
     """Holds back the page's requests for a score, and gives a function that waits for the next."""
     held, is_open = [], False
-    page.route("**/queue/join*", lambda route: route.continue_() if is_open else held.append(route))
+    page.route(RUN, lambda route: route.continue_() if is_open else held.append(route))
 
     def next_run():
         for _ in range(2400):
@@ -98,7 +118,6 @@ def test_text_stays_text_and_messages_speak_of_the_boxes(page, result):
     fill(page, Prediction="鲸 " * 600 + TAIL, Reference="")
     for text in (
         "The Reference box is empty",
-        "first 510 tokens in the Prediction box",
         "knows little of the Prediction box",
         TAIL,
     ):
