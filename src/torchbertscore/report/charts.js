@@ -82,7 +82,9 @@ function drawHistogram(systems) {
   const svg = document.getElementById("histogram");
   const legend = document.getElementById("legend");
   const { edges, counts, clipped } = charts;
-  const shown = systems.slice(0, COLOURS.length);
+  // Of more systems than colours, the best is drawn, and others from the first to the last.
+  const spread = COLOURS.slice(1).map((_, k, { length }) => Math.round((k * (systems.length - 1)) / (length - 1)));
+  const shown = systems.filter((system, k) => systems.length <= COLOURS.length || system === data.best || spread.includes(k));
   const tallest = Math.max(...shown.flatMap((system) => counts[system]));
   const title = charts.title + (clipped ? " (the first bar includes all below it)" : "");
   const [x, y] = axes(svg, [edges[0], edges.at(-1)], [0, tallest], title, { y: 1 });
@@ -95,4 +97,8 @@ function drawHistogram(systems) {
     draw(entry, "b", { style: `color: ${COLOURS[k]}` }, "\u25a0 ");
     entry.append(data.names[system]);
   });
+  if (shown.length < systems.length) {
+    const kind = charts.curve.length ? "epochs" : "systems";
+    draw(legend, "i", {}, `Drawn are ${shown.length} of ${systems.length} ${kind}. Choose another below to see its own.`);
+  }
 }

@@ -1,5 +1,4 @@
 // The card of one example. Users' texts reach the page as text nodes only.
-const WEAK = 0.5; // a sentence with less support is marked
 const flags = data.systems.map((system) =>
   Object.entries(system.flags).map(([name, rows]) => [name, new Set(rows)]),
 );
@@ -17,11 +16,15 @@ function element(tag, className, ...children) {
   return made;
 }
 
+// Invisible characters, and the optional vowel marks of Arabic and Hebrew.
+const IGNORED = /\p{Default_Ignorable_Code_Point}|(?=\p{M})[\u0591-\u06ed\u08d3-\u08ff]|\u0640/gu;
+
 // A text as the search reads it. Each character changes on its own, so a match can be traced back.
 function plain(text) {
   return text
     .normalize("NFKD")
     .toLowerCase()
+    .replace(IGNORED, "")
     .replace(/\u03c2/g, "\u03c3")
     .replace(/[\u2018\u2019\u02bc`]/g, "'")
     .replace(/[\u201c\u201d\u201e]/g, '"');
@@ -32,25 +35,50 @@ function patternOf(text) {
   return escaped && new RegExp(escaped.replace(/\s+/g, "\\s+"), "g");
 }
 
-// Wraps each match, also where it runs over several coloured tokens.
-function markMatches(parent, pattern, className) {
-  const whole = plain(parent.textContent);
-  const isMatch = new Uint8Array(whole.length);
-  for (const { index, 0: match } of whole.matchAll(pattern)) isMatch.fill(1, index, index + match.length);
-  if (!isMatch.includes(1)) return;
+// Wraps stretches of a text, also where they run over several coloured tokens. `find` gives their
+// starts and ends in the text as `fold` changes it.
+function markStretches(parent, className, fold, find) {
+  const whole = fold(parent.textContent);
+  const isMarked = new Uint8Array(whole.length);
+  for (const [start, end] of find(whole)) isMarked.fill(1, start, end);
+  if (!isMarked.includes(1)) return;
   const walker = document.createTreeWalker(parent, NodeFilter.SHOW_TEXT);
   const nodes = [];
   while (walker.nextNode()) nodes.push(walker.currentNode);
-  let place = 0;
+  let [place, isInside] = [0, false];
   for (const node of nodes) {
-    const runs = [""]; // by turns outside and inside a match
+    const runs = [""]; // by turns outside and inside a stretch
     for (const character of node.data) {
-      const isInside = isMatch.subarray(place, (place += plain(character).length)).includes(1);
+      const { length } = fold(character);
+      // What `fold` drops goes with the character before it, but a stretch ends in no space.
+      if (length) isInside = isMarked.subarray(place, (place += length)).includes(1);
+      else if (!character.trim()) isInside &&= isMarked[place] === 1;
       if (isInside === (runs.length % 2 === 1)) runs.push("");
       runs[runs.length - 1] += character;
     }
     node.replaceWith(element("span", "", runs.map((run, k) => (k % 2 ? element("mark", className, run) : run))));
   }
+}
+
+function markMatches(parent, pattern) {
+  const find = (whole) => [...whole.matchAll(pattern)].map(({ index, 0: match }) => [index, index + match.length]);
+  markStretches(parent, "found", plain, find);
+}
+
+// The sentences lie in the prediction in their order, without its formatting, so only letters and
+// digits are compared. Going from the end keeps a sentence from being taken for its heading.
+function markUnsupported(prediction, sentences) {
+  const letters = (text) => plain(text).replace(/[^\p{L}\p{N}]/gu, "");
+  markStretches(prediction, "unsupported", letters, function* (whole) {
+    let end = whole.length;
+    for (const [value, place] of [...sentences].reverse()) {
+      const own = letters(data.texts[place]);
+      const start = whole.slice(0, end).lastIndexOf(own);
+      if (start < 0) continue;
+      if (value < data.weak) yield [start, start + own.length];
+      end = start;
+    }
+  });
 }
 
 function textOf(place, side = "", shades = []) {
@@ -72,16 +100,14 @@ const folded = (count, noun, ...content) =>
   count && element("details", "", element("summary", "", plural(count, noun)), ...content);
 
 // The prediction's sentences beside their evidence, the least supported first.
-function claimsOf(claims, prediction) {
-  const distinct = [...new Map(claims.map((claim) => [claim[1], claim])).values()]; // a loop counts once
-  const rows = distinct.sort((a, b) => a[0] - b[0]).map(([support, place, ...evidence]) => {
-    const own = patternOf(data.texts[place]);
-    if (support < WEAK && own) markMatches(prediction, own, "unsupported");
+function sentencesOf(sentences) {
+  const distinct = [...new Map(sentences.map((each) => [each[1], each])).values()]; // a loop counts once
+  const rows = distinct.sort((a, b) => a[0] - b[0]).map(([value, place, ...evidence]) => {
     const side = (label, places) => element("div", "", element("div", "aside", label), places.map((p) => textOf(p)));
-    const sides = [side(`support ${support.toFixed(2)}`, [place]), side(evidence.length ? "evidence" : "no evidence", evidence)];
-    return element("div", `claim ${support < WEAK ? "weak" : ""}`, sides);
+    const own = side(`${data.sentenceTitle} ${value.toFixed(2)}`, [place]);
+    return element("div", `claim ${value < data.weak ? "weak" : ""}`, own, side(evidence.length ? "evidence" : "no evidence", evidence));
   });
-  const others = rows.splice(Math.max(1, distinct.slice(0, 3).filter(([support]) => support < WEAK).length));
+  const others = rows.splice(Math.max(1, distinct.filter(([value]) => value < data.weak).length));
   return [rows, folded(others.length, "other sentence", others)];
 }
 
@@ -110,15 +136,16 @@ function card(item, sortedBy) {
   const note = element("div", "aside", "Precision, recall and F1 each take their own best reference.");
   list.lastChild.append(folded(others.length, "other reference", others, note) || "");
   for (const system of systems) {
-    const { predictions, claims } = data.systems[system];
+    const { predictions, sentences } = data.systems[system];
     const prediction = textOf(predictions[row], "prediction", shades(system)?.[0]);
+    markUnsupported(prediction, sentences[row] ?? []);
     const figures = data.titles.map((_, k) => [k > 0 && " \u00b7 ", figure(system, k)]);
     add(
       data.names.length > 1 ? data.names[system] : "prediction",
       prediction,
       isPair && badges(system),
       element("span", "figures", figures, !shades(system) && element("i", "uncoloured", " \u00b7 not coloured")),
-      ...claimsOf(claims[row] ?? [], prediction),
+      ...sentencesOf(sentences[row] ?? []),
     );
   }
 

@@ -8,27 +8,39 @@ from numpy.typing import NDArray
 
 from torchbertscore.analysis.comparison import NOISE
 from torchbertscore.analysis.ranking import Ranking
+from torchbertscore.measures import EXTRA_MEASURES
 from torchbertscore.report.selection import select
 from torchbertscore.results.alignment import shaded_sides
-from torchbertscore.results.scores import Scores, values_of
+from torchbertscore.results.scores import Scores, extra_measures_of, values_of
 from torchbertscore.results.signs import SIGNS
 from torchbertscore.scorer import Scorer
 from torchbertscore.settings import Measure
 
 # The masks of `Scores` that call a score into doubt, and what the page calls them.
-DOUBTS = {
-    "is_empty": "empty",
-    "is_truncated": "truncated",
-    "is_unknown": "mostly unknown tokens",
-    "is_contradicted": "contradicted",
-    "is_pair_cut": "cut for the NLI model",
-}
-_FLAGS = DOUBTS | {name: sign.label for name, sign in SIGNS.items()}
+_DOUBTS = {"is_empty": "empty", "is_truncated": "truncated", "is_unknown": "mostly unknown tokens"}
+_WEAK = 0.5  # a sentence with a lower value is unsupported
+
+Mask = NDArray[np.bool_]
+Sentence = tuple[float, str, list[str]]  # its value, its text and its evidence
 
 
-def mask_of(scores: Scores, name: str) -> NDArray[np.bool_]:
-    mask = getattr(scores, name)
+def doubts_of(scores: Scores) -> dict[str, Mask]:
+    """For each reason to doubt a score, by its label, the examples that it concerns."""
+    extras = {mask: label for m in EXTRA_MEASURES.values() for mask, label in m.flags.items()}
+    doubts = {label: _mask(scores, name) for name, label in (_DOUBTS | extras).items()}
+    weak = [any(value < _WEAK for value, _, _ in own) for own in _sentences(scores)[1]]
+    return doubts | {"unsupported sentence": np.array(weak or [False] * len(scores))}
+
+
+def _mask(scores: Scores, name: str) -> Mask:
+    mask = getattr(scores, name, None)
     return np.zeros(len(scores), bool) if mask is None else np.asarray(mask.numpy())
+
+
+def _sentences(scores: Scores) -> tuple[str | None, list[list[Sentence]]]:
+    """The title of the measure that scores sentences, if any, and each prediction's."""
+    found = ((measure.title, measure.sentences(scores)) for measure in extra_measures_of(scores))
+    return next(((title, sentences) for title, sentences in found if sentences), (None, []))
 
 
 def listed_examples(
@@ -37,7 +49,8 @@ def listed_examples(
     """The systems hold the same examples in one order. A text is given by its place in `texts`."""
     measures = list(ranking.systems[0].means)
     values = {m: np.stack([values_of(scores, m) for scores in systems]) for m in measures}
-    masks = {flag: np.stack([mask_of(s, name) for s in systems]) for name, flag in _FLAGS.items()}
+    flags = [doubts_of(s) | {v.label: _mask(s, k) for k, v in SIGNS.items()} for s in systems]
+    masks = {flag: np.stack([own[flag] for own in flags]) for flag in flags[0]}
     compared = [values[measure] for measure in charted]
     rows, coloured = select(compared, masks.values(), ranking.is_curve)
     listed = [scores.select(rows) for scores in systems]
@@ -56,9 +69,9 @@ def listed_examples(
             "values": [values[name][k, rows].round(7).tolist() for name in measures],
             "flags": {flag: np.flatnonzero(mask[k, rows]).tolist() for flag, mask in masks.items()},
             "shades": dict(zip(chosen, map(shaded_sides, alignments), strict=False)),
-            "claims": [
-                [(round(c["support"], 4), *map(place, [c["text"], *c["evidence"]])) for c in claims]
-                for claims in scores.claims or []
+            "sentences": [
+                [(round(value, 7), *map(place, [text, *evidence])) for value, text, evidence in own]
+                for own in _sentences(scores)[1]
             ],
             # These two count over all the examples: by flag, and by measure and other system.
             "flagged": {flag: int(mask[k].sum()) for flag, mask in masks.items()},
@@ -78,6 +91,8 @@ def listed_examples(
         "references": [list(map(place, texts)) for texts in listed[0].references],
         "total": len(systems[0]),
         "noise": NOISE,
+        "weak": _WEAK,
+        "sentenceTitle": _sentences(listed[0])[0],
         "coloured": int(coloured.sum()) if scorer else 0,
     }
     lengths = {text: n for scores in systems for text, n in (scores.scored_lengths or {}).items()}

@@ -10,18 +10,26 @@ import jinja2
 import numpy as np
 
 from torchbertscore.analysis import tables
-from torchbertscore.analysis.comparison import in_order_of
+from torchbertscore.analysis.comparison import in_fixed_order, in_order_of
 from torchbertscore.analysis.ranking import Ranking, System, rank_systems
 from torchbertscore.analysis.systems import warnings_of
 from torchbertscore.io.files import PathLike, write_whole
-from torchbertscore.report.examples import DOUBTS, listed_examples, mask_of
-from torchbertscore.results.scores import Scores, group_means, length_ratio, sign_shares, values_of
+from torchbertscore.report.examples import doubts_of, listed_examples
+from torchbertscore.results.scores import (
+    Scores,
+    extra_measures_of,
+    group_means,
+    length_ratio,
+    sign_shares,
+    values_of,
+)
 from torchbertscore.results.signs import SIGNS
 from torchbertscore.scorer import Scorer
 from torchbertscore.settings import Measure
 
 _MOST_GROUPS = 50  # in the summary
 _BINS = 40
+_MOST_BY_CHANCE = 5  # so few examples may be in the order of their texts by chance
 _FAILURES = ["length ratio", *(sign.label for sign in SIGNS.values())]
 
 
@@ -58,12 +66,24 @@ def write_report(
         summaries=[_summary(scores, ranking) for scores in systems.values()],
         groups=len(group_means(first, ranking.measure)),
         warnings={message: [] for message in warnings} | warnings_of(systems),
+        extras=[measure for measure in extra_measures_of(first) if measure.name in measures],
+        numbering=_numbering(first),
         style=_read("page.css"),
         script=script,
         script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
     )
     with write_whole(path) as file:
         file.write(page)
+
+
+def _numbering(scores: Scores) -> str:
+    """What the examples' numbers follow: the "ids", the order of the "texts", or of "scoring"."""
+    if scores.ids:
+        return "ids"
+    is_sorted = (
+        len(scores) > _MOST_BY_CHANCE and in_fixed_order(scores).references == scores.references
+    )
+    return "texts" if is_sorted else "scoring"
 
 
 def _read(name: str) -> str:
@@ -97,7 +117,7 @@ def _summary(scores: Scores, ranking: Ranking) -> tables.Cells:
     titles = map(tables.title_of, measures)
     cells = [["group", "examples", *titles, interval, *_FAILURES, "flagged"]]
     for label, part in parts:
-        counts = ((flag, mask_of(part, name).sum()) for name, flag in DOUBTS.items())
+        counts = ((flag, mask.sum()) for flag, mask in doubts_of(part).items())
         cells.append(
             [
                 *(label, f"{len(part):,}"),

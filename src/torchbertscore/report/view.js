@@ -84,7 +84,7 @@ function show() {
   const found = items.filter((item) => matches(item, pattern)).sort(compare);
   byId("examples").replaceChildren(...found.slice(0, limit).map((item) => card(item, sortedBy)));
   for (const text of pattern ? document.querySelectorAll("dd > .text, dd > details > .text, .label") : []) {
-    markMatches(text, pattern, "found");
+    markMatches(text, pattern);
     const first = text.querySelector(".found");
     if (first) text.closest("details")?.setAttribute("open", "");
     if (first && text.textContent.length > 400) text.scrollTop = first.offsetTop - 48;
