@@ -148,7 +148,7 @@ def test_tables_with_named_columns_ids_and_groups(cli, scorer):
     results = [json.loads(cli(f"score --data {name} {flags}")) for name in ("t.jsonl", "t.csv")]
     assert results[0] == results[1]
     expected = scorer.score(PREDS, [REFS[0], *zip(REFS[1:], OTHERS[1:], strict=True)])
-    assert_close([row["f1"] for row in results[0]["segments"]], expected.f1.flip(0))
+    assert_close([row["f1"] for row in results[0]["segments"]], expected.f1)
     assert_close(results[0]["groups"]["y"]["f1"], expected.f1[1::2].mean())
 
 
@@ -245,7 +245,7 @@ def test_repeated_ids_give_one_warning_with_both_counts(cli):
 
 def test_sources_follow_their_examples(cli):
     write_rows(*({"n": -i, "q": q, "pred": "a", "ref": "b"} for i, q in enumerate(["Why?", None])))
-    assert saved(cli, "--data t.jsonl --id_column n --source_column q").sources == ["", "Why?"]
+    assert saved(cli, "--data t.jsonl --id_column n --source_column q").sources == ["Why?", ""]
 
 
 @pytest.mark.parametrize("name", ["t.jsonl", "t.parquet"])

@@ -10,14 +10,12 @@ import numpy as np
 import pytest
 import torch
 from packaging.version import Version
-from transformers import AutoTokenizer
+from transformers import AutoTokenizer, PreTrainedModel
 
 from tests.support import DISTILBERT, SMALL, assert_close, corpus, folder_of, sentences, stacked
 from torchbertscore import BERTScoreWarning, Scorer, calibrate
 from torchbertscore.compat import bert_score
 from torchbertscore.compat.bert_score import BERTScorer, utils
-from torchbertscore.encoder import building
-from torchbertscore.scorer import engine_of
 
 PREDS, REFS = corpus(6)
 BASELINE = "LAYER,P,R,F\n0,0,0,0\n1,0.5,0.5,0.5\n2,0,0,0\n"
@@ -47,7 +45,7 @@ def test_signatures_and_attributes_equal_the_originals():
 
 def test_score_gives_three_tensors_and_the_hash_without_reloading(scorer, monkeypatch):
     bert_score.score(PREDS, REFS, SMALL, 2)
-    monkeypatch.setattr(building, "load_model", None)
+    monkeypatch.setattr(PreTrainedModel, "from_pretrained", None)
     bert_score.score(PREDS, REFS, SMALL, 2)
     monkeypatch.undo()
     result, code = bert_score.score(
@@ -118,7 +116,10 @@ def test_any_other_odd_idf_is_an_error(idf):
 @pytest.mark.filterwarnings("ignore:texts in")
 def test_the_tokenizers_limit_takes_effect_for_this_scorer_alone(scorer):
     drop_in, other = BERTScorer(SMALL), BERTScorer(SMALL)
-    whole, cut = scorer.score(PREDS, REFS), Scorer(SMALL, max_length=6).score(PREDS, REFS)
+    whole, cut = (
+        scorer.score(PREDS, REFS),
+        Scorer(SMALL, max_length=6, long_text="truncate").score(PREDS, REFS),
+    )
     assert_close(scores_of(drop_in), whole)
     assert drop_in._tokenizer.model_max_length == 512
     drop_in._tokenizer.model_max_length = 6
@@ -149,7 +150,7 @@ def test_the_model_can_be_read_and_moved_but_not_harmed(scorer):
     drop_in, expected = BERTScorer(SMALL), scorer.score(PREDS, REFS)
     assert drop_in._model.config.max_position_embeddings == 512
     drop_in._model.config.hidden_size = 1
-    assert engine_of(scorer).files.config.hidden_size == 128
+    assert BERTScorer(SMALL)._model.config.hidden_size == 128
     drop_in._model = drop_in._model.to("meta").eval()
     assert drop_in.device == "meta"
     assert_close(scorer.score(PREDS, REFS), expected)
@@ -184,7 +185,9 @@ def test_attributes_are_read_when_scoring(scorer, tmp_path, monkeypatch):
     drop_in._idf, drop_in._num_layers = False, 2
     assert_close(scores_of(drop_in), Scorer(SMALL, num_layers=2).score(PREDS, REFS))
     assert "_L2_no-idf" in drop_in.hash
-    monkeypatch.setattr(building, "load_model", None)  # a change must not reload the weights
+    monkeypatch.setattr(
+        PreTrainedModel, "from_pretrained", None
+    )  # a change must not reload the weights
     drop_in._tokenizer.model_max_length = 100
     scores_of(drop_in)
     drop_in.device = "cuda:99"

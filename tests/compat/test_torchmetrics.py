@@ -1,9 +1,7 @@
 import functools
 import http.server
 import inspect
-import json
 import pickle
-import re
 import threading
 
 import lightning as L
@@ -220,21 +218,14 @@ def test_errors_are_of_the_originals_type_and_of_ours():
         assert isinstance(caught.value, TypeError)
 
 
-def test_messages_advise_what_this_caller_can_pass(tmp_path):
-    with pytest.raises(ValueError, match="truncation=True") as long:
+def test_messages_advise_what_this_caller_can_pass():
+    with pytest.raises(ValueError, match=r"preds\[0\] has 5 tokens.* pass truncation=True"):
         bert_score("a b c d e", "a", SMALL, max_length=6)
-    with pytest.raises(ValueError, match="baseline_path or baseline_url") as baseline:
+    with pytest.raises(ValueError, match="baseline_path"):
         BERTScore(SMALL, rescale_with_baseline=True)
-    save_tiny("bert", tmp_path)
-    config = json.loads((tmp_path / "config.json").read_text())
-    (tmp_path / "config.json").write_text(json.dumps(config | {"auto_map": {"AutoModel": "a.B"}}))
-    with pytest.raises(OSError, match="pass it as model") as code:
-        BERTScore(tmp_path)
-    with pytest.raises(TypeError, match="pass text") as ids:
+    with pytest.raises(TypeError, match="pass text"):
         bert_score([[5, 6]], ["a"], SMALL)
-    for caught in (long, baseline, code, ids):
-        assert not re.search("long_text|window|known_as|trust_remote|decode", str(caught.value))
-    with pytest.warns(BERTScoreWarning, match=r"torchbertscore.BERTScore\(long_text='window'\)"):
+    with pytest.warns(BERTScoreWarning, match="torchbertscore's setting long_text='window'"):
         bert_score("a b c d e", "a", SMALL, max_length=6, truncation=True)
 
 

@@ -6,6 +6,7 @@ import re
 import shutil
 import uuid
 import warnings
+from contextlib import nullcontext
 from pathlib import Path
 
 import fsspec
@@ -16,7 +17,7 @@ from lightning.pytorch.callbacks import ModelCheckpoint
 from tests.internals.files import main
 from tests.loops import QUIET, Module, expected, fit, loader
 from tests.s3 import mock_s3
-from tests.support import assert_close, run
+from tests.support import assert_close, run, torchrun
 from torchbertscore import BERTScoreWarning, Scores, compare
 from torchbertscore.lightning import BERTScoreCallback
 
@@ -105,10 +106,37 @@ def test_a_full_disk_leaves_no_part_of_a_file_and_does_not_end_training(
     assert [row["steps"] for row in compared(capsys, tmp_path)["systems"]] == [[2], [6]]
 
 
-def test_a_save_dir_that_is_a_file_does_not_end_training(tmp_path):
-    (tmp_path / "taken").touch()
-    with pytest.warns(BERTScoreWarning, match="could not save to"):
-        fit(Module(), BERTScoreCallback(save_dir=tmp_path / "taken"), epochs=1)
+@pytest.mark.parametrize("folder", ["taken", "taken/runs", "s3://bukcet/runs"])
+def test_a_save_dir_that_cannot_be_written_is_refused_before_training(
+    request, tmp_path, monkeypatch, folder
+):
+    monkeypatch.chdir(tmp_path)
+    Path("taken").touch()
+    s3 = request.getfixturevalue("s3") if "://" in folder else None
+    module = Module()
+    with pytest.raises(OSError, match=f"save_dir is '{folder}', which cannot be written"):
+        fit(module, BERTScoreCallback(save_dir=folder))
+    assert module.global_step == 0
+    assert s3 is None or s3.buckets == {"bucket": {}}
+
+
+ON_TWO_RANKS = """
+import os
+from tests.loops import Module, fit
+from tests.support import end_rank
+from torchbertscore.lightning import BERTScoreCallback
+try:
+    fit(Module(), BERTScoreCallback(save_dir=__file__), strategy="ddp", devices=2)
+except OSError as error:
+    os.write(1, f"refused on rank {os.environ['RANK']}: {error}\\n".encode())
+    end_rank()
+"""
+
+
+def test_every_rank_refuses_such_a_save_dir(tmp_path):
+    (tmp_path / "train.py").write_text(ON_TWO_RANKS)
+    out = run(*torchrun(2), tmp_path / "train.py", cwd=tmp_path)
+    assert sorted(re.findall(r"refused on rank (\d): .* cannot be written", out)) == ["0", "1"]
 
 
 def test_dataloaders_are_saved_apart_and_picked_by_key(tmp_path, capsys):
@@ -222,7 +250,6 @@ def test_a_rival_that_writes_first_keeps_its_folder_and_its_name(s3):
 
 @pytest.mark.parametrize("request_", ["ls", "cat_file"])
 @pytest.mark.parametrize("timeouts", [1, 3])
-@pytest.mark.filterwarnings("ignore:.*could not save.*Timeout")
 def test_timeouts_at_a_resume_do_not_split_the_run(
     tmp_path, monkeypatch, capsys, request_, timeouts
 ):
@@ -237,7 +264,8 @@ def test_timeouts_at_a_resume_do_not_split_the_run(
         return answer(self, path, *arguments, **options)
 
     monkeypatch.setattr(system, request_, timing_out)
-    fit(Module(), BERTScoreCallback(save_dir=url), epochs=2, resume=saver.best_model_path)
+    with pytest.warns(BERTScoreWarning, match="Timeout") if timeouts == 3 else nullcontext():
+        fit(Module(), BERTScoreCallback(save_dir=url), epochs=2, resume=saver.best_model_path)
     assert not failures and len(system().ls(url)) == 1
     assert steps(capsys, url) == [[2], [4]]
 

@@ -5,7 +5,8 @@ import os
 from typing import Any
 
 from torchbertscore.cli import compare
-from torchbertscore.settings import ENCODER_DTYPES, LONG_TEXT, NEEDS, SETTING_NAMES
+from torchbertscore.measures import EXTRA_MEASURES
+from torchbertscore.settings import ENCODER_DTYPES, LONG_TEXT, SETTING_NAMES
 from torchbertscore.version import __version__
 
 _TABLE = "a JSONL, CSV, TSV, Parquet or .xlsx file, maybe as .gz, or - for stdin"
@@ -140,9 +141,9 @@ def _settings(parser: argparse.ArgumentParser, model_required: bool = False) -> 
         _flag(group, "--idf_table", help="weigh tokens by a table from `calibrate idf`")
         _flag(group, "--rescale_with_baseline", action="store_true", help="unrelated text scores 0")
         _flag(group, "--baseline_path", help="a baseline file, in place of the catalog's")
-        for measure, setting in NEEDS.items():
-            text = f"add the measure {measure}, by the default NLI model or the one named"
-            _flag(group, f"--{setting}", nargs="?", const=True, metavar="MODEL", help=text)
+        for measure in EXTRA_MEASURES.values():
+            text = f"add the measure {measure.name}, by the default NLI model or the one named"
+            _flag(group, f"--{measure.setting}", nargs="?", const=True, metavar="MODEL", help=text)
         _flag(group, "--cache_bytes", type=int, help="the reference cache's budget")
         for ignored in (("-b", "--batch_size"), ("--nthreads",)):
             _flag(group, *ignored, type=int, help="bert-score's flag; has no effect")

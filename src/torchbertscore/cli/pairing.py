@@ -20,6 +20,7 @@ from torchbertscore.cli.reading import (
 )
 from torchbertscore.io.files import File
 from torchbertscore.io.tables import Column, MissingColumnError, Row, has_column, is_saved_scores
+from torchbertscore.measures import measures_on
 from torchbertscore.notices import warn
 from torchbertscore.text.cells import label_in, list_in, source_in, text_in
 
@@ -67,7 +68,8 @@ def read_texts(args: Namespace) -> dict[str, Texts]:
 
 
 def _flag_needing_sources(args: Namespace) -> str | None:
-    return "--support" if args.support and args.command != "check" else None
+    measures = [] if args.command == "check" else measures_on(args)
+    return next((f"--{measure.setting}" for measure in measures if measure.needs_sources), None)
 
 
 def _refuse_subwords(texts: Sequence[str], what: str) -> None:

@@ -6,17 +6,18 @@ from typing import Any
 
 from torchbertscore.analysis.spreadsheet import write_spreadsheet
 from torchbertscore.cli.arguments import is_first_rank
-from torchbertscore.cli.scoring import print_warnings, score_systems, scorer_from
+from torchbertscore.cli.scoring import engine_from, print_warnings, score_systems
 from torchbertscore.io.files import suffix_of
 from torchbertscore.report import write_report
-from torchbertscore.results.hashcode import hashcode
-from torchbertscore.results.scores import Scores, means_of, measures_of, sign_shares
+from torchbertscore.results.scores import Scores, means_of, measures_of, sign_shares, values_of
+from torchbertscore.results.signature import hashcode
+from torchbertscore.scorer import scorer_of
 from torchbertscore.text.cells import escaped
 
 
 def run(args: Namespace) -> None:
-    scorer = scorer_from(args, cache_bytes=None if args.report else 0)
-    systems = score_systems(args, scorer)
+    engine = engine_from(args, cache_bytes=None if args.report else 0)
+    systems = score_systems(args, engine)
     (scores,) = systems.values()
     if not is_first_rank(args):
         return
@@ -27,10 +28,10 @@ def run(args: Namespace) -> None:
     elif args.output:
         write_spreadsheet(args.output, scores, "\t" if suffix == ".tsv" else ",")
     if args.report:
-        write_report(args.report, systems, scorer, warnings=args.warnings)
-    code = hashcode(scorer.settings)
+        write_report(args.report, systems, scorer_of(engine), warnings=args.warnings)
+    code = hashcode(engine.settings)
     measures = measures_of(scores)
-    segments = zip(*(getattr(scores, measure).tolist() for measure in measures), strict=True)
+    segments = zip(*(values_of(scores, measure).tolist() for measure in measures), strict=True)
     if args.json:
         result = _describe(scores) | {"signature": scores.signature, "hash": code}
         if args.seg_level:

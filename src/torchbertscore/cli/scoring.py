@@ -17,27 +17,39 @@ from torchbertscore.distributed import Ranks
 from torchbertscore.inputs import check_examples
 from torchbertscore.notices import BERTScoreWarning
 from torchbertscore.results.scores import Scores
-from torchbertscore.scorer import Scorer, engine_of
+from torchbertscore.scorer import Scorer, scorer_of
+from torchbertscore.scoring.engine import Engine
+from torchbertscore.settings import Settings
 from torchbertscore.text.cells import escaped
 
 
-def scorer_from(args: Namespace, **defaults: Any) -> Scorer:
+def engine_from(args: Namespace, **defaults: Any) -> Engine:
     given = {name: value for name, value in setting_keywords(args).items() if value is not None}
-    scorer = Scorer(**(defaults | given))
+    engine = Engine(Settings(**(defaults | given)))
     if args.verbose and is_first_rank(args):
-        print(scorer.signature, file=sys.stderr)
-    return scorer
+        print(engine.signature(), file=sys.stderr)
+    return engine
 
 
-def score_systems(args: Namespace, scorer: Scorer) -> dict[str, Scores]:
-    """Their warnings stay in the scores, for `print_warnings` to show under each system's name."""
-    scores = {}
+def scorer_from(args: Namespace, **defaults: Any) -> Scorer:
+    return scorer_of(engine_from(args, **defaults))
+
+
+def score_systems(args: Namespace, engine: Engine) -> dict[str, Scores]:
+    """In the input's order. The warnings stay in the scores, for `print_warnings` to show."""
+    engine = vars(engine).get("_engine", engine)  # TEMPORARY, until compare passes an engine
+    systems = {}
     with launched_ranks(args) as ranks:
         for name, (preds, refs, ids, groups, sources) in args.texts.items():
             examples = check_examples(preds, refs, ids, groups, sources=sources)
+            engine.check_examples(examples)
             with warnings.catch_warnings(action="ignore", category=BERTScoreWarning):
-                scores[name] = engine_of(scorer).score(examples, ranks)
-    return scores
+                scores = engine.score(examples, ranks)
+            rows = {label: row for row, label in enumerate(scores.ids or [])}
+            systems[name] = (
+                scores.select(map(rows.__getitem__, dict.fromkeys(ids))) if ids else scores
+            )
+    return systems
 
 
 def print_warnings(systems: dict[str, Scores]) -> None:

@@ -8,9 +8,9 @@ from evaluate.loading import load as original_load  # users assign ours to `eval
 
 from torchbertscore.compat.bert_score import BERTScorer
 from torchbertscore.compat.bert_score.scorer import arguments_among, is_outdated, score_once
-from torchbertscore.compat.errors import checked
-from torchbertscore.entry_points import uncompiled
+from torchbertscore.compat.translation import checked
 from torchbertscore.io.formats import Pickled
+from torchbertscore.scoring.keywords import uncompiled
 
 __all__ = ["BERTScore", "load"]
 

@@ -1,4 +1,4 @@
-"""A user's own model, tokenizer and forward function, fitted to the pipeline."""
+"""A user's own model, tokenizer and forward function, fitted to an `Engine`."""
 
 import hashlib
 import inspect
@@ -26,6 +26,8 @@ from torchbertscore.encoder import (
     unpad,
     vocabulary_of,
 )
+from torchbertscore.scoring.engine import Engine
+from torchbertscore.settings import Settings
 from torchbertscore.text.tokenizer import Ids, Tokenizer, Tokenizes, Tokens
 
 
@@ -116,6 +118,17 @@ class OwnEncoder:
     device: torch.device
     causal: bool = False
     _final_norm: torch.nn.Module | None = None
+
+    def engine(self, idf: bool, verbose: bool) -> Engine:
+        """It caches nothing, since the user's model may be in training."""
+        settings = Settings(
+            num_layers=self.layers - 1,
+            idf=idf,
+            device=str(self.device),
+            cache_bytes=0,
+            progress=bool(verbose),
+        )
+        return Engine.with_own_model(settings, self.tokenizer, self)
 
     def embed(self, texts: Sequence[Ids], batch_tokens: int) -> list[Span]:
         padding = MAX_PADDING if _family(self.model).pads else 0.0

@@ -7,14 +7,14 @@ from typing import Any, Self
 import numpy as np
 import torch
 
-from torchbertscore.compat.errors import checked
 from torchbertscore.compat.own_model import given_rows
 from torchbertscore.compat.torchmetrics_job import ATTRIBUTES, DEFAULT_MODEL, Job
+from torchbertscore.compat.translation import checked
 from torchbertscore.distributed import Ranks
 from torchbertscore.encoder import warn_of_idle_gpu
-from torchbertscore.entry_points import uncompiled
 from torchbertscore.metric.base import TextMetric
 from torchbertscore.metric.state import Batch
+from torchbertscore.scoring.keywords import uncompiled
 
 __all__ = ["BERTScore", "bert_score"]
 

@@ -1,10 +1,8 @@
-"""torchmetrics' arguments in our terms, and our messages in torchmetrics' terms."""
+"""torchmetrics' arguments in our terms."""
 
-import re
 import tempfile
 import urllib.request
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from pathlib import Path
@@ -16,47 +14,22 @@ from numpy.typing import NDArray
 
 from torchbertscore.catalog import models
 from torchbertscore.catalog.baselines import find_baselines
-from torchbertscore.compat.errors import ValueAndOSError, ValueAndRuntimeError, raised_as
 from torchbertscore.compat.own_model import OwnEncoder, device_of, own_tokenizer
-from torchbertscore.compat.results import as_tensor
-from torchbertscore.definition import Definition
+from torchbertscore.compat.translation import (
+    ValueAndOSError,
+    ValueAndRuntimeError,
+    as_tensor,
+    raised_as,
+)
 from torchbertscore.distributed import Ranks
 from torchbertscore.encoder import depth_of, load_whole_model, open_model
 from torchbertscore.inputs import Examples
-from torchbertscore.notices import rewording, warn
-from torchbertscore.scoring.assembly import resolve
-from torchbertscore.scoring.engine import Engine
+from torchbertscore.notices import warn
+from torchbertscore.scoring.engine import Engine, TextTooLongError
 from torchbertscore.settings import MEASURES, Settings
 from torchbertscore.text.tokenizer import Tokenizes
 
 DEFAULT_MODEL = "roberta-large"
-
-# Advice that names our settings, and what a caller of this drop-in can do instead.
-_ADVICE = {
-    r" with long_text='error'": "",
-    r"use 'truncate' or 'window'": "pass truncation=True to cut it",
-    r"long_text='window' scores": "torchbertscore.BERTScore(long_text='window') scores",
-    r", or set known_as if .*": " or baseline_url",
-    r"pass trust_remote_code=True .*": "load it yourself, and pass it as model and user_tokenizer",
-    r"pass (token|cache_dir)= or ": "",
-    r", with encoder_dtype": "",
-}
-
-
-def _reword(message: str) -> str:
-    for pattern, advice in _ADVICE.items():
-        message = re.sub(pattern, advice, message)
-    return message
-
-
-@contextmanager
-def _in_torchmetrics_terms() -> Iterator[None]:
-    before = rewording.set(_reword)
-    try:
-        with raised_as(ValueAndRuntimeError, _reword):
-            yield
-    finally:
-        rewording.reset(before)
 
 
 @dataclass
@@ -91,7 +64,7 @@ class Job:
             raise ValueError(f"idf is {self.idf!r:.60}; expected True or False")
         if self.all_layers and self.user_forward_fn:
             raise ValueError("all_layers=True does not work with user_forward_fn")
-        with _in_torchmetrics_terms():
+        with raised_as(ValueAndRuntimeError):
             if self.model is None:
                 self.engine  # noqa: B018
             self.baseline  # noqa: B018
@@ -102,7 +75,7 @@ class Job:
 
     @cached_property
     def engine(self) -> Engine:
-        with raised_as(ValueAndOSError, _reword):
+        with raised_as(ValueAndOSError):
             files = open_model(Settings(self.name))
         settings = Settings(
             self.name,
@@ -115,7 +88,7 @@ class Job:
             cache_bytes=Settings.cache_bytes if self.cache_bytes is None else self.cache_bytes,
             offload=True,
         )
-        return Engine(*resolve(settings, "hidden" if self.all_layers else "last"))
+        return Engine(settings, "hidden" if self.all_layers else "last")
 
     @property
     def depth(self) -> int:
@@ -145,13 +118,16 @@ class Job:
     ) -> dict[str, Any]:
         if not examples:
             warn("there are no predictions and references to score")
-        with _in_torchmetrics_terms():
+        with raised_as(ValueAndRuntimeError):
             if given or self.model is not None or self.user_tokenizer or self.user_forward_fn:
                 engine = self._own_engine(given, home)
             else:
                 engine = self.engine
                 engine.default_device = home
-            values = as_tensor(engine.score_layers(examples, ranks), self.baseline)
+            try:
+                values = as_tensor(engine.score_layers(examples, ranks), self.baseline)
+            except TextTooLongError as error:
+                raise ValueError(f"{error}. In this drop-in, pass truncation=True") from None
         result: dict[str, Any] = {
             measure: side.squeeze() for measure, side in zip(MEASURES, values, strict=True)
         }
@@ -168,21 +144,13 @@ class Job:
         if tokenizer is None and self.user_tokenizer is not None:
             tokenizer = own_tokenizer(self.user_tokenizer, model, self.max_length, self.truncation)
         elif tokenizer is None:
-            tokenizer = replace(self, num_layers=0).engine.pipeline.embedder.tokenizer
+            tokenizer = replace(self, num_layers=0).engine.tokenizer
         device = torch.device(self.device or (device_of(model) if home.type == "cpu" else home))
         layers = self.depth + 1 if self.all_layers else 1
         encoder = OwnEncoder(
             model, self.user_forward_fn, tokenizer, self.num_layers, layers, device
         )
-        settings = Settings(
-            num_layers=layers - 1,
-            idf=self.idf,
-            device=str(device),
-            cache_bytes=0,  # the user's model may be in training
-            progress=bool(self.verbose),
-        )
-        definition = Definition(settings, self.name, "hidden", None, None)
-        return Engine(definition, tokenizer=tokenizer, encoder=encoder)
+        return encoder.engine(self.idf, self.verbose)
 
 
 ARGUMENTS = tuple(field.name for field in fields(Job) if field.name != "cache_bytes")

@@ -5,7 +5,7 @@ from typing import Any
 from torchbertscore.compat.bert_score import scorer as scorer
 from torchbertscore.compat.bert_score import utils as utils
 from torchbertscore.compat.bert_score.scorer import BERTScorer, arguments_among, score_once
-from torchbertscore.entry_points import uncompiled
+from torchbertscore.scoring.keywords import uncompiled
 
 __all__ = ["BERTScorer", "__version__", "plot_example", "score"]
 

@@ -11,12 +11,10 @@ from typing import Any, Self
 import numpy as np
 import torch
 
-from torchbertscore.distributed import Ranks
 from torchbertscore.encoder import ModelFiles, open_model
-from torchbertscore.matching.weights import Weighting, lookup, weighting_for
 from torchbertscore.notices import warn
-from torchbertscore.scoring.assembly import resolve
 from torchbertscore.scoring.engine import Engine
+from torchbertscore.scoring.weights import Weighting, lookup, weighting_for
 from torchbertscore.settings import Settings
 
 USE_A_FOLDER = "save the model and its tokenizer in a folder, and pass that as model_type"
@@ -24,7 +22,7 @@ USE_A_FOLDER = "save the model and its tokenizer in a folder, and pass that as m
 
 def open_tokenizer(engine: Engine) -> Any:
     """A copy of the model's transformers tokenizer, which the user is free to change."""
-    files, settings = engine.files, engine.definition.settings
+    files, settings = engine.files, engine.settings
     tokenizer = copy.deepcopy(files.tokenizer)
     tokenizer.model_max_length, tokenizer.truncation_side = settings.max_length, "right"
     tokenizer.torchbertscore_settings = Settings(  # for `engine_for`
@@ -49,7 +47,7 @@ def engine_for(tokenizer: Any) -> Engine:
 @lru_cache(maxsize=2)
 def _engine(settings: Settings, limit: int) -> Engine:
     files = open_model(settings)
-    return Engine(*resolve(replace(settings, max_length=min(limit, files.max_length))))
+    return Engine(replace(settings, max_length=min(limit, files.max_length)))
 
 
 def capped(limit: int, files: ModelFiles) -> int:
@@ -67,8 +65,8 @@ def prefix_space_of_fast_tokenizer(files: ModelFiles) -> bool:
 
 
 def idf_dict(engine: Engine, texts: Sequence[str]) -> defaultdict[int, float]:
-    frequencies = engine.pipeline.count(texts, Ranks())
-    weigh = weighting_for(engine.pipeline.embedder.tokenizer, frequencies)
+    frequencies = engine.count(texts)
+    weigh = weighting_for(engine.tokenizer, frequencies)
     weights = weigh(np.array(list(frequencies.counts), dtype=np.int64)).tolist()
     unseen = math.log(frequencies.documents + 1)
     return with_default(dict(zip(frequencies.counts, weights, strict=True)), unseen)

@@ -16,21 +16,26 @@ from torch import Tensor
 from torchbertscore.catalog import models
 from torchbertscore.compat.bert_score import parts
 from torchbertscore.compat.bert_score.tables import lang2model, model2layers
-from torchbertscore.compat.errors import ValueAndAssertionError, ValueAndOSError, checked, raised_as
-from torchbertscore.compat.results import as_tensor
+from torchbertscore.compat.translation import (
+    ValueAndAssertionError,
+    ValueAndOSError,
+    as_tensor,
+    checked,
+    raised_as,
+)
 from torchbertscore.distributed import Ranks
 from torchbertscore.encoder import best_device, open_model
-from torchbertscore.entry_points import uncompiled
 from torchbertscore.inputs import check_texts
 from torchbertscore.io.formats import Pickled
+from torchbertscore.measures import EXTRA_MEASURES
 from torchbertscore.notices import warn
 from torchbertscore.results.figures import pyplot, save_figure
-from torchbertscore.results.hashcode import get_hash
-from torchbertscore.results.tensors import host_tensor
+from torchbertscore.results.scores import host_tensor
+from torchbertscore.results.signature import get_hash
 from torchbertscore.scorer import Scorer
-from torchbertscore.scoring.assembly import resolve
 from torchbertscore.scoring.engine import Engine
-from torchbertscore.settings import NEEDS, SETTING_NAMES, Settings
+from torchbertscore.scoring.keywords import uncompiled
+from torchbertscore.settings import SETTING_NAMES, Settings
 from torchbertscore.text.idf import IdfTable
 
 __all__ = ["BERTScorer"]
@@ -74,7 +79,7 @@ class BERTScorer(Pickled):
     ) -> None:
         for name in settings.keys() - set(SETTING_NAMES[1:]):
             raise TypeError(f"{name!r} is neither an argument of bert-score's nor one of Settings")
-        for name in filter(settings.get, NEEDS.values()):
+        for name in filter(settings.get, (measure.setting for measure in EXTRA_MEASURES.values())):
             raise TypeError(f"bert-score's results have no place for {name}; use our Scorer")
         if lang is None and model_type is None:
             raise ValueAndAssertionError("pass lang or model_type")
@@ -97,7 +102,7 @@ class BERTScorer(Pickled):
         with raised_as(ValueAndAssertionError):
             engine = self._engine()
         if num_layers is None:
-            self._num_layers = engine.definition.settings.num_layers
+            self._num_layers = engine.settings.num_layers
         if idf_sents is not None:
             self.compute_idf(idf_sents)
 
@@ -172,8 +177,7 @@ class BERTScorer(Pickled):
             if self.use_fast_tokenizer and settings.prefix_space is None:
                 space = parts.prefix_space_of_fast_tokenizer(files)
                 settings = replace(settings, prefix_space=space)
-            resolved = resolve(settings, "hidden" if self.all_layers else "last")
-            self._made = key, Engine(*resolved)
+            self._made = key, Engine(settings, "hidden" if self.all_layers else "last")
         return self._made[1]
 
     def _length_limit(self) -> int | None:
@@ -200,8 +204,8 @@ class BERTScorer(Pickled):
         if self._baseline_vals is not None:
             return torch.as_tensor(self._baseline_vals).double().cpu().numpy().reshape(-1, 3)
         if self._found_baseline is None or self._found_baseline[0] != self._baseline_key():
-            raw = self._engine().definition
-            found, _ = resolve(replace(raw.settings, **self._rescaling()), raw.output)
+            raw = self._engine()
+            found = Engine(replace(raw.settings, **self._rescaling()), raw.output)
             self._found_baseline = self._baseline_key(), np.asarray(found.baseline).tolist()
         return np.array(self._found_baseline[1])
 
@@ -249,7 +253,7 @@ class BERTScorer(Pickled):
     def plot_example(self, candidate: str, reference: str, fname: str = "") -> None:
         """Show the similarity matrix of one pair, and save it if `fname` is given."""
         changes = self._rescaling() if self.rescale_with_baseline else {}
-        settings = self._engine().definition.settings
+        settings = self._engine().settings
         scorer = Scorer(settings, num_layers=self.num_layers, idf=False, **changes)
         figure = scorer.align(candidate, reference).plot()
         if fname:
@@ -262,7 +266,7 @@ class BERTScorer(Pickled):
         values = {name: _plain(value) for name, value in vars(self).items() if name not in derived}
         values["_settings"] = {k: _plain(v) for k, v in self._settings.items() if k != "token"}
         if self._users_tokenizer is not None:
-            values["_settings"]["max_length"] = self._engine().definition.settings.max_length
+            values["_settings"]["max_length"] = self._engine().settings.max_length
         for name in ("_idf", "_idf_dict"):
             if isinstance(values.get(name), Mapping):
                 values[name] = parts.plain_weights(values[name])

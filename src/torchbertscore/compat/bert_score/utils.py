@@ -8,8 +8,7 @@ from torchbertscore.compat.bert_score import parts
 from torchbertscore.compat.bert_score.tables import lang2model, model2layers
 from torchbertscore.encoder import open_model
 from torchbertscore.inputs import check_texts
-from torchbertscore.results.hashcode import get_hash
-from torchbertscore.scoring.assembly import resolve
+from torchbertscore.results.signature import get_hash
 from torchbertscore.scoring.engine import Engine
 from torchbertscore.settings import Settings
 
@@ -23,12 +22,12 @@ def get_tokenizer(model_type: str, use_fast: bool = False) -> Any:
     if use_fast:
         space = parts.prefix_space_of_fast_tokenizer(files)
         settings = replace(settings, prefix_space=space)
-    return parts.open_tokenizer(Engine(*resolve(settings)))
+    return parts.open_tokenizer(Engine(settings))
 
 
 def sent_encode(tokenizer: Any, sent: str) -> list[int]:
     """The token ids that are scored for this text."""
-    (tokens,) = parts.engine_for(tokenizer).pipeline.embedder.tokenizer(check_texts([sent], "sent"))
+    (tokens,) = parts.engine_for(tokenizer).tokenizer(check_texts([sent], "sent"))
     return list(tokens.ids.tolist())
 
 
