@@ -93,7 +93,8 @@ def test_the_cached_scorer_is_kept_while_the_arguments_are(metric, scorer):
     def f1(**options):
         return metric.compute(predictions=PREDS, references=REFS, model_type=SMALL, **options)["f1"]
 
-    whole, cut = scorer.score(PREDS, REFS).f1, Scorer(SMALL, max_length=6).score(PREDS, REFS).f1
+    whole = scorer.score(PREDS, REFS).f1
+    cut = Scorer(SMALL, max_length=6, long_text="truncate").score(PREDS, REFS).f1
     assert not hasattr(metric, "cached_bertscorer")
     metric.cached_bertscorer = bert_score.BERTScorer(SMALL)
     metric.cached_bertscorer._tokenizer.model_max_length = 6
