@@ -5,7 +5,6 @@ Without a dtype's kernel the same rounding is emulated, so this runs on any CPU.
 
 import argparse
 import warnings
-from dataclasses import replace
 from itertools import cycle
 from pathlib import Path
 
@@ -13,9 +12,11 @@ import torch
 from torch import Tensor
 
 from benchmarks.data import DEFAULT_FOLDER, column, mean_pearson, read_rows
-from torchbertscore import BERTScoreWarning, Scorer
-from torchbertscore.encoder.precision.dtypes import BOUNDS
-from torchbertscore.scorer import engine_of
+from torchbertscore import BERTScoreWarning, Scorer, Settings
+from torchbertscore.distributed import Ranks
+from torchbertscore.encoder import BOUNDS
+from torchbertscore.inputs import check_examples
+from torchbertscore.scoring.engine import Engine
 
 
 def main() -> None:
@@ -43,10 +44,12 @@ def main() -> None:
         if not args.nli:
             scorer = Scorer(model, num_layers=args.num_layers, **settings)
             return {name: scorer.score(*texts).f1[None] for name, texts in sets.items()}
-        scorer = Scorer(model, num_layers=0, entailment=model, **settings)
-        main, nli = engine_of(scorer).pipeline.embedders
-        nli.model = replace(nli.model, plan=main.plan)  # no setting names its dtype
-        found = {name: scorer.score(*texts) for name, texts in sets.items()}
+        engine = Engine(Settings(model, num_layers=0, entailment=model, **settings))
+        main, nli = (embedder.encoder for embedder in engine.embedders.values())
+        nli.plan = main.plan  # no setting names the NLI model's dtype
+        found = {
+            name: engine.score(check_examples(*texts), Ranks()) for name, texts in sets.items()
+        }
         return {name: torch.stack([s.entailment, s.contradiction]) for name, s in found.items()}
 
     print("| model | dtype | texts | largest error | shift of the mean | change in r |")

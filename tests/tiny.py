@@ -5,11 +5,11 @@ import re
 import torch
 import transformers
 
+from tests.internals.encoder import CALIBRATION_TEXT
 from tests.support import WORDS
-from torchbertscore.catalog.models import data_file
 
 # With the words that int8 takes its constants from, which a real vocabulary has too.
-_KNOWN = re.findall(r"[a-z]+|[0-9]+|[^\w\s]", data_file("calibration.txt").lower())
+_KNOWN = re.findall(r"[a-z]+|[0-9]+|[^\w\s]", CALIBRATION_TEXT.lower())
 VOCABULARY = ["[UNK]", "[PAD]", "[CLS]", "[SEP]", "[MASK]", *sorted({*WORDS, *_KNOWN})]
 
 _BERT = {

@@ -1,24 +1,18 @@
-import gc
-
 import pytest
 import torch
 
+from tests.internals import encoder as internals
 from tests.tiny import save_tiny
-from torchbertscore.encoder import device, sharing
-from torchbertscore.encoder.device import best_device
 
 
 @pytest.fixture(autouse=True)
 def gpu_by_default(monkeypatch):
-    monkeypatch.setattr(device, "best_device", best_device)
+    internals.use_the_gpu_by_default(monkeypatch)
 
 
 @pytest.fixture
 def fresh(monkeypatch):
-    """As in a new process: no encoder is loaded, and no kernel has been tried."""
-    monkeypatch.setattr(sharing, "_encoders", type(sharing._encoders)())
-    monkeypatch.setattr(device, "multiplies_rightly", device.multiplies_rightly.__wrapped__)
-    gc.collect()
+    internals.as_in_a_new_process(monkeypatch)
 
 
 @pytest.fixture

@@ -5,7 +5,6 @@ import torch
 
 from tests.support import IS_SIMULATED
 from torchbertscore import Scorer
-from torchbertscore.scorer import engine_of
 
 # A step down would still give the right score, so here its warning is an error.
 ON_GPU = [
@@ -24,7 +23,3 @@ PAIRED_GAINS = _CARD in ((8, 0), (9, 0), (10, 0), (10, 3)) and not torch.version
 def on(device, folder, **settings):
     defaults = {"num_layers": 2, "encoder_dtype": "float32"}
     return Scorer(folder, device=device, **defaults | settings)
-
-
-def plan_of(scorer):
-    return engine_of(scorer).pipeline.embedder.plan

@@ -6,19 +6,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from torchbertscore.cli.main import main
-from torchbertscore.encoder.packed import attention
-
-
-def _spoil(patch, owner, name, change):
-    """Pass a function's results on the GPU through `change`, which also gets its arguments."""
-    right = getattr(owner, name)
-
-    def spoiled(*arguments, **options):
-        result = right(*arguments, **options)
-        return change(result, *arguments) if result.is_cuda else result
-
-    patch.setattr(owner, name, spoiled)
+from tests.internals import encoder as internals
 
 
 def long_attention(patch):
@@ -31,7 +19,7 @@ def long_attention(patch):
             result[rows] = F.scaled_dot_product_attention(*parts).transpose(0, 1)
         return result
 
-    _spoil(patch, attention, "by_varlen", first_keys)
+    internals.spoil_variable_length_attention(patch, first_keys)
 
 
 def _wrong_when_wide(result, x, *_):
@@ -39,31 +27,30 @@ def _wrong_when_wide(result, x, *_):
 
 
 def wide_half_product(patch):
-    _spoil(patch, torch, "mm", _wrong_when_wide)
+    internals.spoil_on_gpu(patch, torch, "mm", _wrong_when_wide)
 
 
 def every_wide_product(patch):
     wide_half_product(patch)
-    _spoil(patch, F, "linear", _wrong_when_wide)
+    internals.spoil_on_gpu(patch, F, "linear", _wrong_when_wide)
 
 
 def raising_kernel(patch):
     def no_image(*_):
         raise RuntimeError("CUDA error: no kernel image is available for execution on the device")
 
-    _spoil(patch, attention, "by_varlen", no_image)
+    internals.spoil_variable_length_attention(patch, no_image)
 
 
 def nan_kernel(patch):
     def nan_in_large_packs(result, *_):
         return result * torch.nan if len(result) > 100 else result
 
-    _spoil(patch, torch, "mm", nan_in_large_packs)
+    internals.spoil_on_gpu(patch, torch, "mm", nan_in_large_packs)
 
 
 def packed_attention(patch):
-    for name in ("by_varlen", "by_padding"):
-        _spoil(patch, attention, name, lambda result, *_: result.roll(1, 0))
+    internals.spoil_packed_attention(patch, lambda result, *_: result.roll(1, 0))
 
 
 def flushed_denormals(patch):
@@ -78,4 +65,4 @@ def flushed_denormals(patch):
 
 if __name__ == "__main__":
     globals()[sys.argv[1]](pytest.MonkeyPatch())
-    sys.exit(main(sys.argv[2:]))
+    sys.exit(internals.run_command(sys.argv[2:]))

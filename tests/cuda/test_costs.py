@@ -2,17 +2,17 @@
 
 import gc
 import warnings
+from contextlib import contextmanager
 
 import pytest
 import torch
 
 from tests.cuda.devices import IS_AMPERE, ON_GPU, SIMULATED, on
+from tests.internals.core import around_steps, before_embedding
+from tests.internals.encoder import FAMILIES, load, model_of
 from tests.support import corpus, run, sentences, with_cuda
 from tests.tiny import MODELS, save_tiny
 from torchbertscore import BERTScore
-from torchbertscore.encoder.families import FAMILIES
-from torchbertscore.scorer import engine_of
-from torchbertscore.scoring import stream
 
 pytestmark = ON_GPU
 
@@ -27,7 +27,7 @@ KERNELS = ("widening_product", "efficient_attention", "flash_attention")
 )
 def test_one_pack_through_two_layers_calls_these_kernels(bert, dtype, calls, counted):
     scorer = on("cuda", bert, encoder_dtype=dtype)
-    engine_of(scorer).load()
+    load(scorer)
     with counted() as counts:
         scorer.score(*corpus(20))
     assert tuple(counts[name] for name in KERNELS) == calls
@@ -36,8 +36,7 @@ def test_one_pack_through_two_layers_calls_these_kernels(bert, dtype, calls, cou
 @SIMULATED
 def test_a_compute_uploads_the_weights_once_and_its_waits_do_not_grow(bert, counted):
     metric, found = BERTScore(bert, num_layers=2, batch_tokens=512).cuda(), []
-    engine_of(metric.scorer).load()
-    model = engine_of(metric.scorer).pipeline.embedder.encoder.model
+    model = model_of(metric)
     weights = len([*model.parameters(), *model.buffers()])
     for count in (10, 1000):
         metric.reset()
@@ -55,18 +54,19 @@ def test_a_compute_uploads_the_weights_once_and_its_waits_do_not_grow(bert, coun
 @pytest.mark.parametrize("name", PACKED)
 def test_the_loop_over_packs_never_waits_for_the_device(name, tmp_path, monkeypatch):
     save_tiny(name, tmp_path)
-    step, steps = stream._Stream.step, []
+    steps = []
 
-    def strict(self):
+    @contextmanager
+    def strict():
         with warnings.catch_warnings(action="ignore"):  # that the mode is a prototype
             torch.cuda.set_sync_debug_mode("error")
         try:
-            steps.append(step(self))
-            return steps[-1]
+            yield
         finally:
             torch.cuda.set_sync_debug_mode("default")
 
-    monkeypatch.setattr(stream._Stream, "step", strict)
+    around_steps(monkeypatch, strict)
+    before_embedding(monkeypatch, lambda *given: steps.append(given))
     for dtype in ("float32", "float16", "float16-plain"):
         scorer = on("cuda", tmp_path, encoder_dtype=dtype, offload=True, batch_tokens=128)
         for seed in range(2):  # the second call finds the references in the cache

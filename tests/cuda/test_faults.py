@@ -7,12 +7,12 @@ import pytest
 import torch
 
 from tests.cuda import faults
-from tests.cuda.devices import ON_GPU, on, plan_of
+from tests.cuda.devices import ON_GPU, on
+from tests.internals import encoder as internals
+from tests.internals.encoder import load, plan_of
 from tests.support import assert_close, corpus, sentences
 from tests.tiny import save_tiny, save_tiny_nli
 from torchbertscore import BERTScoreWarning, compare
-from torchbertscore.encoder import loading
-from torchbertscore.scorer import engine_of
 
 pytestmark = [*ON_GPU, pytest.mark.usefixtures("fresh")]
 
@@ -58,7 +58,7 @@ def test_a_planted_fault_is_stepped_around(wide, expected, monkeypatch, fault, c
 @pytest.mark.parametrize("fault", ["long_attention", "wide_half_product"])
 def test_without_the_proof_the_planted_faults_would_show(wide, expected, monkeypatch, fault):
     getattr(faults, fault)(monkeypatch)
-    monkeypatch.setattr("torchbertscore.encoder.proof.fault_of", lambda *_: None)
+    internals.skip_the_proof(monkeypatch)
     scores = on("cuda", wide, encoder_dtype="float16").score(*TEXTS)
     assert (scores.f1 - expected.f1).abs().max() > 1e-3
 
@@ -74,12 +74,8 @@ def test_the_nli_model_is_proven_too(tmp_path, monkeypatch):
 
 
 def test_a_model_that_can_only_run_whole_is_proven_whole(tmp_path, monkeypatch):
-    def cut(model, source, depth, num_layers):
-        if num_layers < depth:
-            raise loading.CannotCutError
-
     save_tiny("llama", tmp_path)
-    monkeypatch.setattr(loading, "_cut", cut)
+    internals.refuse_to_cut(monkeypatch)
     ours, exact = (on(device, tmp_path, num_layers=3).score(*TEXTS) for device in ("cuda", "cpu"))
     assert_close(ours, exact, 1e-5)
 
@@ -90,7 +86,7 @@ def test_a_gpu_that_cannot_be_started_is_named(wide, expected, monkeypatch):
 
     monkeypatch.setattr(torch.cuda, "get_device_capability", too_old)
     on_cpu = on("cpu", wide)
-    engine_of(on_cpu).load()  # its encoder, which knows of no fault, must not be shared
+    load(on_cpu)  # its encoder, which knows of no fault, must not be shared
     with pytest.warns(BERTScoreWarning, match="driver on your system is too old"):
         assert_close(on("cuda", wide, encoder_dtype="auto").score(*TEXTS), expected)
     assert on_cpu.score(*TEXTS).warnings == ()
@@ -113,7 +109,7 @@ def room_for(mebibytes):
 def test_weights_that_do_not_fit_run_on_the_cpu_until_they_do(wide, expected, is_loaded, offload):
     scorer = on("cuda", wide, encoder_dtype="float16", offload=offload, cache_bytes=0)
     if is_loaded:  # before the optimizer has made its state
-        engine_of(scorer).load()
+        load(scorer)
     with room_for(12):  # the weights take 31
         before = torch.cuda.memory_allocated()
         with pytest.warns(BERTScoreWarning, match="does not fit into the free memory of cuda"):

@@ -8,12 +8,11 @@ import torch
 from safetensors.torch import load_file, save_file
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
-from tests.cuda.devices import IS_AMPERE, ON_GPU, PAIRED_GAINS, on, plan_of
+from tests.cuda.devices import IS_AMPERE, ON_GPU, PAIRED_GAINS, on
+from tests.internals.encoder import FAMILIES, cached_embeddings, plan_of
 from tests.support import assert_close, corpus, sentences
 from tests.tiny import MODELS, save_tiny, save_tiny_nli
 from torchbertscore import BERTScoreReward, calibrate
-from torchbertscore.encoder.families import FAMILIES
-from torchbertscore.scorer import engine_of
 
 pytestmark = ON_GPU
 
@@ -122,8 +121,9 @@ def test_an_overflow_is_redone_in_float32(dtype, tmp_path):
     half = on("cuda", tmp_path, num_layers=3, encoder_dtype=dtype)
     for texts in epochs(6):
         assert_close(half.score(*texts), on("cpu", tmp_path, num_layers=3).score(*texts), 1e-5)
-    cached = engine_of(half).pipeline.embedder.cache.spans.values()
-    assert plan_of(half).dtype == dtype and any(span.rows.isnan().any() for span in cached)
+    assert plan_of(half).dtype == dtype and any(
+        rows.isnan().any() for rows in cached_embeddings(half)
+    )
 
 
 @pytest.mark.parametrize("backend", ["CUDNN_ATTENTION", "EFFICIENT_ATTENTION", "MATH"])

@@ -4,16 +4,14 @@ import pytest
 import torch
 
 from tests.cuda.devices import ON_GPU, SIMULATED, on
+from tests.internals import encoder as internals
 from tests.support import assert_close, corpus
-from torchbertscore.encoder import isolation
-from torchbertscore.matching import bank
-from torchbertscore.scoring import stream
 
 pytestmark = [*ON_GPU, SIMULATED]
 
 
 def test_a_tensor_left_on_the_host(bert, monkeypatch):
-    monkeypatch.setattr(bank, "upload", lambda array, device: torch.from_numpy(array))
+    internals.replace_upload_in_matching(monkeypatch, lambda array, device: torch.from_numpy(array))
     with pytest.raises(RuntimeError, match="two devices"):
         on("cuda", bert).score(*corpus(4))
 
@@ -30,19 +28,20 @@ def test_a_read_before_an_asynchronous_copy_has_ended():
 def test_tf32_left_on(bert, monkeypatch, tf32):
     scorer, exact = on("cuda", bert, cache_bytes=0), on("cpu", bert).score(*corpus(20))
     assert_close(scorer.score(*corpus(20)), exact)
-    monkeypatch.setattr(isolation, "_exact_products", lambda *_: None)
+    internals.ignore_the_trainers_precision(monkeypatch)
     assert (scorer.score(*corpus(20)).f1 - exact.f1).abs().max() > 1e-5
 
 
 def test_a_wait_inside_the_loop(bert, monkeypatch, counted):
-    scorer, waits = on("cuda", bert, cache_bytes=0), []
+    scorer = on("cuda", bert, cache_bytes=0)
     scorer.score(*corpus(4))
-    for upload in (stream.upload, lambda array, device: torch.from_numpy(array).to(device)):
-        monkeypatch.setattr(stream, "upload", upload)
-        with counted() as counts:
-            scorer.score(*corpus(4))
-        waits.append(counts["wait"])
-    assert waits == [1, 2]
+    with counted() as counts:
+        scorer.score(*corpus(4))
+    assert counts["wait"] == 1
+    internals.replace_upload_in_matching(monkeypatch, lambda x, device: torch.tensor(x).to(device))
+    with counted() as counts:
+        scorer.score(*corpus(4))
+    assert counts["wait"] > 1
 
 
 def test_memory_is_counted_by_storage():

@@ -1,6 +1,5 @@
 """The metric beside a Trainer on the GPU."""
 
-import gc
 import json
 
 import lightning as L
@@ -9,6 +8,7 @@ import torch
 from lightning.pytorch.loggers import WandbLogger
 
 from tests.cuda.devices import ON_GPU, PAIRED_GAINS, on
+from tests.internals import encoder as internals
 from tests.loops import QUIET, Module, expected, fit, loader
 from tests.support import (
     DISTILBERT,
@@ -24,9 +24,7 @@ from tests.support import (
 )
 from torchbertscore import BERTScore, Scorer, Scores
 from torchbertscore.compat import torchmetrics
-from torchbertscore.encoder.encoder import Encoder
 from torchbertscore.lightning import BERTScoreCallback
-from torchbertscore.scorer import engine_of
 
 pytestmark = ON_GPU
 
@@ -40,12 +38,7 @@ def metric(bert):
 
 @pytest.fixture
 def uploads(monkeypatch):
-    """How many layers the encoder had, for each upload of weights. The proof's has two."""
-    found, upload = [], Encoder._upload
-    monkeypatch.setattr(
-        Encoder, "_upload", lambda e: [found.append(len(e.model.layers)), upload(e)]
-    )
-    return found
+    return internals.record_uploads(monkeypatch)
 
 
 @pytest.mark.parametrize("precision", ["32-true", "16-mixed", "bf16-mixed", "bf16-true"])
@@ -71,8 +64,7 @@ class EachStep(Module):
         self.log_dict(self.bertscore)
 
     def on_train_batch_start(self, batch, batch_idx):
-        embedder = engine_of(self.bertscore.scorer).pipeline.embedder
-        assert not any(weight.is_cuda for weight in embedder.encoder.model.buffers())
+        assert not any(weight.is_cuda for weight in internals.model_of(self.bertscore).buffers())
 
 
 def test_a_validation_with_forward_and_wandb_tables_uploads_once(metric, uploads, tmp_path):
@@ -123,23 +115,22 @@ def test_outside_a_trainer_an_idle_gpu_gets_one_warning(bert, kind, device, warn
     assert ["runs on the CPU, although" in str(w.message) for w in recwarn].count(True) == warnings
 
 
-def test_an_error_in_a_validation_gives_the_memory_back(metric):
+@pytest.mark.usefixtures("fresh")
+def test_an_error_in_a_validation_gives_the_memory_back(metric, uploads):
     module = EachStep(metric)
     module.on_validation_epoch_end = lambda: 1 / 0
     with pytest.raises(ZeroDivisionError):
         L.Trainer(**QUIET | CUDA).validate(module, loader(9))
-    gc.collect()
-    (pipeline,) = engine_of(metric._scorer)._pipelines.values()
-    assert not any(weight.is_cuda for weight in pipeline.embedder.encoder.model.buffers())
+    assert uploads.count(3) == 1 and internals.count_weights_on_gpu() == 0
 
 
 SPY = """
 import atexit, runpy, sys
-from torchbertscore.encoder.encoder import Encoder
+import pytest
+from tests.internals.encoder import record_plans
 
-plans, embed = set(), Encoder.embed
-Encoder.embed = lambda self, *more: plans.add(self.plan.summary) or embed(self, *more)
-atexit.register(lambda: print(*sorted(plans), sep="\\n"))
+plans = record_plans(pytest.MonkeyPatch())
+atexit.register(lambda: print(*sorted(set(plans)), sep="\\n"))
 sys.argv = sys.argv[1:]
 sys.path.insert(0, sys.argv[0].rpartition("/")[0])
 runpy.run_path(sys.argv[0], run_name="__main__")

@@ -1,4 +1,4 @@
-import threading
+import warnings
 
 import pytest
 import torch
@@ -6,24 +6,16 @@ from safetensors.torch import load_file, save_file
 from transformers.activations import ACT2CLS
 
 from tests.encoder.test_families import PREDS, REFS, plain_scores
+from tests.internals import encoder as internals
+from tests.internals.encoder import model_of, plan_of
 from tests.support import assert_close
-from tests.tiny import MODELS, save_tiny
+from tests.tiny import save_tiny
 from torchbertscore import BERTScoreWarning, Scorer
-from torchbertscore.encoder import building, kernels
-from torchbertscore.encoder.checkpoint import Checkpoint
-from torchbertscore.encoder.device import Plan
-from torchbertscore.encoder.encoder import Encoder
-from torchbertscore.encoder.packed.bert import BertLayer, PackedBert
-from torchbertscore.scorer import engine_of
 
 
 def rewrite(folder, change):
     path = folder / "model.safetensors"
     save_file(change({k: v.clone() for k, v in load_file(path).items()}), path, {"format": "pt"})
-
-
-def model_of(scorer):
-    return engine_of(scorer).pipeline.embedder.encoder.model
 
 
 @pytest.mark.parametrize(
@@ -37,27 +29,25 @@ def model_of(scorer):
         ("deberta-v2", {"embedding_size": 16, "position_biased_input": True}),
     ],
 )
-def test_the_bert_family_runs_on_the_fused_layer(name, config, tmp_path, monkeypatch):
-    monkeypatch.setitem(MODELS, name, (name, MODELS[name][1] | config))
-    expected = plain_scores(name, tmp_path / "model", layers=2)
+def test_the_bert_family_runs_on_the_fused_layer(name, config, tmp_path):
+    expected = plain_scores(name, tmp_path / "model", layers=2, **config)
     scorer = Scorer(tmp_path / "model", num_layers=2)
     assert_close(scorer.score(PREDS, REFS), expected)
-    assert isinstance(model_of(scorer), PackedBert)
+    assert plan_of(scorer).forward == "fused"
 
 
 @pytest.mark.skipif("prelu" not in ACT2CLS, reason="this transformers has no PReLU")
-def test_a_layer_with_weights_that_ours_lacks_runs_on_transformers(tmp_path, monkeypatch):
-    monkeypatch.setitem(MODELS, "bert", ("bert", MODELS["bert"][1] | {"hidden_act": "prelu"}))
-    expected = plain_scores("bert", tmp_path / "model", layers=2)
+def test_a_layer_with_weights_that_ours_lacks_runs_on_transformers(tmp_path):
+    expected = plain_scores("bert", tmp_path / "model", layers=2, hidden_act="prelu")
     with pytest.warns(BERTScoreWarning, match="stepped down"):
         assert_close(Scorer(tmp_path / "model", num_layers=2).score(PREDS, REFS), expected)
 
 
 def test_weights_are_prepacked_only_once_there_is_work_to_repay_it(tmp_path, monkeypatch):
     save_tiny("bert", tmp_path)
-    scorer, packed, prepack = Scorer(tmp_path, num_layers=2, cache_bytes=0), [], kernels.prepack
-    is_native = engine_of(scorer).pipeline.embedder.plan.native
-    monkeypatch.setattr(kernels, "prepack", lambda w: packed.append(w) or prepack(w))
+    scorer = Scorer(tmp_path, num_layers=2, cache_bytes=0)
+    is_native = plan_of(scorer).native
+    packed = internals.record_prepacking(monkeypatch)
     first = scorer.score(PREDS, REFS)
     assert not packed
     for _ in range(10):
@@ -73,11 +63,11 @@ def test_word_embeddings_that_were_trained_in_float16_are_kept_so(tmp_path):
 
 def test_a_fused_layer_that_differs_from_transformers_is_not_used(tmp_path, monkeypatch):
     expected = plain_scores("bert", tmp_path / "model", layers=2)
-    monkeypatch.setattr(BertLayer, "forward", lambda self, hidden, pack: hidden)
+    internals.spoil_fused_layer(monkeypatch)
     scorer = Scorer(tmp_path / "model", num_layers=2)
     with pytest.warns(BERTScoreWarning, match="fused forward .* down to the packed forward"):
         assert_close(scorer.score(PREDS, REFS), expected)
-    assert not isinstance(model_of(scorer), PackedBert)
+    assert plan_of(scorer).forward != "fused"
 
 
 def test_a_checkpoint_with_a_head_and_old_names_is_read_up_to_the_kept_layer(tmp_path, monkeypatch):
@@ -86,11 +76,10 @@ def test_a_checkpoint_with_a_head_and_old_names_is_read_up_to_the_kept_layer(tmp
 
     expected = plain_scores("bert", tmp_path / "model", layers=2)
     rewrite(tmp_path / "model", lambda tensors: {old(k): v for k, v in tensors.items()})
-    taken, take = [], Checkpoint.take
-    monkeypatch.setattr(Checkpoint, "take", lambda s, name: taken.append(name) or take(s, name))
+    taken = internals.record_tensors_read(monkeypatch)
     scorer = Scorer(tmp_path / "model", num_layers=2)
     assert_close(scorer.score(PREDS, REFS), expected)
-    assert isinstance(model_of(scorer), PackedBert)
+    assert plan_of(scorer).forward == "fused"
     assert [sum(f"layer.{index}." in name for name in taken) for index in (1, 2)] == [16, 0]
 
 
@@ -118,25 +107,8 @@ def test_a_loaded_encoder_outlives_its_file_and_zeros_do_not_load(name, tmp_path
 
 def test_a_model_that_does_not_pack_is_loaded_once(tmp_path, monkeypatch):
     expected = plain_scores("t5", tmp_path / "model", layers=2)
-    loads, load = [], building.load_model
-    monkeypatch.setattr(building, "load_model", lambda *a: loads.append(a) or load(*a))
-    monkeypatch.setattr(building, "_packs_rightly", lambda *_: False)
-    assert_close(Scorer(tmp_path / "model", num_layers=2).score(PREDS, REFS), expected)
+    loads = internals.record_model_loads(monkeypatch)
+    internals.spoil_packing(monkeypatch)
+    with warnings.catch_warnings(action="ignore"):  # of the step down
+        assert_close(Scorer(tmp_path / "model", num_layers=2).score(PREDS, REFS), expected)
     assert len(loads) == 1
-
-
-def test_no_thread_offloads_the_weights_while_another_uses_them():
-    encoder = Encoder(torch.nn.Module(), layers=1, causal=False)
-    encoder.plan = Plan(torch.device("meta"))
-
-    def offload():
-        with encoder.resident(offload=True):
-            pass
-
-    other = threading.Thread(target=offload)
-    with encoder.resident(offload=False):
-        other.start()
-        other.join(0.2)
-        assert encoder._on_device
-    other.join()
-    assert not encoder._on_device

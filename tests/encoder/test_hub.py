@@ -325,6 +325,14 @@ def test_a_vocabulary_without_its_merges_is_refused_offline(hub):
         score(local_files_only=True)
 
 
+@pytest.mark.usefixtures("any_hub_version")
+def test_only_an_uncased_vocabulary_is_used_offline_without_its_settings(hub):
+    hub.files["tokenizer.json"] = hub.files.pop("vocab.txt")  # it is never read
+    fetch_as_released(ignore_patterns=LOST)
+    with pytest.raises(ValueError, match=f"lacks {LOST}"):
+        score(local_files_only=True)
+
+
 def test_cache_dir_and_local_files_only(hub, expected, cache, tmp_path):
     elsewhere = tmp_path / "elsewhere"
     with pytest.raises(ValueError, match=r"not in the cache.*local_files_only"):

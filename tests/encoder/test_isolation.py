@@ -14,11 +14,11 @@ import transformers
 from safetensors.torch import load_file, save_file
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
+from tests.internals.core import before_embedding
+from tests.internals.encoder import isolated
 from tests.support import ROOT, SMALL, assert_close, corpus, run, torchrun
 from tests.tiny import save_tiny, save_tiny_nli
 from torchbertscore import BERTScore, Scorer, bert_score
-from torchbertscore.encoder.encoder import Encoder
-from torchbertscore.encoder.isolation import isolated
 
 CPU, CUDA = torch.device("cpu"), torch.device("cuda")  # the switches exist without a GPU
 IS_NEW = torch.__version__ >= "2.9"
@@ -146,15 +146,14 @@ def test_overlapping_calls_keep_float32_to_the_end_and_then_restore(device):
 
 
 def test_four_threads_get_the_same_scores_and_leave_the_switches_as_they_were(scorer, monkeypatch):
-    texts, seen, embed = corpus(4), set(), Encoder.embed
+    texts, seen = corpus(4), set()
     expected = scorer.score(*texts)
 
     def watched(*arguments):  # a CPU without bfloat16 gives the same scores under "medium"
         exact = not IS_NEW or precision("mkldnn", "matmul") in ("ieee", "none")
         seen.add((torch.get_default_dtype(), exact))
-        return embed(*arguments)
 
-    monkeypatch.setattr(Encoder, "embed", watched)
+    before_embedding(monkeypatch, watched)
     torch.set_default_dtype(torch.bfloat16)
     torch.set_float32_matmul_precision("medium")
     before = switches()

@@ -1,18 +1,17 @@
 import json
 import os
 import shutil
+from dataclasses import replace
 
 import pytest
 import torch
 import transformers
 from safetensors.torch import load_file, save, save_file
 
-from tests.support import assert_close, corpus, run
+from tests.internals import encoder as internals
+from tests.support import SMALL, assert_close, corpus, folder_of, run
 from tests.tiny import MODELS, save_tiny
 from torchbertscore import BERTScoreWarning, Scorer, compare
-from torchbertscore.encoder import location
-from torchbertscore.results.signature import differences
-from torchbertscore.scorer import engine_of
 
 
 @pytest.fixture
@@ -44,7 +43,7 @@ def add_word(folder):
 
 
 BIAS = "encoder.layer.0.output.LayerNorm.bias"
-TEXTS = ["The river voted slowly.", "a riverbridge"], ["the green train opened.", "a river"]
+TEXTS = ["The river voted slowly.", "a riverbridge voted slowly"], ["the green train opened.", "a river"]
 CHANGES = {
     "bias": (change_bias, "checksum"),
     "config": (lambda folder: edit_config(folder, hidden_act="relu"), "config"),
@@ -85,7 +84,8 @@ def test_a_change_to_the_files_is_in_the_signature_and_gets_no_stale_encoder(kin
         after = scorer.score(*TEXTS)
         assert_close(after, expected)
         assert after.signature == expected.signature
-    assert [line.split()[0] for line in differences(before.signature, after.signature)] == [field]
+    changed = set(before.signature.split("|")) - set(after.signature.split("|"))
+    assert [part.partition(":")[0] for part in changed] == [field]
     with pytest.raises(ValueError, match=field):
         compare(before, after)
     again = loaded.score(*TEXTS)
@@ -106,11 +106,13 @@ def test_the_digests_that_stored_signatures_hold_never_change(scorer):
 
 
 def test_a_signature_without_the_newer_fields_is_comparable_on_the_others(folder):
-    new = Scorer(folder, num_layers=1).signature
+    new = Scorer(folder, num_layers=1).score(*TEXTS)
     added = ("checksum", "config", "tokenization")
-    old = "|".join(field for field in new.split("|") if not field.startswith(added))
-    assert differences(old, new) == differences(new, old) == []
-    assert differences(old.replace("layer:1", "layer:2"), new) == ["layer is 2 against 1"]
+    fields = "|".join(field for field in new.signature.split("|") if not field.startswith(added))
+    old = replace(new, signature=fields)
+    assert compare(old, new).difference == compare(new, old).difference == 0
+    with pytest.raises(ValueError, match="layer is 2 against 1"):
+        compare(replace(new, signature=fields.replace("layer:1", "layer:2")), new)
 
 
 @pytest.mark.parametrize("name", ["model.safetensors", "pytorch_model.bin"])
@@ -131,22 +133,33 @@ def test_a_loaded_encoder_outlasts_its_files(folder, name):
     assert scorer.signature == signature
 
 
-def test_files_that_change_during_the_load_are_an_error(folder):
-    files = engine_of(Scorer(folder, num_layers=1)).files
-    files.confirm()
-    change_bias(folder)
-    with pytest.raises(ValueError, match="changed while they were in use"):
-        files.confirm()
-
-
-def test_construction_reads_only_samples_and_later_checks_read_nothing(folder, monkeypatch):
-    reads = location.checksum.cache_info()
+def test_files_that_change_during_the_load_are_an_error(folder, monkeypatch):
     scorer = Scorer(folder, num_layers=1)
-    assert location.checksum.cache_info() == reads
-    files = engine_of(scorer).files
+    internals.before_reading_a_tensor(monkeypatch, lambda: edit_config(folder, hidden_act="relu"))
+    with pytest.raises(ValueError, match="changed while they were in use"):
+        scorer.score(*TEXTS)
+
+
+def test_construction_takes_no_checksum_and_later_checks_read_nothing(folder, monkeypatch):
+    checksums = internals.record_checksums(monkeypatch)
+    scorer = Scorer(folder, num_layers=1)
+    assert checksums == []
+    signature = scorer.signature
     (folder / "metrics.json").write_text("{}")  # no file of the model's
     monkeypatch.setattr("pathlib.Path.open", None)
-    assert engine_of(scorer).files is files
+    assert scorer.signature == signature
+
+
+def test_a_model_stays_open_exactly_while_it_is_in_use(tmp_path, monkeypatch):
+    folders, before = [tmp_path / name for name in "abcdef"], internals.count_open_models()
+    for folder in folders:
+        save_tiny("bert", folder)
+    scorers = [Scorer(folder, num_layers=1) for folder in folders]
+    scorers[0].score(*TEXTS)
+    monkeypatch.setattr(transformers.AutoTokenizer, "from_pretrained", None)
+    scorers += [Scorer(folder, num_layers=2) for folder in folders]
+    scorers.clear()
+    assert internals.count_open_models() <= before
 
 
 def as_pickle(folder, **options):
@@ -269,6 +282,22 @@ def test_what_would_be_wrong_is_refused_with_the_reason(folder, changes, message
         Scorer(folder, num_layers=1)
 
 
+@pytest.mark.parametrize("name", ["bert", "t5", "mpnet"])  # fused, packed and padded
+def test_ids_that_the_model_has_no_row_for_are_named(name, tmp_path):
+    save_tiny(name, tmp_path)
+    expected = Scorer(tmp_path, num_layers=1).score(*TEXTS)
+    tokenizer = transformers.AutoTokenizer.from_pretrained(tmp_path)
+    tokenizer.add_tokens(["zebra"])
+    tokenizer.save_pretrained(tmp_path)
+    scorer = Scorer(tmp_path, num_layers=1)
+    with pytest.raises(ValueError, match=r"token 'zebra'.*resize_token_embeddings"):
+        scorer.score("a zebra", "a river")
+    assert_close(scorer.score(*TEXTS), expected)
+    transformers.AutoTokenizer.from_pretrained(folder_of(SMALL)).save_pretrained(tmp_path)
+    with pytest.raises(ValueError, match="tokenizer has 30,522 tokens, but it has embeddings for"):
+        Scorer(tmp_path, num_layers=1)
+
+
 @pytest.mark.stacks
 def test_an_adapter_is_refused_beside_the_weights_and_alone(folder, tmp_path):
     import peft
@@ -288,8 +317,9 @@ def test_an_adapter_is_refused_beside_the_weights_and_alone(folder, tmp_path):
 def test_robertas_relatives_are_cut_where_their_positions_end(kind, tmp_path, monkeypatch):
     monkeypatch.setitem(MODELS, kind, (kind, MODELS["roberta"][1]))
     save_tiny(kind, tmp_path, max_position_embeddings=34)
+    scorer = Scorer(tmp_path, num_layers=1, long_text="truncate")
     with pytest.warns(BERTScoreWarning, match="cut at 32 tokens"):
-        assert_close(Scorer(tmp_path, num_layers=1).score("a " * 99, "a " * 30).f1, [1])
+        assert_close(scorer.score("a " * 99, "a " * 30).f1, [1])
 
 
 LATE = """
@@ -313,7 +343,7 @@ def test_a_models_own_code_runs_when_asked_for(folder):
     (folder / "own.py").write_text(code)
     edit_config(folder, auto_map={"AutoModel": "own.Model"})
     scorer = Scorer(folder, num_layers=1, trust_remote_code=True)
-    assert engine_of(scorer).pipeline.embedder.encoder.model.model.own
+    assert internals.model_of(scorer).model.own
 
 
 def test_a_tokenizer_written_in_python_is_used_as_it_is(tmp_path):
@@ -322,7 +352,5 @@ def test_a_tokenizer_written_in_python_is_used_as_it_is(tmp_path):
     tokenizer = transformers.ByT5Tokenizer()
     tokenizer.save_pretrained(tmp_path)
     scorer = Scorer(tmp_path, num_layers=1)
-    assert engine_of(scorer).pipeline.embedder.tokenizer(["é a"])[
-        0
-    ].ids.tolist() == tokenizer.encode("é a")
+    assert internals.token_ids(scorer, ["é a"]) == [tokenizer.encode("é a")]
     assert scorer.align("é a", "é a").f1 == pytest.approx(1)

@@ -1,32 +1,32 @@
-import gc
 from functools import partial
-from types import SimpleNamespace
 
 import pytest
 import torch
 from safetensors.torch import load_file, save_file
 
+from tests.internals import encoder as internals
+from tests.internals.encoder import (
+    BOUNDS,
+    FAMILIES,
+    Family,
+    HalfLinear,
+    Int8Linear,
+    Linear,
+    Moments,
+    PairedLinear,
+    Plan,
+    convert,
+    has_kernel,
+    kernel_fault,
+    model_of,
+    planned_dtype,
+)
 from tests.support import DISTILBERT, SMALL, assert_close, corpus, sentences
 from tests.tiny import MODELS, save_tiny
 from torchbertscore import BERTScoreWarning, Scorer
-from torchbertscore.encoder import device, kernels, sharing
-from torchbertscore.encoder.families import FAMILIES, Family
-from torchbertscore.encoder.precision.conversion import Conversion
-from torchbertscore.encoder.precision.dtypes import BOUNDS
-from torchbertscore.encoder.precision.half import HalfLinear
-from torchbertscore.encoder.precision.int8 import Int8Linear
-from torchbertscore.encoder.precision.linear import Linear
-from torchbertscore.encoder.precision.moments import Moments
-from torchbertscore.encoder.precision.paired import PairedLinear
-from torchbertscore.scorer import engine_of
 
 pytestmark = pytest.mark.filterwarnings("ignore::torchbertscore.BERTScoreWarning")
 CPU, CUDA = torch.device("cpu"), torch.device("cuda", 0)
-
-
-def choose_dtype(wanted, on, family, width):
-    config = SimpleNamespace(hidden_size=width, num_attention_heads=4)
-    return device.plan_for((on, ""), wanted, family, config, own_code=False).dtype
 
 
 @pytest.mark.parametrize("dtype", BOUNDS)
@@ -73,21 +73,21 @@ def test_every_family_runs_in_every_dtype(name, tmp_path):
     ):
         scorer = Scorer(tmp_path, num_layers=2, encoder_dtype=dtype)
         assert_close(scorer.score(*texts), exact, tolerance)
-        kinds = set(map(type, engine_of(scorer).pipeline.embedder.encoder.model.modules()))
+        kinds = set(map(type, model_of(scorer).modules()))
         assert kind in kinds or name == "squeezebert"  # which has only convolutions
 
 
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16", "int8"])
 def test_each_kernel_of_this_cpu_passes_its_check_and_equals_the_plain_path(dtype):
     """It fails when one of torch's private operators moves, where users only lose speed."""
-    if not any(map(kernels.cpu_has, device._CPU_FLAGS[dtype])):
+    if not internals.cpu_has_instructions_for(dtype):
         pytest.skip(f"this CPU has no instructions for {dtype}")
-    assert device.kernel_fault(dtype, CPU) is None
+    assert kernel_fault(dtype, CPU) is None
     x, weight = torch.randn(2, 24, 64, generator=torch.Generator().manual_seed(0))
     results = []
     for native in (False, True):
         model = torch.nn.Sequential(Linear(weight / 8, x[:, 0].clone()))
-        Conversion(dtype, native, on_cpu=True).apply(model, True, partial(model, x))
+        convert(model, Plan(dtype=dtype, native=native), True, partial(model, x))
         results.append(torch.stack([model[0](x), model[0](x, gelu=True)]))
     assert type(model[0]) is not Linear
     torch.testing.assert_close(
@@ -95,20 +95,17 @@ def test_each_kernel_of_this_cpu_passes_its_check_and_equals_the_plain_path(dtyp
     )
 
 
-@pytest.mark.parametrize("fault", ["wrong", "gone"])
+@pytest.mark.parametrize("fault", [lambda x: x * 1.001, None], ids=["wrong", "raises"])
 def test_a_kernel_that_fails_its_check_is_not_used(fault, tmp_path, monkeypatch):
     save_tiny("bert", tmp_path)
-    expected, right = Scorer(tmp_path, num_layers=2).score(*corpus(4)), kernels.linear
-    gc.collect()
-    monkeypatch.setattr(
-        kernels, "linear", (lambda *a, **k: right(*a, **k) * 1.001) if fault == "wrong" else None
-    )
-    monkeypatch.setattr(device, "multiplies_rightly", device.multiplies_rightly.__wrapped__)
-    monkeypatch.setattr(device, "cpu_has", lambda flag: True)
+    expected = Scorer(tmp_path, num_layers=2).score(*corpus(4))
+    internals.as_in_a_new_process(monkeypatch)
+    internals.pretend_cpu(monkeypatch, ["avx2"])
+    internals.spoil_cpu_kernel(monkeypatch, fault)
     scorer = Scorer(tmp_path, num_layers=2)
     with pytest.warns(BERTScoreWarning, match="the CPU's float32 kernel (gave|raised)"):
         assert_close(scorer.score(*corpus(4)), expected)
-    assert type(engine_of(scorer).pipeline.embedder.encoder.model.layers[0].up) is Linear
+    assert type(model_of(scorer).layers[0].up) is Linear
 
 
 @pytest.mark.parametrize("flushes", [False, True])
@@ -119,7 +116,8 @@ def test_the_check_of_paired_float16_notices_flushed_denormals(flushes, monkeypa
         return a @ b
 
     monkeypatch.setattr(torch, "mm", mm)
-    assert device.multiplies_rightly.__wrapped__("float16", CPU) != flushes
+    internals.as_in_a_new_process(monkeypatch)
+    assert kernel_fault("float16", CPU) == ("gave a wrong product" if flushes else None)
 
 
 def test_a_full_device_does_not_change_the_choice(monkeypatch):
@@ -127,9 +125,9 @@ def test_a_full_device_does_not_change_the_choice(monkeypatch):
         raise torch.OutOfMemoryError("CUDA out of memory")
 
     monkeypatch.setattr(torch, "mm", mm)
-    monkeypatch.setattr(device, "multiplies_rightly", device.multiplies_rightly.__wrapped__)
+    internals.as_in_a_new_process(monkeypatch)
     with pytest.raises(torch.OutOfMemoryError):
-        device.kernel_fault("float16", CPU)
+        kernel_fault("float16", CPU)
 
 
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
@@ -158,7 +156,7 @@ def test_bfloat16_centres_a_steady_outlier_but_not_a_channel_with_rare_spikes():
     assert_close(layer(x[4:]), x[4:, :2] + bias, 0.03)
 
 
-@pytest.mark.parametrize("native", {False, device.has_kernel("int8", CPU)})
+@pytest.mark.parametrize("native", {False, has_kernel("int8", CPU)})
 def test_int8_is_right_in_every_row_of_a_long_batch(native):
     x = torch.randn(5, 450, 64, generator=torch.Generator().manual_seed(0))
     moments = Moments()
@@ -177,9 +175,7 @@ def test_an_overflow_is_redone_in_float32(dtype, tmp_path):
     preds, refs = sentences(5, 0), sentences(5, 1)
     for texts in (preds, preds, preds[::-1]):  # then cached scores, then cached references
         assert_close(half.score(texts, refs), exact.score(texts, refs))
-    assert any(
-        span.rows.isnan().any() for span in engine_of(half).pipeline.embedder.cache.spans.values()
-    )
+    assert any(rows.isnan().any() for rows in internals.cached_embeddings(half))
     assert_close(half.pairwise(preds, refs), exact.pairwise(preds, refs))
     assert half.align(preds[0], refs[0]).f1 == pytest.approx(exact.align(preds[0], refs[0]).f1)
 
@@ -198,12 +194,10 @@ def test_an_overflow_is_redone_in_float32(dtype, tmp_path):
 def test_fastest_goes_by_the_hardware_and_the_kernels_result(
     monkeypatch, flags, right, width, expected
 ):
-    monkeypatch.setattr(device, "cpu_has", flags.__contains__)
-    monkeypatch.setattr(device, "multiplies_rightly", lambda *_: right)
-    monkeypatch.setattr(torch.backends.mkldnn, "is_available", lambda: True)
-    assert choose_dtype("fastest", CPU, FAMILIES["roberta"], width) == expected
-    assert choose_dtype("fastest", CPU, Family(), width) == "float32"
-    assert choose_dtype("auto", CPU, FAMILIES["roberta"], width) == "float32"
+    internals.pretend_cpu(monkeypatch, flags, right)
+    assert planned_dtype("fastest", CPU, FAMILIES["roberta"], width) == expected
+    assert planned_dtype("fastest", CPU, Family(), width) == "float32"
+    assert planned_dtype("auto", CPU, FAMILIES["roberta"], width) == "float32"
 
 
 @pytest.mark.parametrize(
@@ -221,26 +215,26 @@ def test_fastest_goes_by_the_hardware_and_the_kernels_result(
 def test_auto_takes_float16_only_on_cards_where_it_gains(monkeypatch, capability, hip, expected):
     monkeypatch.setattr(torch.cuda, "get_device_capability", lambda device: capability)
     monkeypatch.setattr(torch.version, "hip", hip)
-    assert choose_dtype("auto", CUDA, FAMILIES["roberta"], 1024) == expected
+    assert planned_dtype("auto", CUDA, FAMILIES["roberta"], 1024) == expected
 
 
 def test_auto_takes_float16_on_cuda_for_measured_families_only(monkeypatch):
     monkeypatch.setattr(torch.cuda, "get_device_capability", lambda device: (9, 0))
-    assert choose_dtype("auto", CUDA, FAMILIES["roberta"], 1024) == "float16"
-    assert choose_dtype("fastest", CUDA, FAMILIES["roberta"], 1024) == "float16-plain"
-    assert choose_dtype("auto", CUDA, FAMILIES["bert"], 384) == "float32"
-    assert choose_dtype("auto", CUDA, FAMILIES["t5"], 1024) == "float32"
+    assert planned_dtype("auto", CUDA, FAMILIES["roberta"], 1024) == "float16"
+    assert planned_dtype("fastest", CUDA, FAMILIES["roberta"], 1024) == "float16-plain"
+    assert planned_dtype("auto", CUDA, FAMILIES["bert"], 384) == "float32"
+    assert planned_dtype("auto", CUDA, FAMILIES["t5"], 1024) == "float32"
     with pytest.raises(ValueError, match="CPUs only"):
-        choose_dtype("int8", CUDA, FAMILIES["roberta"], 1024)
+        planned_dtype("int8", CUDA, FAMILIES["roberta"], 1024)
 
 
 def test_int8_constants_do_not_depend_on_the_users_text(monkeypatch):
     def weights(seed):
         scorer = Scorer(SMALL, encoder_dtype="int8")
         scorer.score(*corpus(4, seed))
-        return [b.clone() for b in engine_of(scorer).pipeline.embedder.encoder.model.buffers()]
+        return [b.clone() for b in model_of(scorer).buffers()]
 
     first = weights(0)
-    monkeypatch.setattr(sharing, "_encoders", {})
+    internals.as_in_a_new_process(monkeypatch)
     assert len(first) > 2 * 4 * 3  # each linear layer of both layers has its scales and shift
     assert all(torch.equal(a, b) for a, b in zip(first, weights(1), strict=True))

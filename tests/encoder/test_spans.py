@@ -3,7 +3,7 @@ import random
 import pytest
 import torch
 
-from torchbertscore.encoder.spans import Span, join
+from tests.internals.encoder import Span, join
 
 
 @pytest.mark.parametrize("count", [1, 12, 200])  # the last are too scattered for slices

@@ -1,13 +1,11 @@
 import pytest
 import torch
 
+from tests.internals.encoder import KNOWN_ANSWERS, run_command, token_ids
 from tests.support import SHARED, SMALL, assert_close, folder_of, run, sentences
 from tests.tiny import MODELS, save_tiny
 from torchbertscore import Scorer, calibrate
-from torchbertscore.cli.check import checks
-from torchbertscore.cli.main import main
 from torchbertscore.compat import bert_score as drop_in
-from torchbertscore.scorer import engine_of
 
 pytestmark = [pytest.mark.oracle, pytest.mark.filterwarnings("ignore")]
 
@@ -35,12 +33,13 @@ def test_bert_score_reads_our_baseline(original, tmp_path):
     )
 
 
-@pytest.mark.parametrize("key", [key for key in checks._KNOWN["scores"] if "roberta" not in key])
+@pytest.mark.parametrize("key", [key for key in KNOWN_ANSWERS["scores"] if "roberta" not in key])
 def test_the_answers_that_check_stores_are_bert_scores(original, key):
     """roberta-large's are left out for their time. The command itself compares them with ours."""
     model = key.partition(",")[0]
-    found = original.score(checks.PREDICTIONS, checks.REFERENCES, model, batch_size=1, nthreads=0)
-    assert_close(torch.stack(found), checks._KNOWN["scores"][key])
+    preds, refs = map(list, zip(*KNOWN_ANSWERS["pairs"], strict=True))
+    found = original.score(preds, refs, model, batch_size=1, nthreads=0)
+    assert_close(torch.stack(found), KNOWN_ANSWERS["scores"][key])
 
 
 ODD = [
@@ -66,10 +65,8 @@ ODD = [
 )
 def test_token_ids_equal_the_slow_tokenizers(original, model):
     slow = original.utils.get_tokenizer(model)
-    ours = engine_of(Scorer(model, num_layers=1)).pipeline.embedder.tokenizer(ODD)
-    assert [t.ids.tolist() for t in ours] == [
-        original.utils.sent_encode(slow, text) for text in ODD
-    ]
+    ours = token_ids(Scorer(model, num_layers=1), ODD)
+    assert ours == [original.utils.sent_encode(slow, text) for text in ODD]
 
 
 @pytest.mark.shared
@@ -96,7 +93,7 @@ def test_the_command_agrees_on_real_files(names, tmp_path_factory, capsys):
     theirs = run(
         "-m", "bert_score_cli.score", *flags, "--use_fast_tokenizer", env={"PYTHONUTF8": "1"}
     )
-    assert main(["score", *flags]) == 0
+    assert run_command(["score", *flags]) == 0
 
     def numbers(out):
         summary, *lines = out.splitlines()

@@ -7,8 +7,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from torchbertscore.encoder.checkpoint import Checkpoint, reading
 from torchbertscore.encoder.isolation import OwnRandomNumbers
+from torchbertscore.encoder.loading import Checkpoint, reading
 from torchbertscore.encoder.model_files import ModelFiles
 
 
@@ -21,7 +21,7 @@ class Head(nn.Module):
         super().__init__()
         names = files.family.head
         assert names is not None
-        checkpoint = Checkpoint(files.folder, files.config.model_type)
+        checkpoint = Checkpoint(files, files.config.model_type)
         tensors = {}
         for part, name in (("dense", names.dense), ("out", names.out)):
             for kind in ("weight", "bias"):

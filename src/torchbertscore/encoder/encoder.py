@@ -1,178 +1,189 @@
-"""Running a loaded model over many texts, packed or padded."""
+"""The encoder that scoring holds. It loads on first use, and brings its own fallbacks."""
 
 import threading
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
-from itertools import chain, repeat
-from typing import Any, Protocol
+from collections.abc import Hashable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from typing import Any
+from weakref import WeakValueDictionary
 
-import numpy as np
 import torch
-import torch.nn.functional as F
-from torch import Tensor, nn
 
-from torchbertscore.encoder.batching import packs, padded_batches
-from torchbertscore.encoder.device import Plan, pinned, release_memory, send, upload
-from torchbertscore.encoder.packed.attention import Pack
-from torchbertscore.encoder.packed.model import hidden_states
-from torchbertscore.encoder.spans import Span
-from torchbertscore.text.tokenizer import SECOND_TYPE, Ids
+from torchbertscore.encoder.batching import Span
+from torchbertscore.encoder.building import EVERY_LAYER, Output, build
+from torchbertscore.encoder.device import release_memory
+from torchbertscore.encoder.families import BOUNDS, NLI_BOUNDS
+from torchbertscore.encoder.isolation import isolated, undisturbed_loading
+from torchbertscore.encoder.model_files import ModelFiles
+from torchbertscore.encoder.network import Network
+from torchbertscore.encoder.plan import Plan, plan_for
+from torchbertscore.encoder.proof import proven_plan
+from torchbertscore.notices import warn
+from torchbertscore.text.tokenizer import Ids
 
-# On a CPU, larger packs are no faster, and their intermediate results overflow its caches.
-_NUMBERS_PER_THREAD = 1024 * 768  # in a hidden state
-
-
-class Embeds(Protocol):
-    """What scoring needs of an encoder."""
-
-    @property
-    def device(self) -> torch.device: ...
-
-    @property
-    def layers(self) -> int:
-        """How many layers' embeddings each token gets."""
-
-    @property
-    def causal(self) -> bool: ...
-
-    def embed(self, texts: Sequence[Ids], batch_tokens: int) -> list[Span]: ...
-
-    def resident(self, offload: bool) -> AbstractContextManager[None]:
-        """Have the weights on the device, and with `offload` take them off afterwards."""
+# All encoders that ask for the same share one network, which is freed with the last of them.
+_networks: WeakValueDictionary[Hashable, Network] = WeakValueDictionary()
+_networks_lock = threading.Lock()
 
 
+@dataclass(eq=False)
 class Encoder:
-    """A model that gives unit-length embeddings. Being no `nn.Module` hides it from trainers."""
+    """Turns token ids into unit-length embeddings, on one device."""
 
-    def __init__(
-        self,
-        model: Any,
-        layers: int,
-        causal: bool,
-        final_norm: nn.Module | None = None,  # for the layers before the last
-        packed: bool = False,
-    ) -> None:
-        self.model = model
-        self.packed = packed
-        self.padding = 0.0  # if not packed, the fraction of a batch that may be padding
-        self.layers = layers
-        self.causal = causal
-        self.width = 1  # of a hidden state, where it is known
-        self.plan = Plan()  # on the CPU, until it is converted
-        self.final_norm = final_norm
-        self.head: nn.Module | None = None  # with one, a text's span is one row of its output
-        self._host: list[tuple[Tensor, Tensor]] = []  # each weight, and its values on the host
-        self._on_device = False
-        self._lock = threading.RLock()
+    files: ModelFiles | None  # None for a model of the user's own
+    num_layers: int
+    output: Output
+    plan: Plan  # how it runs, or until it is loaded, how it is meant to
+    offloads: bool = False  # whether the weights leave the device after each use
+    name: str = "the encoder"  # for messages
+    _network: Any = field(default=None, init=False)
+    _fallbacks: dict[Plan, "Encoder"] = field(default_factory=dict, init=False)
+    _keepers: list[None] = field(default_factory=list, init=False)  # one for each `keep_weights`
+
+    @classmethod
+    def of(
+        cls,
+        files: ModelFiles,
+        num_layers: int,
+        output: Output,
+        dtype: str,
+        device: tuple[torch.device, str],  # with the reason for which it was chosen
+        offload: bool,
+        name: str = "the encoder",
+    ) -> "Encoder":
+        family = files.family
+        if output == "labels":  # a dtype that the user names may not suit a classifier
+            family = replace(family, measured=family.measured.intersection(NLI_BOUNDS))
+            dtype = dtype if dtype in ("float32", "fastest") else "auto"
+        plan = plan_for(device, dtype, family, files.config, files.runs_own_code)
+        return cls(files, num_layers, output, plan, offload, name)
+
+    @classmethod
+    def given(cls, model: Any) -> "Encoder":
+        """For the user's own model, which runs as it is, with nothing to fall back on.
+
+        `model` has a `Network`'s `embed`, `resident` and `causal`, and its `device` and `layers`.
+        """
+        encoder = cls(None, model.layers - 1, "hidden", Plan(model.device))
+        encoder._network = model
+        return encoder
 
     @property
     def device(self) -> torch.device:
         return self.plan.device
 
+    @property
+    def layers(self) -> int:
+        """How many layers' embeddings each token gets."""
+        return self.num_layers + 1 if self.output in EVERY_LAYER else 1
+
+    @property
+    def causal(self) -> bool:
+        return self.network.causal
+
+    @property
+    def is_loaded(self) -> bool:
+        return self._network is not None or any(e.is_loaded for e in self._fallbacks.values())
+
+    @property
+    def network(self) -> Network:
+        self.load()
+        network: Network = self._network
+        return network
+
+    def load(self) -> None:
+        """Load the weights and prove them on the device, without leaving anything there."""
+        if self._network is not None or self.files is None:
+            return
+        model = self.files, self.num_layers, self.output
+        with _networks_lock:
+            if self._network is not None:  # another thread was quicker
+                return
+            key = self.files.identity, self.num_layers, self.output, self.plan
+            if (network := _networks.get(key)) is None:
+                with undisturbed_loading():
+                    network = _networks[key] = build(*model, proven_plan(*model, self.plan))
+                _warn_of_dtype(self.files, network.plan)
+            if network.plan != self.plan:  # an equal plan may have another scorer's reasons
+                self.plan = network.plan
+            self._network = network
+
     def embed(self, texts: Sequence[Ids], batch_tokens: int) -> list[Span]:
-        lengths = [len(text) for text in texts]
-        if self.packed:
-            if not self.plan.is_accelerated:
-                most = _NUMBERS_PER_THREAD * torch.get_num_threads() // self.width
-                batch_tokens = min(batch_tokens, most)
-            return in_batches(texts, packs(lengths, batch_tokens), self._run_packed)
-        window = int(np.max(getattr(self.model.config, "attention_window", 1)))  # Longformer, LED
-        batches = padded_batches(lengths, batch_tokens, self.padding, window)
-        return in_batches(texts, batches, self._run_padded)
-
-    def _run_packed(self, texts: Sequence[Ids]) -> list[Span]:
-        ids, types = np.concatenate(texts), None
-        if ids.max() >= SECOND_TYPE:
-            types, ids = np.divmod(ids, SECOND_TYPE)
-        pack = Pack([len(text) for text in texts], self.device, self.plan.attention, types)
-        states = self.model(ids, pack, self.layers > 1)
-        if self.head is not None:
-            return _row_each(self.head(states[-1][0, upload(pack.offsets[:-1], self.device)]))
-        slab = unit_slab(self._normed(states))
-        return list(map(Span, repeat(slab), pack.offsets.tolist(), pack.lengths))
-
-    def _run_padded(self, texts: Sequence[Ids]) -> list[Span]:
-        inputs = pad(texts, getattr(self.model.config, "pad_token_id", None) or 0, self.device)
-        if max(text.max() for text in texts) >= SECOND_TYPE:
-            ids = inputs["input_ids"]
-            inputs |= {"input_ids": ids % SECOND_TYPE, "token_type_ids": ids // SECOND_TYPE}
-        states = hidden_states(self.model, inputs, self.layers > 1)
-        if self.head is not None:
-            return _row_each(self.head(states[-1][:, 0]))
-        return unpad(self._normed(states), texts)
-
-    def _normed(self, states: list[Tensor]) -> list[Tensor]:
-        if self.final_norm is None:
-            return states
-        return [*map(self.final_norm, states[:-1]), states[-1]]
+        return self.network.embed(texts, batch_tokens)
 
     @contextmanager
-    def resident(self, offload: bool) -> Iterator[None]:
-        # Threads take turns, so that none offloads the weights while another is using them.
-        with self._lock:
-            must_upload = self.plan.is_accelerated and not self._on_device
-            try:
-                if must_upload:
-                    self._upload()
-                    must_upload = False
-                yield
-            finally:
-                if offload or must_upload:  # a failed upload must leave no part there
-                    self.offload()
+    def running(self) -> Iterator[None]:
+        """Have the weights on the device, and the trainer's global settings out of the way."""
+        network = self.network
+        with isolated(self.device), network.resident(self.offloads and not self._keepers):
+            yield
 
-    def _upload(self) -> None:
-        if not self._host:
-            tensors = list(chain(self.model.parameters(), self.model.buffers()))
-            tensors += self.head.buffers() if self.head else ()
-            for tensor in tensors:  # one at a time, so that the host never holds all of them twice
-                tensor.data = pinned(tensor.data, self.device)
-            self._host = [(tensor, tensor.data) for tensor in tensors]
-        self._on_device = True
-        for tensor, host in self._host:
-            tensor.data = send(host, self.device)
+    @contextmanager
+    def keep_weights(self) -> Iterator[None]:
+        """Within the block, weights that a call has uploaded stay on the device."""
+        self._keepers.append(None)
+        try:
+            yield
+        finally:
+            self._keepers.pop()
+            if self.offloads and not self._keepers:
+                self.offload()
 
     def offload(self) -> None:
-        """Free the device's copy of the weights. The host keeps its own all the time."""
-        with self._lock:
-            if self._on_device:
-                for tensor, host in self._host:
-                    tensor.data = host
-                self._on_device = False
-                release_memory(self.device)
+        if isinstance(self._network, Network):
+            self._network.offload()
+
+    def free_memory(self) -> None:
+        release_memory(self.device)
+
+    def in_float32(self) -> "Encoder":
+        """The fallback for texts that overflow. If there is none, it is this encoder itself."""
+        return self._fallback(self.plan.in_float32("a lower dtype overflowed"))
+
+    def on_cpu(self) -> "Encoder":
+        """Leave a full device, and give the fallback. If there is none, it is this encoder."""
+        if not self.plan.is_accelerated:
+            return self
+        self.offload()
+        self.free_memory()
+        return self._fallback(self.plan.on_cpu(f"{self.device} was full"))
+
+    def _fallback(self, plan: Plan) -> "Encoder":
+        if self.files is None or plan == self.plan:
+            return self
+        plan = replace(plan, faults=())
+        return self._fallbacks.setdefault(plan, replace(self, plan=plan))
+
+    @property
+    def faults(self) -> list[str]:
+        """Every reason so far for which work has not run as it was planned."""
+        faults = list(self.plan.faults)
+        if self.plan.is_accelerated and not all(plan.is_accelerated for plan in self._fallbacks):
+            faults.append(f"the weights did not fit on {self.device}")
+        return faults
+
+    @property
+    def fault_warning(self) -> str | None:
+        if not self.plan.faults:
+            return None
+        return (
+            f"{self.name} failed its check at load: {'; then '.join(self.plan.faults)}. It has "
+            f"stepped down to {self.plan.summary}, which is right but slower. "
+            "`torchbertscore check` gives the details for a bug report"
+        )
 
 
-def _row_each(rows: Tensor) -> list[Span]:
-    slab = rows[:, None]
-    return [Span(slab, row, 1) for row in range(len(slab))]
-
-
-def in_batches(
-    texts: Sequence[Ids], batches: Iterator[list[int]], run: Callable[[list[Ids]], list[Span]]
-) -> list[Span]:
-    spans: dict[int, Span] = {}
-    for batch in batches:
-        spans.update(zip(batch, run([texts[index] for index in batch]), strict=True))
-    return [spans[index] for index in range(len(texts))]
-
-
-def pad(texts: Sequence[Ids], pad_id: int, device: torch.device) -> dict[str, Tensor]:
-    lengths = np.array([len(text) for text in texts])
-    mask = np.arange(lengths.max()) < lengths[:, None]
-    ids = np.full(mask.shape, pad_id, dtype=np.int64)
-    ids[mask] = np.concatenate(texts)
-    return {
-        "input_ids": upload(ids, device),
-        "attention_mask": upload(mask.astype(np.int64), device),
-    }
-
-
-def unpad(states: Sequence[Tensor], texts: Sequence[Ids]) -> list[Span]:
-    longest = max(map(len, texts))
-    slab = unit_slab([state[:, :longest] for state in states])
-    return [Span(slab, row * longest, len(text)) for row, text in enumerate(texts)]
-
-
-def unit_slab(states: Sequence[Tensor]) -> Tensor:
-    """From a `[texts, length, width]` for each layer to `[tokens, layers, width]` of length 1."""
-    stacked = states[0][:, :, None] if len(states) == 1 else torch.stack(list(states), 2)
-    return F.normalize(stacked.flatten(0, 1).float(), dim=-1)
+def _warn_of_dtype(files: ModelFiles, plan: Plan) -> None:
+    """Only a dtype that the user has named can give these warnings."""
+    if plan.dtype == "float32":
+        return
+    if not plan.native:
+        warn(
+            f"this {plan.device.type} has no {plan.dtype} kernel, so it is emulated, which is "
+            "slower than float32; encoder_dtype='fastest' picks by the hardware"
+        )
+    if plan.dtype not in files.family.measured:
+        warn(
+            f"{plan.dtype} is not known to keep F1 within {BOUNDS[plan.dtype]:g} for "
+            f"{files.config.model_type} models; compare it with float32 on your data"
+        )

@@ -120,7 +120,9 @@ def _required_but_missing(folder: Path, settings: Settings) -> list[str]:
     was_interrupted = _has(folder.parents[1], "blobs/*.incomplete")
     if _recorded_listing(folder) or was_interrupted or not _has(folder, *location.VOCABULARY_FILES):
         return files
-    return [f for f in files if f == "merges.txt" or (f == _SETTINGS and _may_lack_case(folder))]
+    # Many old BERTs have no settings. An uncased one suits the defaults, and others may not.
+    suits_defaults = _has(folder, "vocab.txt") and not _is_cased(folder / "vocab.txt")
+    return [f for f in files if f == "merges.txt" or (f == _SETTINGS and not suits_defaults)]
 
 
 def _recorded_listing(folder: Path) -> set[str]:

@@ -8,7 +8,7 @@ from contextlib import suppress
 from fnmatch import fnmatch
 from functools import cache
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from safetensors import SafetensorError, safe_open
 
@@ -31,37 +31,19 @@ ADAPTER_CONFIG = "adapter_config.json"
 _WATCHED = (*SMALL_FILES, ADAPTER_CONFIG, "*.py", *(n for names in WEIGHT_FORMATS for n in names))
 
 
-class FileStates(NamedTuple):
-    """The size, times and inode of a model's files. Any write to one of them changes these."""
-
-    folder: Path
-    weights: tuple[Path, ...]
-    states: frozenset[tuple[str, int, int, int, int]]
-
-    @classmethod
-    def of(cls, folder: Path, weights: tuple[Path, ...]) -> "FileStates":
-        names = os.listdir(folder) if folder.is_dir() else []
-        watched = [folder / name for name in names if matches(name, _WATCHED)]
-        states = set()
-        for path in (*watched, *weights):
-            with suppress(FileNotFoundError):
-                s = path.stat()
-                states.add((path.name, s.st_size, s.st_mtime_ns, s.st_ctime_ns, s.st_ino))
-        return cls(folder, weights, frozenset(states))
-
-    def have_changed(self) -> bool:
-        return self != FileStates.of(self.folder, self.weights)
-
-    def check_unchanged(self) -> None:
-        if self.have_changed():
-            raise ValueError(
-                f"the model's files in {self.folder} changed while they were in use; once they "
-                "are completely written, make a new scorer or metric"
-            )
+# For each file: its path, size, times and inode. Any write to the file changes these.
+FileStates = frozenset[tuple[str, int, int, int, int]]
 
 
-def matches(name: str, patterns: tuple[str, ...]) -> bool:
-    return any(fnmatch(name, pattern) for pattern in patterns)
+def file_states(folder: Path, weights: tuple[Path, ...]) -> FileStates:
+    names = os.listdir(folder) if folder.is_dir() else []
+    watched = [folder / name for name in names if any(fnmatch(name, p) for p in _WATCHED)]
+    states = set()
+    for path in (*watched, *weights):
+        with suppress(FileNotFoundError):
+            s = path.stat()
+            states.add((str(path), s.st_size, s.st_mtime_ns, s.st_ctime_ns, s.st_ino))
+    return frozenset(states)
 
 
 def is_folder(model: str) -> bool:
@@ -75,15 +57,15 @@ def read_config(folder: Path) -> dict[str, Any]:
     return dict(parse_json(read_text(path), str(path)))
 
 
-def weight_files(folder: Path) -> list[Path]:
+def weight_files(folder: Path) -> tuple[Path, ...]:
     """The files that transformers would load, or none if one is missing."""
     for whole, index_name in WEIGHT_FORMATS:
         index, names = folder / index_name, [whole]
         if index.is_file() and not (folder / whole).is_file():
             names = shard_names(index)
         if all((folder / name).is_file() for name in names):
-            return [folder / name for name in names]
-    return []
+            return tuple(folder / name for name in names)
+    return ()
 
 
 def shard_names(index: Path) -> list[str]:
@@ -109,10 +91,10 @@ def check_header(path: Path) -> None:
         )
 
 
-def sampled_digest(files: FileStates) -> str:
+def sampled_digest(weights: tuple[Path, ...]) -> str:
     """A digest of 4 MiB sampled evenly from each file of weights. Stored signatures hold it."""
     digest = hashlib.sha256()
-    for path in files.weights:
+    for path in weights:
         size = path.stat().st_size
         with path.open("rb") as file:
             for offset in range(0, size, max(4096, size // 1024)):
@@ -122,14 +104,12 @@ def sampled_digest(files: FileStates) -> str:
 
 
 @cache
-def checksum(files: FileStates) -> str:
-    """The CRC-32 of all the weights. It is remembered, so it outlasts a later write to them."""
-    files.check_unchanged()
+def checksum(weights: tuple[Path, ...], states: FileStates) -> str:
+    """The CRC-32 of all the weights. It is remembered for as long as their states are the same."""
     # Large chunks, since a thread waits for the interpreter's lock after each.
     value, chunk = 0, memoryview(bytearray(2**24))
-    for path in files.weights:
+    for path in weights:
         with path.open("rb") as file:
             while size := file.readinto(chunk):
                 value = zlib.crc32(chunk[:size], value)
-    files.check_unchanged()
     return f"{value:08x}"

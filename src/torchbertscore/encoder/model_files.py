@@ -3,12 +3,12 @@
 import json
 import os
 import threading
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field
-from functools import cached_property, lru_cache
+from functools import cached_property
 from pathlib import Path
 from typing import Any
+from weakref import WeakValueDictionary
 
 from torchbertscore.encoder import location
 from torchbertscore.encoder.families import Family, family_of
@@ -23,7 +23,7 @@ from torchbertscore.text.splitters import (
     SentencePieceSplitter,
     Splitter,
 )
-from torchbertscore.text.tokenizer import Vocabulary
+from torchbertscore.text.tokenizer import SECOND_TYPE, Vocabulary
 
 _NO_LIMIT = 10**7  # a `model_max_length` beyond this declares nothing
 _UNDECLARED_LIMIT = 4096  # for models with relative positions and no stated limit
@@ -37,52 +37,88 @@ _BOOKKEEPING = (
 _PROBE = "The NATO envoy's caf\u00e9 in Z\u00fcrich sold 1234 hats (\u4e2d\u6587), didn't it?"
 
 
-@dataclass(frozen=True)
 class ModelFiles:
-    """Two are equal if they were read from the same files, with no write in between."""
+    """A model's folder as it was when `open_model` read it. No weights are loaded."""
 
-    states: location.FileStates
-    weights: str  # a digest of samples
-    trust_remote_code: bool
-    is_local: bool  # whether it was named by its folder, and not by its name on the hub
-    config: Any = field(compare=False)
-    config_digest: str = field(compare=False)
-    tokenizer: Any = field(compare=False)  # transformers' own
-    vocabulary: Vocabulary = field(compare=False)
-    max_length: int = field(compare=False)
+    def __init__(self, folder: Path, is_local: bool, trust_remote_code: bool) -> None:
+        self.folder, self.trust_remote_code = folder, trust_remote_code
+        self.is_local = is_local  # whether it was named by its folder, and not by its hub name
+        self.weight_files = location.weight_files(folder)
+        self._states = location.file_states(folder, self.weight_files)
+        self.weights = location.sampled_digest(self.weight_files)
+        # Equal for two that were read from the same files, with no write in between.
+        self.identity = self._states, self.weights, trust_remote_code
 
-    @property
-    def folder(self) -> Path:
-        return self.states.folder
+    def read(self) -> None:
+        """Read and check the config and the tokenizer."""
+        from transformers import AutoConfig, AutoTokenizer
 
-    @property
-    def checksum(self) -> str:
-        return location.checksum(self.states)
+        for path in self.weight_files:
+            location.check_header(path)
+        folder, trust = self.folder, self.trust_remote_code
+        entries = location.read_config(folder)
+        _refuse_unsupported(entries, trust)
+        relevant = {name: value for name, value in entries.items() if name not in _BOOKKEEPING}
+        self.config_digest = digest(json.dumps(relevant, sort_keys=True))[:8]
+        self.config: Any = AutoConfig.from_pretrained(folder, trust_remote_code=trust)
+        self.depth = depth_of(self.config)
+        self.family = family_of(self.config.model_type, self.weights)
+        self.runs_own_code = trust and "AutoModel" in getattr(self.config, "auto_map", {})
+        try:
+            self.tokenizer: Any = AutoTokenizer.from_pretrained(folder, trust_remote_code=trust)
+        except (OSError, TypeError, ValueError) as error:
+            raise ValueError(f"its tokenizer is missing or does not load: {error}") from error
+        # Where the files are missing, transformers 5 makes a tokenizer of special tokens alone.
+        if len(self.tokenizer) <= len(self.tokenizer.added_tokens_decoder) + 8:
+            raise ValueError("its tokenizer is missing; save the tokenizer beside the weights")
+        self.known_ids: int = getattr(self.config, "vocab_size", None) or SECOND_TYPE
+        # A few added tokens may lie beyond them, as `<mask>` does in some BARTs, and be unused.
+        added_beyond = sum(i >= self.known_ids for i in self.tokenizer.added_tokens_decoder)
+        if len(self.tokenizer) - added_beyond > self.known_ids:
+            raise ValueError(
+                f"its tokenizer has {len(self.tokenizer):,} tokens, but it has embeddings for "
+                f"{self.known_ids:,}; save the tokenizer that it was trained with beside it"
+            )
+        self.vocabulary = vocabulary_of(self.tokenizer, self.family, folder)
+        self.max_length = length_limit(self.tokenizer, self.config, self.family)
+        is_fast = isinstance(self.vocabulary.splitter, FastSplitter)
+        self.lacks_sentencepiece = bool(self.family.sentencepiece) and is_fast
 
     def has_changed(self) -> bool:
         """Whether the weights, config or tokenizer were written to since. It reads no file."""
-        return self.states.have_changed()
+        return self._states != location.file_states(self.folder, self.weight_files)
 
-    def confirm(self) -> None:
-        """Make sure that the signature describes the files as they are now."""
-        location.checksum(self.states)
-        self.states.check_unchanged()
+    def _check_unchanged(self) -> None:
+        if self.has_changed():
+            raise ValueError(
+                f"the model's files in {self.folder} changed while they were in use; once they "
+                "are completely written, make a new scorer or metric"
+            )
+
+    @cached_property
+    def checksum(self) -> str:
+        """Of all the weights. Once it is known, it outlasts a later write to them."""
+        self._check_unchanged()
+        checksum = location.checksum(self.weight_files, self._states)
+        self._check_unchanged()
+        return checksum
 
     @contextmanager
     def confirmed(self) -> Iterator[None]:
-        """Confirm after a block that reads the weights. A thread takes their checksum meanwhile."""
+        """After a block that reads the weights, make sure that the signature describes them."""
 
-        def try_early() -> None:
+        def take_checksum() -> None:
             with suppress(ValueError, OSError):  # the caller's own call raises it again
-                self.confirm()
+                location.checksum(self.weight_files, self._states)
 
-        thread = threading.Thread(target=try_early, name="torchbertscore", daemon=True)
+        thread = threading.Thread(target=take_checksum, name="torchbertscore", daemon=True)
         with suppress(RuntimeError):  # no thread can start while the interpreter shuts down
             thread.start()
         yield
         if thread.is_alive():
             thread.join()
-        self.confirm()
+        self.checksum  # noqa: B018
+        self._check_unchanged()
 
     @cached_property
     def tokenizer_digest(self) -> str:
@@ -95,38 +131,32 @@ class ModelFiles:
         probe = [vocabulary.prefix, vocabulary.splitter.ids([_PROBE]), vocabulary.suffix]
         return digest([vocabulary.fingerprint, words, merges, probe, vocabulary.markers])[:8]
 
-    @property
-    def family(self) -> Family:
-        return family_of(self.config.model_type, self.weights)
 
-    @property
-    def depth(self) -> int:
-        return depth_of(self.config)
-
-    @property
-    def runs_own_code(self) -> bool:
-        return self.trust_remote_code and "AutoModel" in getattr(self.config, "auto_map", {})
-
-    @property
-    def lacks_sentencepiece(self) -> bool:
-        return bool(self.family.sentencepiece) and isinstance(
-            self.vocabulary.splitter, FastSplitter
-        )
+_in_use: WeakValueDictionary[Hashable, ModelFiles] = WeakValueDictionary()
 
 
 def open_model(settings: Settings) -> ModelFiles:
-    """Find the model. If it is already open, this touches no global state."""
-    states = _locate(settings)
+    """Find the model. All who use it at one time share one reading of its files."""
+    is_local = location.is_folder(str(settings.model))
+    folder = _locate(settings, is_local)
     try:
-        weights, is_local = location.sampled_digest(states), location.is_folder(str(settings.model))
-        return _open(states, weights, settings.trust_remote_code, is_local)
+        files = ModelFiles(folder, is_local, settings.trust_remote_code)
+        key = files.identity, is_local
+        if (shared := _in_use.get(key)) is not None:
+            return shared
+        with undisturbed_loading():  # which lets one thread in at a time
+            if (shared := _in_use.get(key)) is not None:
+                return shared
+            files.read()
+            _in_use[key] = files
+        return files
     except (ValueError, OSError, KeyError, TypeError, ImportError) as error:
         raise ValueError(f"model {settings.model!r} cannot be used: {error}") from error
 
 
-def _locate(settings: Settings) -> location.FileStates:
+def _locate(settings: Settings, is_local: bool) -> Path:
     model = str(settings.model)
-    if location.is_folder(model):
+    if is_local:
         folder = Path(model).expanduser().resolve()
     elif model.startswith((".", "~", os.sep)) or os.path.exists(model):
         raise ValueError(f"model is {model!r}, which is not a folder")
@@ -139,50 +169,11 @@ def _locate(settings: Settings) -> location.FileStates:
         )
     if not (folder / "config.json").is_file():
         raise ValueError(f"model {model!r} has no config.json, so it is no transformers model")
-    if not (weights := location.weight_files(folder)):
+    if not location.weight_files(folder):
         raise ValueError(
             f"model {model!r} lacks its weights: model.safetensors or pytorch_model.bin"
         )
-    return location.FileStates.of(folder, tuple(weights))
-
-
-@lru_cache(maxsize=4)
-@undisturbed_loading()
-def _open(
-    states: location.FileStates, weights: str, trust_remote_code: bool, is_local: bool
-) -> ModelFiles:
-    from transformers import AutoConfig, AutoTokenizer
-
-    for path in states.weights:
-        location.check_header(path)
-    folder = states.folder
-    entries = location.read_config(folder)
-    _refuse_unsupported(entries, trust_remote_code)
-    config = AutoConfig.from_pretrained(folder, trust_remote_code=trust_remote_code)
-    depth_of(config)
-    try:
-        tokenizer = AutoTokenizer.from_pretrained(folder, trust_remote_code=trust_remote_code)
-    except (OSError, TypeError, ValueError) as error:
-        raise ValueError(f"its tokenizer is missing or does not load: {error}") from error
-    # Where the files are missing, transformers 5 makes a tokenizer of special tokens alone.
-    if len(tokenizer) <= len(tokenizer.added_tokens_decoder) + 8:
-        raise ValueError("its tokenizer is missing; save the tokenizer beside the weights")
-    family = family_of(config.model_type)
-    vocabulary = vocabulary_of(tokenizer, family, folder)
-    limit = length_limit(tokenizer, config, family)
-    relevant = {name: value for name, value in entries.items() if name not in _BOOKKEEPING}
-    config_digest = digest(json.dumps(relevant, sort_keys=True))[:8]
-    return ModelFiles(
-        states,
-        weights,
-        trust_remote_code,
-        is_local,
-        config,
-        config_digest,
-        tokenizer,
-        vocabulary,
-        limit,
-    )
+    return folder
 
 
 def _refuse_unsupported(config: dict[str, Any], trust_remote_code: bool) -> None:

@@ -3,19 +3,21 @@
 import gc
 import time
 import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
 
 from torchbertscore.cli.check.checks import PREDICTIONS, REFERENCES, plain
-from torchbertscore.cli.reading import Texts
 from torchbertscore.distributed import Ranks
-from torchbertscore.encoder.device import CPU, has_kernel, peak_memory
-from torchbertscore.encoder.precision.dtypes import BOUNDS
+from torchbertscore.encoder import BOUNDS, CPU, has_kernel
 from torchbertscore.inputs import Examples
 from torchbertscore.notices import BERTScoreWarning
-from torchbertscore.scorer import Scorer, engine_of
+from torchbertscore.scoring.engine import Engine
 
 # A sample ends at this many characters, so that a large file takes no longer than a small one.
 _CHARACTERS_ON_A_CPU, _CHARACTERS_ON_A_GPU = 4_000, 200_000
@@ -36,19 +38,25 @@ class Measurement:
         return not self.faults and self.largest_error <= self.bound
 
 
-def measure_dtypes(scorer: Scorer, texts: Texts | None) -> list[Measurement]:
-    """`scorer` only lends its settings. Loaded weights of its own would count in a CPU's peak."""
-    device = scorer.device
+def measure_dtypes(engine: Engine, texts: Examples | None, in_use: str) -> list[Measurement]:
+    """`engine` only lends its settings. Loaded weights of its own would count in a CPU's peak."""
+    device = engine.device
     examples = _sample(texts, _CHARACTERS_ON_A_CPU if device == CPU else _CHARACTERS_ON_A_GPU)
     pairs = sum(map(len, examples.references))
     found: list[Measurement] = []
+    exact = np.empty(0)  # float32's F1
     for dtype in ("float32", *(name for name in BOUNDS if has_kernel(name, device))):
         gc.collect()
-        with peak_memory(device) as peak, warnings.catch_warnings():
+        with _peak_memory(device) as peak, warnings.catch_warnings():
             warnings.simplefilter("ignore", BERTScoreWarning)  # the table says the same
-            f1, seconds, faults = _timed(plain(scorer, encoder_dtype=dtype), examples)
-            if not found:
-                exact = f1
+            try:
+                f1, seconds, faults = _timed(plain(engine, encoder_dtype=dtype), examples)
+            except (RuntimeError, ValueError) as error:
+                if dtype in ("float32", in_use):
+                    raise
+                found.append(Measurement(dtype, pairs, 0.0, 0.0, BOUNDS[dtype], None, [str(error)]))
+                continue
+            exact = exact if found else f1
             figures = pairs / seconds, float(np.abs(f1 - exact).max()), BOUNDS.get(dtype, 0.0)
             found.append(Measurement(dtype, pairs, *figures, peak(), faults))
     return found
@@ -62,31 +70,52 @@ def advice(measurements: list[Measurement]) -> dict[str, str]:
     return {"exact": exact.dtype, "fastest": usable[0].dtype}
 
 
-def _timed(scorer: Scorer, examples: Examples) -> tuple[NDArray[np.float64], float, list[str]]:
-    engine = engine_of(scorer)
+def _timed(engine: Engine, examples: Examples) -> tuple[NDArray[np.float64], float, list[str]]:
     with engine.keep_weights():
-        scorer.score(PREDICTIONS[0], REFERENCES[0])  # loads and uploads the weights
+        warm_up = Examples(PREDICTIONS[:1], [(REFERENCES[0],)])
+        engine.score_layers(warm_up, Ranks())  # loads and uploads the weights
         seconds = float("inf")
         for _ in range(2):  # the first run also prepares the kernels for its shapes
             start = time.perf_counter()
             f1 = engine.score_layers(examples, Ranks()).values[:, -1, 2]
             seconds = min(seconds, time.perf_counter() - start)
-    return f1, seconds, engine.pipeline.embedder.faults
+    return f1, seconds, engine.embedder.encoder.faults
 
 
-def _sample(texts: Texts | None, characters: int) -> Examples:
+def _sample(texts: Examples | None, characters: int) -> Examples:
     """Seeded random examples of the user's, or else our own, numbered so that none repeats."""
     if texts is None:
         own = list(zip(PREDICTIONS, REFERENCES, strict=True)) * 200
-        rows = [(f"{k}. {pred}", [f"{k}. {ref}"]) for k, (pred, ref) in enumerate(own)]
+        rows = [(f"{k}. {pred}", (f"{k}. {ref}",)) for k, (pred, ref) in enumerate(own)]
     else:
         rows = list(zip(texts.predictions, texts.references, strict=True))
     predictions, references = [], []
     for row in np.random.default_rng(0).permutation(len(rows)):
         prediction, its_references = rows[row]
         predictions.append(prediction)
-        references.append(tuple(its_references))
+        references.append(its_references)
         characters -= len(prediction) + sum(map(len, its_references))
         if characters <= 0:
             break
     return Examples(predictions, references)
+
+
+@contextmanager
+def _peak_memory(device: torch.device) -> Iterator[Callable[[], int | None]]:
+    """Gives a reader of the most bytes in use within the block. It resets the process's record.
+
+    On a CPU these are the bytes of the whole process, which only Linux can tell.
+    """
+    if device.type == "cuda":
+        torch.cuda.reset__peak_memory_stats(device)
+        yield lambda: torch.cuda.max_memory_allocated(device)
+    elif device.type == "mps":  # it keeps no record, but holds on to what it has once taken
+        yield torch.mps.driver_allocated_memory
+    else:
+        try:
+            Path("/proc/self/clear_refs").write_text("5")
+        except OSError:
+            yield lambda: None
+        else:
+            status = Path("/proc/self/status")
+            yield lambda: 1024 * int(status.read_text().split("VmHWM:")[1].split()[0])

@@ -13,7 +13,8 @@ from torch import Tensor
 
 from torchbertscore.encoder import kernels
 from torchbertscore.encoder.batching import padded_batches
-from torchbertscore.encoder.device import Attention, upload
+from torchbertscore.encoder.device import upload
+from torchbertscore.encoder.plan import Attention
 
 _PADDING = 0.5  # only q, k and v are padded, so fewer and larger calls win
 _MOST_TEXTS = 65_535  # the side of a CUDA grid
@@ -86,38 +87,27 @@ class Rule:
 
 def attend(q: Tensor, k: Tensor, v: Tensor, pack: Pack, rule: Rule) -> Tensor:
     """All are `[tokens, heads, head width]`. Any rows after the pack's end give zeros."""
-    if pack.attention == "by length":
-        return by_runs(q.float(), k.float(), v.float(), pack, rule)
-    q, k = q.to(v.dtype), k.to(v.dtype)
-    fits = rule.bias is None and len(pack.lengths) <= _MOST_TEXTS
-    fits = fits and (rule.reach is None or q.dtype != torch.float32)
-    if fits and pack.attention == "variable-length":
+    dtype = torch.float32 if pack.attention == "by length" else v.dtype
+    q, k, v = q.to(dtype), k.to(dtype), v.to(dtype)
+    # The variable-length kernels take no bias, and in float32 no reach.
+    fits = rule.bias is None and (rule.reach is None or dtype != torch.float32)
+    if fits and pack.attention == "variable-length" and len(pack.lengths) <= _MOST_TEXTS:
         return by_varlen(q, k, v, pack, rule)
-    return by_padding(q, k, v, pack, rule)
-
-
-def by_runs(q: Tensor, k: Tensor, v: Tensor, pack: Pack, rule: Rule) -> Tensor:
-    """One call for each run of equal lengths, on views. The fastest on a CPU."""
     parts = []
-    for tokens, length in pack.runs:
-        run = [x[tokens].unflatten(0, (-1, length)) for x in (q, k, v)]
-        parts.append(_batched(run, None, rule))
-    return torch.cat([*parts, torch.zeros_like(v[pack.offsets[-1] :])])
-
-
-def by_padding(q: Tensor, k: Tensor, v: Tensor, pack: Pack, rule: Rule) -> Tensor:
-    """A few calls on padded copies, for devices where starting a kernel is slow."""
-    parts = [
-        _batched([x[take] for x in (q, k, v)], real, rule).index_select(0, keep)
-        for take, real, keep in pack.paddings
-    ]
+    if pack.attention == "by length":  # one call for each run of equal lengths, on views
+        for tokens, length in pack.runs:
+            run = [x[tokens].unflatten(0, (-1, length)) for x in (q, k, v)]
+            parts.append(_batched(run, None, rule))
+    else:  # a few calls on padded copies, for devices where starting a kernel is slow
+        for take, real, keep in pack.paddings:
+            parts.append(_batched([x[take] for x in (q, k, v)], real, rule).index_select(0, keep))
     if len(v) > pack.offsets[-1]:
         parts.append(torch.zeros_like(v[pack.offsets[-1] :]))
     return torch.cat(parts)
 
 
 def by_varlen(q: Tensor, k: Tensor, v: Tensor, pack: Pack, rule: Rule) -> Tensor:
-    """One call of a variable-length CUDA kernel. It takes no bias, and in float32 no reach."""
+    """One call of a variable-length CUDA kernel."""
     ends, longest = pack.boundaries, pack.lengths[0]
     if q.dtype == torch.float32:
         return kernels.varlen_attention(q, k, v, ends, longest, rule.causal, rule.scale)

@@ -1,20 +1,45 @@
-"""The packed forward: transformers' own model, on `[1, tokens]`, attending within each text."""
+"""transformers' own model on a pack: either padded, or on `[1, tokens]` with our attention."""
 
 from contextvars import ContextVar
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
+from torchbertscore.encoder.batching import pad
 from torchbertscore.encoder.device import upload
 from torchbertscore.encoder.families import Family
 from torchbertscore.encoder.packed.attention import Pack, Rule, attend
+from torchbertscore.encoder.precision.linear import InPlaceGelu, is_gelu
 from torchbertscore.text.tokenizer import Ids
 
 _IMPLEMENTATION = "torchbertscore_packed"
 
 # The current pack. Not every family passes extra arguments down to its attention.
 _pack: ContextVar[Pack] = ContextVar("pack")
+
+
+class PaddedModel(nn.Module):
+    """Runs a model as it is, on a padded batch."""
+
+    def __init__(self, model: Any) -> None:
+        super().__init__()
+        self.model = model
+        self.padding = 0.0  # the fraction of a batch that may be padding
+        # Longformer and LED pad each text to this length themselves.
+        self.shortest = int(np.max(getattr(model.config, "attention_window", 1)))
+
+    def forward(self, ids: Ids, pack: Pack, every_layer: bool) -> list[Tensor]:
+        """Hidden states `[1, tokens, width]`, without the padding: the last, or all of them."""
+        ends, longest = pack.offsets[1:-1], pack.lengths[0]
+        pad_id = getattr(self.model.config, "pad_token_id", None) or 0
+        inputs = pad(np.split(ids, ends), pad_id, pack.device)
+        if pack.types is not None:
+            inputs["token_type_ids"] = pad(np.split(pack.types, ends), 0, pack.device)["input_ids"]
+        real = np.flatnonzero(np.arange(longest) < np.array(pack.lengths)[:, None])
+        rows, states = upload(real, pack.device), _hidden_states(self.model, inputs, every_layer)
+        return [state[:, :longest].flatten(0, 1).index_select(0, rows)[None] for state in states]
 
 
 class PackedModel(nn.Module):
@@ -30,6 +55,9 @@ class PackedModel(nn.Module):
                 module.config.update({"_attn_implementation": _IMPLEMENTATION})
             if getattr(module, "has_relative_attention_bias", False):
                 module.compute_bias = _BiasOfLongest(module.compute_bias)
+        for name, module in list(model.named_modules(remove_duplicate=False)):
+            if is_gelu(module):
+                model.set_submodule(name, InPlaceGelu())
         # A pack has no padding, and looking for some would wait for the device.
         model.warn_if_padding_and_no_attention_mask = lambda *_: None
         if family.packing == "table":
@@ -51,12 +79,12 @@ class PackedModel(nn.Module):
             inputs["token_type_ids"] = upload(pack.types[None], pack.device)
         token = _pack.set(pack)
         try:
-            return hidden_states(self.model, inputs, every_layer)
+            return _hidden_states(self.model, inputs, every_layer)
         finally:
             _pack.reset(token)
 
 
-def hidden_states(model: Any, inputs: dict[str, Tensor], every_layer: bool) -> list[Tensor]:
+def _hidden_states(model: Any, inputs: dict[str, Tensor], every_layer: bool) -> list[Tensor]:
     output = model(**inputs, output_hidden_states=every_layer, return_dict=True)
     earlier = (output.hidden_states or ())[:-1] if every_layer else ()
     return [*earlier, output.last_hidden_state]

@@ -6,9 +6,7 @@ import torch
 from torch import Tensor
 
 from torchbertscore.encoder import kernels
-from torchbertscore.encoder.precision.activation import gelu_
-from torchbertscore.encoder.precision.linear import Linear
-from torchbertscore.encoder.precision.moments import Moments
+from torchbertscore.encoder.precision.linear import Linear, Moments, gelu_
 
 _BLOCK = 64
 

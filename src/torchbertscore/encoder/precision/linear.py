@@ -1,11 +1,10 @@
 """Linear layers in float32, and what the layers of all dtypes have in common."""
 
+import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 from torchbertscore.encoder import kernels
-from torchbertscore.encoder.batching import round_rows
-from torchbertscore.encoder.precision.activation import gelu_
 
 _CALLS_BEFORE_PACKING = 8  # packing takes about as long as it saves in that many calls
 
@@ -49,3 +48,60 @@ class PrepackedLinear(Linear):
         if self._calls == _CALLS_BEFORE_PACKING:
             self._matrix = kernels.prepack(self._matrix)
         return kernels.linear(rows, self._matrix, self.bias, gelu)
+
+
+def round_rows(count: int) -> int:
+    """The number of rows that a CPU kernel gets in place of `count`.
+
+    oneDNN compiles and keeps a kernel for every shape. Those small, lasting allocations fragment
+    the heap, so memory would grow with the data unless the shapes are few.
+    """
+    step = max(16, 2 ** count.bit_length() // 64)
+    return count + -count % step
+
+
+def gelu_(x: Tensor) -> Tensor:
+    """GELU in place, which saves a second copy of the layer's largest tensor."""
+    rows = x.view(-1, x.shape[-1])
+    if not x.is_cpu or round_rows(len(rows)) == len(rows):
+        torch.ops.aten.gelu_(x)
+        return x
+    # oneDNN gets a round number of rows (`round_rows` says why). torch itself takes the
+    # remaining rows, because they are passed as a transposed view.
+    whole = len(rows) - len(rows) % 256
+    torch.ops.aten.gelu_(rows[:whole])
+    torch.ops.aten.gelu_(rows[whole:].T)
+    return x
+
+
+class InPlaceGelu(nn.Module):
+    def forward(self, x: Tensor) -> Tensor:
+        return gelu_(x)
+
+
+def is_gelu(activation: object) -> bool:
+    """Whether this is transformers' exact GELU, and not one of its approximations."""
+    return type(activation).__name__ == "GELUActivation"
+
+
+class Moments:
+    """The mean and spread of each input channel of a layer, gathered by a forward hook."""
+
+    def __init__(self) -> None:
+        self.count = 0
+        self.sum = self.squares = torch.zeros((), dtype=torch.float64)
+
+    def __call__(self, _: nn.Module, inputs: tuple[Tensor, ...]) -> None:
+        rows = inputs[0].flatten(0, -2).double()
+        self.count += len(rows)
+        self.sum = self.sum + rows.sum(0)
+        self.squares = self.squares + rows.square().sum(0)
+
+    @property
+    def mean(self) -> Tensor:
+        return (self.sum / self.count).float()
+
+    @property
+    def deviation(self) -> Tensor:
+        variance = self.squares / self.count - (self.sum / self.count).square()
+        return variance.clamp(min=0).sqrt().float()
