@@ -62,10 +62,10 @@ def load_model(files: ModelFiles, num_layers: int, copy_words: bool = True) -> A
     return model.eval().requires_grad_(False)
 
 
-def load_whole_model(files: ModelFiles) -> Any:
-    """transformers' own encoder with all its layers, for code that runs it by itself."""
+def load_whole_model(files: ModelFiles, num_layers: int | None = None) -> Any:
+    """transformers' own encoder, by default with all its layers, for others to run."""
     with undisturbed_loading(), files.confirmed():
-        return load_model(files, files.depth)
+        return load_model(files, files.depth if num_layers is None else num_layers)
 
 
 def _copy_weights(model: nn.Module, whole: Any, files: ModelFiles, left: Tensor | None) -> None:

@@ -13,13 +13,12 @@ import torch
 from torchbertscore.cli.check import checks
 from torchbertscore.cli.check.checks import Finding, attempt
 from torchbertscore.cli.check.dtypes import advice, measure_dtypes
-from torchbertscore.cli.scoring import launched_ranks, scorer_from
+from torchbertscore.cli.scoring import engine_from, launched_ranks
 from torchbertscore.distributed import Ranks
 from torchbertscore.encoder import Plan
 from torchbertscore.inputs import Examples
 from torchbertscore.io.formats import stamp
 from torchbertscore.measures import EXTRA_MEASURES
-from torchbertscore.scorer import engine_of
 from torchbertscore.scoring.engine import Engine
 from torchbertscore.version import __version__
 
@@ -58,7 +57,7 @@ def _check_ranks(args: Namespace, ranks: Ranks) -> list[Report]:
     engines: list[Engine] = []
 
     def load() -> Finding:
-        engine = engine_of(scorer_from(args, offload=True))
+        engine = engine_from(args, offload=True)
         finding = checks.runs_as_planned(engine)
         own.update({key: embedder.encoder.plan for key, embedder in engine.embedders.items()})
         own.update(hardware=_name_of(own["encoder"].device), signature=engine.signature())
@@ -98,7 +97,7 @@ def _texts(args: Namespace) -> Examples | None:
 
 def _dtypes(args: Namespace, own: Report, report: Report) -> Finding:
     texts, in_use = _texts(args), own["encoder"].dtype
-    measurements = measure_dtypes(engine_of(scorer_from(args)), texts, in_use)
+    measurements = measure_dtypes(engine_from(args), texts, in_use)
     report.update(dtypes=list(map(asdict, measurements)), advice=advice(measurements))
     problems = []
     for found in measurements:  # any other dtype that fails is only left out of the advice
