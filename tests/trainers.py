@@ -4,7 +4,7 @@ import torch
 import transformers as hf
 from tokenizers import Tokenizer, models, pre_tokenizers
 
-from tests.support import WORDS, sentences
+from tests.support import WORDS, assert_close, sentences
 
 VOCABULARY = ["", "", *WORDS]  # padding, the end of a text, then the words
 COUNT = 11
@@ -152,3 +152,89 @@ def seq2seq_trainer(folder, **options):
         train_dataset=dataset(),
         eval_dataset=dataset(),
     )
+
+
+def gpt2(**options):
+    torch.manual_seed(0)
+    sizes = {"n_embd": 16, "n_layer": 1, "n_head": 2, "initializer_range": 0.5}
+    ids = {"vocab_size": END + 4, "eos_token_id": 1, "bos_token_id": 1}
+    return hf.GPT2LMHeadModel(hf.GPT2Config(**sizes | ids | options))
+
+
+def bart(kind=hf.BartForConditionalGeneration, **options):
+    torch.manual_seed(0)
+    sizes = {"d_model": 16, "encoder_layers": 1, "decoder_layers": 1, "init_std": 0.5}
+    sizes |= {"encoder_ffn_dim": 16, "decoder_ffn_dim": 16, "vocab_size": END + 4}
+    ids = {"pad_token_id": 0, "eos_token_id": 1, "decoder_start_token_id": 1}  # it starts by ending
+    model = kind(kind.config_class(**sizes | ids | {"bos_token_id": None} | options))
+    model.generation_config.forced_eos_token_id = None
+    return model
+
+
+def reciting(texts):
+    """A logits processor that makes a decoder go on with whichever of these ids it has begun."""
+
+    def force(ids, scores):
+        for row, logits in zip(ids.tolist(), scores, strict=True):
+            while row[1:2] == row[:1]:  # padding on the left repeats the first token
+                row = row[1:]
+            text = next(text for text in texts if text[: len(row)] == row[: len(text)])
+            logits[text[min(len(row), len(text) - 1)]] = 1e9
+        return scores
+
+    return hf.LogitsProcessorList([force])
+
+
+def text_seq2seq_trainer(folder, model, rows, words=None, **options):
+    """It generates only through `attach`."""
+    return hf.Seq2SeqTrainer(
+        model,
+        arguments(folder, **{"generation_max_length": None} | options),
+        data_collator=pad,
+        train_dataset=rows,
+        eval_dataset=rows,
+        processing_class=words or tokenizer(),
+    )
+
+
+def trl_trainer(kind, folder, rows, model=None, processor=None, **options):
+    import trl
+    from datasets import Dataset
+
+    defaults = {"use_cpu": True, "bf16": False, "report_to": "none", "save_strategy": "no"}
+    defaults |= {"per_device_train_batch_size": 4, "eval_strategy": "steps", "eval_steps": 2}
+    options = defaults | {"max_steps": 2, "learning_rate": 0.02} | options
+    rows = Dataset.from_list(rows) if isinstance(rows, list) else rows
+    return getattr(trl, f"{kind}Trainer")(
+        llama() if model is None else model,
+        args=getattr(trl, f"{kind}Config")(str(folder), **options),
+        train_dataset=rows,
+        eval_dataset=rows,
+        processing_class=processor or tokenizer(),
+        **({"ref_model": llama()} if kind == "DPO" else {}),
+    )
+
+
+def extra_metrics():
+    from torchmetrics.text import CHRFScore, ROUGEScore, WordErrorRate
+
+    rouge = ROUGEScore(rouge_keys="rougeL")
+    return {"chrf": CHRFScore(n_word_order=0), "wer": WordErrorRate(), "rouge": rouge}
+
+
+def check_extra_metrics(found, scores):
+    """What was logged for `extra_metrics` is what other libraries make of the saved answers."""
+    import jiwer
+    from rouge_score.rouge_scorer import RougeScorer
+    from torchmetrics.functional.text import chrf_score
+
+    answers, references = scores.predictions, [text for (text,) in scores.references]
+    pairs = map(RougeScorer(["rougeL"]).score, references, answers)
+    expected = {
+        "eval_chrf": float(chrf_score(answers, scores.references, n_word_order=0)),
+        "eval_wer": jiwer.wer(references, answers),
+        "eval_rouge_rougeL_fmeasure": sum(p["rougeL"].fmeasure for p in pairs) / len(answers),
+    }
+    for key, value in expected.items():
+        assert value > 0
+        assert_close(found[key], value)

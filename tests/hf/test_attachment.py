@@ -1,4 +1,5 @@
 import json
+import shutil
 from pathlib import Path
 
 import pytest
@@ -6,7 +7,7 @@ import torch
 import transformers as hf
 
 from tests import trainers
-from tests.support import ROOT, SMALL, assert_close, corpus, read_wandb, run, torchrun
+from tests.support import ROOT, SMALL, assert_close, corpus, folder_of, read_wandb, run, torchrun
 from tests.trainers import (
     ANSWERS,
     COUNT,
@@ -17,11 +18,10 @@ from tests.trainers import (
     causal_trainer,
     chat_dataset,
     one_at_a_time,
+    trl_trainer,
 )
 from torchbertscore import BERTScore, BERTScoreWarning, Scores
-from torchbertscore.cli.main import main
 from torchbertscore.hf import ComputeMetrics, attach
-from torchbertscore.scoring.engine import Engine
 
 KEY = "eval_bertscore_f1"
 TRAINING = {"per_device_train_batch_size": 4, "eval_strategy": "steps", "eval_steps": 2}
@@ -173,7 +173,7 @@ def test_the_best_model_and_early_stopping_go_by_it(tmp_path):
 
 
 @pytest.mark.parametrize("restore", [False, True])
-def test_a_resumed_run_goes_on_with_the_same_best_and_folder(tmp_path, capsys, restore):
+def test_a_resumed_run_goes_on_with_the_same_best_and_folder(tmp_path, restore):
     def train(name, checkpoint=None):
         options = {"save_strategy": "steps", "save_steps": 2, "max_steps": 6} | TRAINING
         trainer = causal_trainer(
@@ -193,10 +193,9 @@ def test_a_resumed_run_goes_on_with_the_same_best_and_folder(tmp_path, capsys, r
     (folder,) = (tmp_path / "scores").iterdir()
     assert len(list(folder.glob("*.jsonl"))) == 4
     assert_close(Scores.load(next(folder.glob("*-000002*.jsonl"))).mean(), f1[2])
-    capsys.readouterr()
-    assert main(["compare", str(tmp_path / "scores")]) == 0
-    out = capsys.readouterr().out
-    assert all(f"{value:.4f}" in out for value in f1.values()), out
+    if restore:
+        out = run("-m", "torchbertscore", "compare", tmp_path / "scores")
+        assert all(f"{value:.4f}" in out for value in f1.values()), out
 
 
 def test_wandb_and_tensorboard_get_curves_and_tables(tmp_path, monkeypatch):
@@ -290,7 +289,13 @@ def test_a_set_whose_answers_cannot_be_told_apart_is_refused_at_once(tmp_path, r
         ({"model": torch.nn.Linear(1, 1)}, {}, "cannot generate"),
         ({}, {"dataset": "squad"}, "expected a data set"),
         ({}, {"dataset": [{"messages": PROMPTS[0]}]}, "no assistant message"),
-        ({}, {"dataset": [ROWS[0] | {"images": ["a.png"]}]}, "from text alone"),
+        (
+            {},
+            {"dataset": [ROWS[0] | {"images": ["a.png"]}]},
+            r"dataset\[0\] has an image that can't",
+        ),
+        ({}, {"dataset": [ROWS[0] | {"audio": [0.0]}]}, "only an encoder-decoder"),
+        ({}, {"lang": "de"}, "pass it to your BERTScore"),
         ({}, {"dataset": [{"prompt": "a " * 3000, "completion": "a"}]}, "no room for an answer"),
         ({}, {"max_examples": 0}, "max_examples is 0"),
         ({}, {"num_beam": 2}, "did you mean 'num_beams'"),
@@ -305,7 +310,7 @@ def test_a_bad_set_up_fails_in_attach_and_changes_nothing(tmp_path, changes, opt
     assert "evaluation_loop" not in vars(trainer)
 
 
-def test_wrong_keys_and_a_broken_encoder_fail_in_attach(tmp_path, monkeypatch):
+def test_wrong_keys_and_a_broken_encoder_fail_in_attach(tmp_path):
     with pytest.raises(ValueError, match=rf"'bertscore_F1'; expected one of .*'{KEY}'"):
         attached(causal_trainer(tmp_path, metric_for_best_model="bertscore_F1"))
     trainer = trainers.seq2seq_trainer(tmp_path, max_steps=1)
@@ -317,25 +322,11 @@ def test_wrong_keys_and_a_broken_encoder_fail_in_attach(tmp_path, monkeypatch):
     attached(trainer)
     with pytest.warns(BERTScoreWarning, match="eval_strategy is 'no'"):
         trainer.train()
-    monkeypatch.setattr(Engine, "load", lambda _: 1 / 0)
-    with pytest.raises(ZeroDivisionError):
-        attached(trainer)
-
-
-def trl_trainer(kind, folder, rows, **options):
-    import trl
-    from datasets import Dataset
-
-    defaults = {"use_cpu": True, "bf16": False, "report_to": "none", "save_strategy": "no"}
-    options = defaults | TRAINING | {"max_steps": 2, "learning_rate": 0.02} | options
-    return getattr(trl, f"{kind}Trainer")(
-        trainers.llama(),
-        args=getattr(trl, f"{kind}Config")(str(folder), **options),
-        train_dataset=Dataset.from_list(rows),
-        eval_dataset=Dataset.from_list(rows),
-        processing_class=trainers.tokenizer(),
-        **({"ref_model": trainers.llama()} if kind == "DPO" else {}),
-    )
+    encoder = shutil.copytree(folder_of(SMALL), tmp_path / "encoder")
+    metric = BERTScore(encoder, num_layers=1)
+    shutil.rmtree(encoder)
+    with pytest.raises((OSError, ValueError), match="encoder"):
+        attach(trainer, metric)
 
 
 def preferences(rows, rejected):

@@ -6,24 +6,20 @@ import torch
 import transformers as hf
 
 from tests import trainers
-from tests.trainers import END, PROMPTS, SOURCES, batches_seen, llama, one_at_a_time, t5, tokenizer
+from tests.trainers import (
+    END,
+    PROMPTS,
+    SOURCES,
+    bart,
+    batches_seen,
+    gpt2,
+    llama,
+    one_at_a_time,
+    t5,
+    tokenizer,
+)
 from torchbertscore import BERTScoreWarning
 from torchbertscore.hf import generate
-
-
-def gpt2(**options):
-    torch.manual_seed(0)
-    sizes = {"n_embd": 16, "n_layer": 1, "n_head": 2, "initializer_range": 0.5}
-    ids = {"vocab_size": END + 4, "eos_token_id": 1, "bos_token_id": 1}
-    return hf.GPT2LMHeadModel(hf.GPT2Config(**sizes | ids | options))
-
-
-def bart():
-    torch.manual_seed(0)
-    sizes = {"d_model": 16, "encoder_layers": 1, "decoder_layers": 1, "init_std": 0.5}
-    ids = {"pad_token_id": 0, "eos_token_id": 1, "decoder_start_token_id": 1}  # it starts by ending
-    config = hf.BartConfig(vocab_size=END + 4, forced_eos_token_id=None, **sizes | ids)
-    return hf.BartForConditionalGeneration(config)
 
 
 @pytest.mark.parametrize(
@@ -36,6 +32,8 @@ def bart():
         {"num_beams": 2},
         {"repetition_penalty": 3.0},
         {"max_new_tokens": None, "max_length": 12},
+        {"no_repeat_ngram_size": 2},
+        {"max_new_tokens": None, "max_length": 12, "num_beams": 2},
         {"min_length": 10, "max_new_tokens": 12},
     ],
     ids=str,
@@ -84,6 +82,112 @@ def test_it_is_greedy_unless_told_otherwise():
     assert generate(model, words, PROMPTS, max_new_tokens=6, do_sample=True) != greedy
     config = hf.GenerationConfig(num_beams=3, max_new_tokens=6)
     assert generate(model, words, PROMPTS, generation_config=config) == beams != greedy
+
+
+def test_each_call_draws_new_samples_and_leaves_the_random_stream_alone():
+    model, words = llama(), tokenizer()
+
+    def two_calls(seed):
+        torch.manual_seed(seed)
+        state = torch.get_rng_state()
+        found = [generate(model, words, PROMPTS, max_new_tokens=6, do_sample=True) for _ in "ab"]
+        assert torch.equal(state, torch.get_rng_state())
+        return found
+
+    first, other, again = two_calls(1), two_calls(2), two_calls(1)
+    assert len(set(map(tuple, first + other))) == 4 and again == first
+
+
+def test_a_config_resets_the_models_values_as_in_transformers():
+    model, words = llama(), tokenizer()
+    plain = one_at_a_time(model, SOURCES)
+    model.generation_config.repetition_penalty = 50.0
+    config = hf.GenerationConfig(max_new_tokens=6, repetition_penalty=1.0)
+    expected = one_at_a_time(model, SOURCES, generation_config=config)
+    assert generate(model, words, SOURCES, generation_config=config) == expected == plain
+    assert generate(model, words, SOURCES, max_new_tokens=6) != plain
+
+
+@pytest.mark.filterwarnings("ignore:.*were cut")
+def test_the_models_max_length_holds_and_without_one_there_are_1024_tokens():
+    endless = {"suppress_tokens": [0, 1, *range(END, END + 4)]}
+    assert len(generate(gpt2(n_positions=2000), tokenizer(), "the", **endless)[0].split()) == 1024
+    for model in (gpt2(), t5()):
+        model.generation_config.max_length = 12
+        expected = one_at_a_time(model, SOURCES, max_new_tokens=None, **endless)
+        assert generate(model, tokenizer(), SOURCES, **endless) == expected
+        assert max(len(answer.split()) for answer in expected) == 11
+
+
+def test_prompts_share_a_batch_although_the_context_leaves_each_another_room():
+    model, texts = gpt2(n_positions=32), ["the a river", "bridge"]
+    seen = batches_seen(model)
+    recite = trainers.reciting([[*trainers.encode(f"{text} north"), 1] for text in texts])
+    assert generate(model, tokenizer(), texts, logits_processor=recite) == ["north", "north"]
+    assert len(seen) == 1
+
+
+def tiny(name, **options):
+    torch.manual_seed(0)
+    ids = {"vocab_size": END + 4, "pad_token_id": 0, "eos_token_id": 1, "bos_token_id": 1}
+    kind = getattr(hf, f"{name}ForCausalLM")
+    return kind(kind.config_class(**{"hidden_size": 32, "num_hidden_layers": 3} | ids | options))
+
+
+def recurrent_gemma():
+    sizes = {"lru_width": 32, "intermediate_size": 64, "num_attention_heads": 2}
+    return tiny("RecurrentGemma", tie_word_embeddings=False, **sizes)
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: bart(hf.BartForCausalLM),
+        lambda: tiny("Rwkv"),
+        lambda: tiny("Bloom", initializer_range=0.5),
+        lambda: tiny("Mamba", initializer_range=0.5),
+        recurrent_gemma,
+    ],
+    ids=["bart", "rwkv", "bloom", "mamba", "recurrent gemma"],
+)
+def test_families_that_padding_might_disturb_answer_as_they_do_alone(make):
+    found = generate(make(), tokenizer(), SOURCES, max_new_tokens=6)
+    assert found == one_at_a_time(make(), SOURCES) and len(set(found)) > 2
+
+
+def test_what_generating_leaves_in_modules_is_put_back():
+    model = llama()
+    model.model.offsets = None  # as Qwen2-VL keeps them, and uses them in the next training step
+    model.model.register_buffer("load", torch.zeros(2))  # as a mixture of experts counts
+
+    def remember(module, *_):
+        module.offsets, module.cache = torch.ones(1), object()
+        module.load += 1
+
+    model.model.register_forward_hook(remember)
+    generate(model, tokenizer(), PROMPTS, max_new_tokens=2)
+    assert model.model.offsets is None and not hasattr(model.model, "cache")
+    assert model.model.load.tolist() == [0, 0]
+
+
+def test_a_model_that_rescales_its_weights_to_generate_trains_on_as_before():
+    ids = torch.tensor([[2, 3, 4]])
+    model, twin = (tiny("Rwkv", rescale_every=1).train() for _ in range(2))
+    generate(model, tokenizer(), SOURCES, max_new_tokens=2)
+    assert torch.equal(model(ids).logits, twin(ids).logits)
+
+
+def test_rows_need_no_answer_and_may_come_as_one_batch():
+    model, words = llama(), tokenizer()
+    expected = one_at_a_time(model)
+    for prompts in (
+        trainers.ROWS,
+        [{"messages": prompt} for prompt in PROMPTS],
+        {"prompt": PROMPTS},
+        trainers.pad(trainers.chat_dataset()),
+        trainers.Stream(trainers.ROWS),
+    ):
+        assert generate(model, words, prompts, max_new_tokens=6) == expected
 
 
 def test_a_tokenizers_closing_token_is_kept_from_a_decoder():
@@ -168,6 +272,7 @@ def test_a_peft_model_answers_with_its_adapter(kind):
     ("arguments", "message"),
     [
         ({"prompts": ["a", None]}, r"prompts\[1\] is None"),
+        ({"prompts": {"prompt": "a"}}, "put a single row in a list"),
         ({"prompts": [""]}, r"prompts\[0\] is empty"),
         ({"prompts": torch.ones(2, 3).long()}, "padding is unknown"),
         ({"prompts": [PROMPTS[0] + trainers.ANSWERS[0]]}, "would see the answer"),

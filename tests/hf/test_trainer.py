@@ -153,6 +153,30 @@ def test_teacher_forced_tokens_are_refused_in_the_constructor(tmp_path):
         trainer.evaluate()
 
 
+def test_answers_cut_at_the_default_of_20_tokens_are_refused(tmp_path):
+    trainer = trainers.seq2seq_trainer(tmp_path, generation_max_length=None)
+    with pytest.raises(ValueError, match="default of 20 tokens; set generation_max_length"):
+        attach(trainer)
+    trainer.model.generation_config.max_new_tokens = 7
+    metric = attach(trainer)
+    trainer.evaluate()
+    trainer.model.generation_config.max_new_tokens = None
+    assert metric.scores().predictions == generated(trainer.model)
+
+
+def test_labels_with_the_unknown_token_need_references(tmp_path):
+    trainer, words = trainers.seq2seq_trainer(tmp_path), trainers.tokenizer()
+    words.unk_token = "<unk>"
+    trainer.model.resize_token_embeddings(len(words))
+    trainer.eval_dataset[3]["labels"] = words.encode("the Tokyo")
+    with pytest.raises(ValueError, match="labels of row 3 hold the unknown token"):
+        ComputeMetrics(trainer, BERTScore(SMALL), decode_with=words)
+    metric = BERTScore(SMALL)
+    trainer.compute_metrics = ComputeMetrics(trainer, metric, decode_with=words, references=LABELS)
+    trainer.evaluate()
+    assert metric.scores().references == [[label] for label in LABELS]
+
+
 def test_references_are_refused_for_another_data_set(tmp_path):
     trainer = trainers.seq2seq_trainer(tmp_path)
     attach(trainer, references=REFERENCES)

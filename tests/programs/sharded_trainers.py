@@ -8,6 +8,7 @@ from unittest.mock import patch
 
 import deepspeed
 import peft
+import pytest
 import torch
 import torch.distributed as dist
 import transformers as hf
@@ -20,11 +21,11 @@ from torch.distributed.fsdp.wrap import ModuleWrapPolicy
 from torch.distributed.tensor import DTensor
 
 from tests import trainers
+from tests.hf import media
 from tests.support import SMALL, assert_close, end_rank
 from tests.trainers import LABELS, PROMPTS, SOURCES, llama, one_at_a_time, t5
 from torchbertscore import BERTScore, Scorer
 from torchbertscore.hf import attach, generate
-from torchbertscore.hf.borrowing import is_sharded
 
 deepspeed.ops.__compatible_ops__["deepspeed_shm_comm"] = False  # it would need a compiler
 os.environ["ACCELERATE_TORCH_DEVICE"] = "cpu"
@@ -39,6 +40,10 @@ ZERO3 = {
         "stage3_gather_16bit_weights_on_model_save": True,
     },
 }
+
+
+def is_sharded(model):
+    return all(isinstance(p, DTensor) or hasattr(p, "ds_id") for p in model.parameters())
 
 
 def lora():
@@ -67,6 +72,12 @@ def generate_steps_together_and_leaves_the_weights_sharded():
                 found = generate(model, trainers.tokenizer(), prompts[mine], **options)
                 assert found == expected[mine], (make, version)
             assert version == 1 or all(isinstance(p, DTensor) for p in model.parameters())
+
+
+def media_are_refused_on_a_sharded_model():
+    model = fully_shard(media.captioner(), mesh=init_device_mesh("cpu", (2,)))
+    with pytest.raises(ValueError, match="not supported under FSDP"):
+        generate(model, trainers.tokenizer(), [media.caption_row(0)][:RANK])
 
 
 def train(name, make, rows, wanted, **options):
@@ -127,6 +138,7 @@ def sft_with_lora_starts_at_the_one_process_value(kind, **options):
 
 
 generate_steps_together_and_leaves_the_weights_sharded()
+media_are_refused_on_a_sharded_model()
 sft_with_lora_starts_at_the_one_process_value(DistributedType.MULTI_GPU, fsdp=True)
 # Accelerate itself cannot shard T5's tied embeddings with FSDP 2.
 checkpoints_give_the_logged_value("fsdp", DistributedType.MULTI_GPU, [llama], fsdp=True)

@@ -8,11 +8,11 @@ import torch
 import torch.distributed as dist
 
 from tests import trainers
+from tests.internals.core import cache_of
 from tests.support import SMALL, assert_close, corpus, end_rank
 from tests.trainers import COUNT, LABELS, PROMPTS, causal_trainer, decode, generated, one_at_a_time
-from torchbertscore import BERTScore, Scorer
+from torchbertscore import BERTScore, Scorer, Scores
 from torchbertscore.hf import ComputeMetrics, attach, generate
-from torchbertscore.scorer import engine_of
 
 FOLDER, SCORER, REFERENCES = Path(sys.argv[1]), Scorer(SMALL), corpus(COUNT)[1]
 
@@ -36,7 +36,7 @@ def compute_metrics_counts_each_example_once():
         assert_close(metric.scores(), expected)
         assert_close(found["eval_bertscore_f1"], expected.mean())
         # Each rank has embedded its own share of the references, and no more.
-        embedded = len(engine_of(metric.scorer).pipeline.embedder.cache.spans)
+        embedded = len(cache_of(metric).spans)
         assert 0 < embedded < len({text for texts in expected.references for text in texts})
 
 
@@ -52,7 +52,10 @@ def attach_shares_the_work_and_counts_each_example_once():
         options = {"max_steps": 2, "eval_strategy": "steps", "eval_steps": 2}
         trainer = causal_trainer(FOLDER, None, trainers.chat_dataset()[:count], **options)
         saved = FOLDER / f"scores-{count}"
-        metric = attach(trainer, BERTScore(SMALL), max_new_tokens=6, save_dir=saved)
+        extra = trainers.extra_metrics()
+        metric = attach(
+            trainer, BERTScore(SMALL), extra_metrics=extra, max_new_tokens=6, save_dir=saved
+        )
         seen = trainers.batches_seen(trainer.model)
         trainer.train()
         assert sum(map(len, seen)) == len(range(count)[dist.get_rank() :: dist.get_world_size()])
@@ -60,11 +63,23 @@ def attach_shares_the_work_and_counts_each_example_once():
         expected = SCORER.score(answers[:count], LABELS[:count])
         assert metric.scores().predictions == expected.predictions
         assert_close(trainer.state.log_history[0]["eval_bertscore_f1"], expected.mean())
-        assert len(list(saved.glob("*/*.jsonl"))) == 1
+        (path,) = saved.glob("*/*.jsonl")
+        if count == COUNT:
+            trainers.check_extra_metrics(trainer.state.log_history[0], Scores.load(path))
     assert isinstance(trainer.model_wrapped, torch.nn.parallel.DistributedDataParallel)
     if dist.get_rank() == 0:  # alone, so that any collective would hang
         words = trainers.tokenizer()
         assert generate(trainer.model_wrapped, words, PROMPTS, max_new_tokens=6) == answers
+
+
+def ranks_with_different_rows_are_refused():
+    rows = trainers.chat_dataset()
+    for mine, row in (
+        ([*rows[:3], rows[3 + dist.get_rank()]], 3),
+        (rows[: 5 + dist.get_rank()], 5),
+    ):
+        with pytest.raises(ValueError, match=rf"eval_dataset\[{row}\] differs between rank 0 and"):
+            attach(causal_trainer(FOLDER, None, mine), BERTScore(SMALL))
 
 
 def training_is_the_same_bit_for_bit():
@@ -89,6 +104,7 @@ def one_ranks_failure_reaches_all():
 compute_metrics_counts_each_example_once()
 compute_metrics_refuses_a_stream_that_it_cannot_count()
 attach_shares_the_work_and_counts_each_example_once()
+ranks_with_different_rows_are_refused()
 training_is_the_same_bit_for_bit()
 one_ranks_failure_reaches_all()
 print(f"rank {dist.get_rank()} of {dist.get_world_size()} agrees\n", end="")

@@ -1,8 +1,7 @@
 """From prompts to answers."""
 
-import inspect
-from collections.abc import Sequence
-from difflib import get_close_matches
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from itertools import takewhile
 from typing import Any
 
@@ -10,28 +9,33 @@ import torch
 import torch.distributed as dist
 
 from torchbertscore.distributed import Ranks
-from torchbertscore.encoder.device import is_out_of_memory, release_memory
-from torchbertscore.entry_points import uncompiled
-from torchbertscore.hf.borrowing import as_forward, evaluating, is_sharded, unwrapped
-from torchbertscore.hf.prompting import Prompter
-from torchbertscore.inputs import Texts, check_prompts
+from torchbertscore.encoder import is_out_of_memory, release_memory
+from torchbertscore.hf.borrowing import as_forward, evaluating, is_sharded, seed_sampling, unwrapped
+from torchbertscore.hf.options import Options, merge_options
+from torchbertscore.hf.prompting import Prompt, Prompter
+from torchbertscore.hf.questions import Reader
+from torchbertscore.hf.rows import Rows
+from torchbertscore.inputs import Texts, check_rows
 from torchbertscore.notices import progress_bar, warn
+from torchbertscore.scoring.keywords import uncompiled
 from torchbertscore.settings import check_count
+from torchbertscore.text.chat import without_reasoning
 
-Ids = list[int]
+Prompts = dict[int, Prompt]  # by row
 
 _BATCH_SIZE = 16
-_DEFAULT_LIMIT = 256  # new tokens. transformers' own 20 would cut most answers short
-# These take the place of the model's `generation_config`, which often samples or searches beams.
-_DEFAULTS = {"do_sample": False, "num_beams": 1, "use_cache": True}
-_FIXED = {"num_return_sequences": 1, "return_dict_in_generate": False}
+_REASONING_LIMIT = 4096  # tokens that a reasoning block may add to a default limit
+SHARDED_MEDIA = (
+    "images and speech are not supported under FSDP and ZeRO-3, where all ranks must run the same "
+    "layers in step; evaluate the checkpoints with hf.generate on a model that is not sharded"
+)
 
 
 @uncompiled
 def generate(
     model: Any,
     tokenizer: Any,
-    prompts: Texts,
+    prompts: Texts | Mapping[str, Any],
     *,
     batch_size: int = _BATCH_SIZE,
     progress: bool | None = None,
@@ -39,179 +43,202 @@ def generate(
 ) -> list[str]:
     """Each prompt's answer alone, as text, in the prompts' order.
 
-    The model's mode, the tokenizer and the random generators are left as they were. So two calls
-    in a row draw the same samples: for several, repeat the prompt within one call. Under FSDP and
-    ZeRO-3 every rank must call it, each with any number of prompts.
+    The model, the tokenizer and the random generators are left as they were. Each call that
+    samples still draws new samples. Under FSDP and ZeRO-3 every rank must call it, each with any
+    number of prompts.
 
     Args:
         model: A decoder-only or encoder-decoder model of transformers. It may be inside PEFT, DDP,
             FSDP, DeepSpeed or `torch.compile`.
-        tokenizer: The model's tokenizer. Its chat template is applied to chats.
-        prompts: Texts, chats, or lists of token ids without padding.
+        tokenizer: The model's tokenizer, or for images and speech its processor. Its chat template
+            is applied to chats.
+        prompts: Texts, chats, lists of token ids without padding, or the rows that `attach` takes,
+            such as features of speech or chats with images. Rows need no answer, and may come as a
+            data set or as one collated batch.
         batch_size: How many prompts of similar length run together. It is halved if they run out
             of memory.
         progress: Whether to show a progress bar. By default long work does, on a terminal.
-        **generation: The keywords of transformers' `generate`. The defaults are greedy decoding,
-            and 256 new tokens with a warning if they cut an answer short.
+        **generation: The keywords of transformers' `generate`. Decoding is greedy by default. If
+            neither these nor the model set a limit, an answer may have 1,024 tokens, and 4,096
+            more if it reasons first.
     """
     generator = Generator(model, tokenizer, batch_size=batch_size, progress=progress, **generation)
-    ids = []
-    for index, prompt in enumerate(check_prompts(prompts)):
-        ids.append(generator.prompter.encode(prompt, f"prompts[{index}]"))
-        generator.check(ids[-1], f"prompts[{index}]")
-    answers = generator.answer(ids)
-    if message := generator.cut_warning(answers):
+    read = Reader(generator.prompter).prompts(Rows(_as_rows(prompts), "prompts"))
+    for row, prompt in enumerate(read):
+        generator.options.check(prompt, f"prompts[{row}]")
+    answers = generator.answer(dict(enumerate(read)))
+    if message := generator.cut_warning(list(answers.values())):
         warn(message)
-    return [text for text, _ in answers]
+    return [answers[row].text for row in range(len(read))]
+
+
+def _as_rows(prompts: Any) -> Any:
+    """Something with a row for each prompt. A data set stays one, so its media are not loaded."""
+    if isinstance(prompts, torch.Tensor):
+        if not prompts.is_floating_point():
+            raise TypeError("prompts is a tensor, whose padding is unknown; pass lists of ids")
+        return list(prompts)
+    if isinstance(prompts, Mapping):
+        columns = {name: column for name, column in prompts.items() if column is not None}
+        is_batch = all(hasattr(c, "__len__") and not isinstance(c, str) for c in columns.values())
+        if not is_batch or len({len(column) for column in columns.values()}) != 1:
+            raise TypeError(
+                "prompts is a dict, but no batch with an entry for each row in every column; put a "
+                "single row in a list"
+            )
+        rows = zip(*columns.values(), strict=True)
+        return [dict(zip(columns, cells, strict=True)) for cells in rows]
+    is_indexed_only = hasattr(prompts, "__getitem__") and not isinstance(prompts, Iterable)
+    if (
+        is_indexed_only
+        or isinstance(prompts, torch.utils.data.Dataset)
+        or hasattr(prompts, "features")
+    ):
+        return prompts
+    return check_rows(prompts, "prompts")
+
+
+@dataclass(frozen=True)
+class Answer:
+    text: str
+    is_cut: bool  # a limit ended it, and not the model
+    room: int  # the most tokens that it could have had
+    opening: str = ""  # if it was cut, the tag with which its prompt opened a reasoning block
+
+    @property
+    def reasons(self) -> bool:
+        return without_reasoning(self.opening + self.text) != self.opening + self.text
 
 
 class Generator:
-    """A model with checked options for generating."""
+    """A model with checked options. In a batch, each prompt gets the answer that it gets alone."""
 
     def __init__(
         self, model: Any, tokenizer: Any, *, batch_size: int, progress: bool | None, **options: Any
     ) -> None:
-        self._model = model = unwrapped(model)
+        self._model = unwrapped(model)
         self._batch_size, self._progress = check_count("batch_size", batch_size, least=1), progress
-        options = _checked(model, options)
-        self.prompter = prompter = Prompter(model, tokenizer, options.get("eos_token_id"))
-        self.default_limit = _DEFAULT_LIMIT
-        self._limit, self._total = (
-            None if options.get(name) is None else check_count(name, options[name], least=1)
-            for name in ("max_new_tokens", "max_length")
-        )
-        self._total = None if self._limit else self._total  # as in transformers
-        if not (self._limit or self._total):
-            self._limit = model.generation_config.max_new_tokens
-        config = getattr(model.config, "text_config", model.config)
-        self._context: int = getattr(config, "max_position_embeddings", 0) or 0
-        if prompter.stop_ids:  # finished rows are filled with a stop, so `decode` cuts there too
-            options |= {"eos_token_id": prompter.stop_ids, "pad_token_id": prompter.stop_ids[0]}
-        if options.get("stop_strings") or getattr(model.generation_config, "stop_strings", None):
-            options["tokenizer"] = prompter.tokenizer
-        self._options = _DEFAULTS | options | _FIXED | {"max_length": None}
-        # `min_length` counts padding, and prompt tuning gives it positions.
-        self._may_pad = prompter.is_encoder_decoder or not (
-            options.get("min_length", model.generation_config.min_length)
-            or getattr(getattr(model, "active_peft_config", None), "is_prompt_learning", False)
-        )
+        options = merge_options(options)
+        self.prompter = Prompter(self._model, tokenizer, options.get("eos_token_id"))
+        self.options = Options(self.prompter, options)
+        self._is_in_step = is_sharded(self._model) and dist.get_world_size() > 1
 
-    def check(self, ids: Ids, where: str) -> None:
-        """Raise if the model cannot answer this prompt."""
-        if not ids:
-            raise ValueError(f"{where} is empty, so the model has nothing to continue")
-        if self._room(ids) < 1 or 0 < self._context < len(ids):
-            is_total = self._total is not None and len(ids) >= self._total
-            raise ValueError(
-                f"{where} has {len(ids)} tokens, which leaves no room for an answer within "
-                + (
-                    f"max_length={self._total}; pass max_new_tokens instead"
-                    if is_total
-                    else f"the model's {self._context} positions; shorten it"
-                )
-            )
+    def answer(self, prompts: Prompts) -> dict[int, Answer]:
+        """Each prompt's answer. One that reasoning kept from ending gets another try."""
+        options, model = self.options, self._model
+        ranks = Ranks.of(model.device) if self._is_in_step else Ranks()
+        if self._is_in_step and any(ranks.gather(lambda: any(p.load for p in prompts.values()))):
+            raise ValueError(SHARDED_MEDIA)
+        with evaluating(model):
+            if options.samples:
+                seed_sampling(model)
+            answers = self._answer_with_own_room(prompts, ranks)
+            longer = {}
+            for row, answer in answers.items():
+                prompt = replace(prompts[row], limit=prompts[row].limit + _REASONING_LIMIT)
+                if answer.is_cut and answer.reasons and options.room(prompt) > answer.room:
+                    longer[row] = prompt
+            return answers | self._answer_with_own_room(longer, ranks)
 
-    def _room(self, prompt: Ids) -> int:
-        """The most tokens that this prompt's answer may have."""
-        used = 1 if self.prompter.is_encoder_decoder else len(prompt)
-        room = self._total - used if self._total else self._limit or self.default_limit
-        return min(room, self._context - used) if self._context > 0 else room
-
-    def answer(self, prompts: Sequence[Ids]) -> list[tuple[str, bool]]:
-        """Each prompt's answer, and whether the model ended it."""
-        answers: dict[int, tuple[str, bool]] = {}
-        # The longest come first, so that a lack of memory shows at once.
-        waiting = sorted(range(len(prompts)), key=lambda row: -len(prompts[row]))
-        in_step = is_sharded(self._model) and dist.get_world_size() > 1
-        ranks = Ranks.of(self._model.device) if in_step else Ranks()
-        bar = progress_bar(len(prompts), self._progress, "Generating", "prompt")
-        with evaluating(self._model), bar as advance:
-            while any(ranks.gather(lambda: bool(waiting))):
-                batch = self._next_batch([prompts[row] for row in waiting[: self._batch_size]])
-                if not batch:  # the other ranks still need this one's part of the weights
-                    self._run([[0]], 1, in_step)
-                elif (outputs := self._run_or_halve(batch, in_step)) is not None:
-                    answers.update(zip(waiting, map(self.prompter.decode, outputs), strict=False))
-                    del waiting[: len(batch)]
-                    advance(len(batch))
-        return [answers[row] for row in range(len(prompts))]
-
-    def try_out(self, prompt: Ids) -> None:
+    def try_out(self, prompt: Prompt) -> None:
         """Generate one token, so that transformers raises whatever it has against the options."""
         with evaluating(self._model):
-            self._run([prompt], 1, in_step=False)
+            self._run([prompt], 1)
 
-    def cut_warning(self, answers: Sequence[tuple[str, bool]]) -> str | None:
+    def cut_warning(self, answers: Sequence[Answer]) -> str | None:
         """What to say if a limit that the user did not choose has cut answers short."""
-        count = sum(not has_ended for _, has_ended in answers)
-        if not count or self._limit or self._total:
+        rooms = [answer.room for answer in answers if answer.is_cut]
+        if not rooms or self.options.is_limit_given:
             return None
         return (
-            f"{count} of {len(answers)} answers had not ended within {self.default_limit} tokens, "
-            "and were cut; choose the limit with max_new_tokens"
+            f"{len(rooms)} of {len(answers)} answers had not ended within {min(rooms)} tokens, and "
+            "were cut; choose the limit with max_new_tokens"
         )
 
-    def _next_batch(self, prompts: list[Ids]) -> list[Ids]:
-        """The first of these, as long as each gets the answer that it would get alone."""
-        kind = self._room if self._may_pad else len
+    def _answer_with_own_room(self, prompts: Prompts, ranks: Ranks) -> dict[int, Answer]:
+        """A batch has the room that its longest prompt leaves. Rows that need more run again."""
+        answers = self._answer_in_batches(prompts, ranks, may_pad=True)
+        searches = self.options["num_beams"] > 1  # with more room, a longer beam might win
+        again = {
+            row: prompts[row]
+            for row, answer in answers.items()
+            if (answer.is_cut or searches) and self.options.room(prompts[row]) > answer.room
+        }
+        return answers | self._answer_in_batches(again, ranks, may_pad=False)
+
+    def _answer_in_batches(
+        self, prompts: Prompts, ranks: Ranks, may_pad: bool
+    ) -> dict[int, Answer]:
+        answers: dict[int, Answer] = {}
+        waiting = sorted(prompts, key=lambda row: (self._place(prompts[row]), row))
+        shown = self._progress if prompts else False
+        with progress_bar(len(prompts), shown, "Generating", "prompt") as advance:
+            while any(ranks.gather(lambda: bool(waiting))):
+                batch = self._next_batch([prompts[k] for k in waiting[: self._batch_size]], may_pad)
+                if not batch:  # the other ranks still need this one's part of the weights
+                    self._run([Prompt([0])], 1)
+                elif (found := self._run_or_halve(batch)) is not None:
+                    answers.update(zip(waiting, found, strict=False))
+                    del waiting[: len(batch)]
+                    advance(len(batch))
+        return answers
+
+    def _kind(self, prompt: Prompt) -> tuple[int, str, bool]:
+        """What all prompts of a batch have in common."""
+        return -self.options.limit(prompt), repr(prompt.start), prompt.load is None
+
+    def _place(self, prompt: Prompt) -> tuple[Any, ...]:
+        """The longest come first, so that a lack of memory shows at once.
+
+        Media keep their data set's order, since a stream can't go back.
+        """
+        return *self._kind(prompt), 0 if prompt.load else -len(prompt.ids)
+
+    def _next_batch(self, prompts: list[Prompt], may_pad: bool) -> list[Prompt]:
+        """The first of these, as long as they can share a batch."""
+        if not (prompts and self.options.may_batch()):
+            return prompts[:1]
+        may_pad = may_pad and self.options.may_pad(self._model, prompts[0])
+
+        def kind(prompt: Prompt) -> tuple[Any, ...]:
+            return self._kind(prompt), prompt.shapes, None if may_pad else len(prompt.ids)
+
         return list(takewhile(lambda prompt: kind(prompt) == kind(prompts[0]), prompts))
 
-    def _run_or_halve(self, batch: list[Ids], in_step: bool) -> list[Ids] | None:
+    def _run_or_halve(self, batch: list[Prompt]) -> list[Answer] | None:
         try:
-            return self._run(batch, self._room(batch[0]), in_step)
+            return self._run(batch, min(map(self.options.room, batch)))
         except Exception as error:
             if not is_out_of_memory(error):
                 raise
-            if in_step or len(batch) == 1:  # the other ranks are inside a collective by now
+            if self._is_in_step or len(batch) == 1:  # the other ranks are inside a collective
                 advice = "batch_size" if len(batch) > 1 else "max_new_tokens, or shorten it"
-                error.add_note(f"In generating for a prompt of {len(batch[0])} tokens.")
+                error.add_note(f"In generating for a prompt of {len(batch[0].ids)} tokens.")
                 error.add_note(f"Lower {advice}.")
                 raise
         release_memory(self._model.device)  # out here, since the error's frames held the tensors
         self._batch_size = len(batch) // 2
         return None
 
-    def _run(self, batch: list[Ids], room: int, in_step: bool) -> list[Ids]:
-        """The ids that the model adds to each prompt. The first prompt is the longest."""
-        width, is_encoder_decoder = len(batch[0]), self.prompter.is_encoder_decoder
-        ids, mask = [], []
-        for prompt in batch:
-            ones, gap = [1] * len(prompt), width - len(prompt)
-            if is_encoder_decoder:  # not every encoder can start at a later position
-                ids.append(prompt + [self.prompter.tokenizer.pad_token_id or 0] * gap)
-                mask.append(ones + [0] * gap)
-            else:  # `repetition_penalty` sees the padding, so it must hold no new token
-                ids.append(prompt[:1] * gap + prompt)
-                mask.append([0] * gap + ones)
-        options = {"synced_gpus": in_step} | self._options | {"max_new_tokens": room}
-        if least := options.get("min_new_tokens"):
-            options["min_new_tokens"] = min(least, room)
-        inputs = torch.tensor([ids, mask], device=self._model.device)
-        options |= {"input_ids": inputs[0], "attention_mask": inputs[1]}
-        output = as_forward(self._model, lambda: self._model.generate(**options))
-        return list(output[:, 1 if is_encoder_decoder else width :].tolist())
+    def _run(self, batch: Sequence[Prompt], room: int) -> list[Answer]:
+        model, base = self._model, self.prompter.model
+        keywords = self.options.for_batch(batch[0], room)
+        keywords.setdefault("synced_gpus", self._is_in_step)
+        if isinstance(start := keywords.get("decoder_input_ids"), tuple):
+            keywords["decoder_input_ids"] = torch.tensor([start] * len(batch), device=model.device)
+        for name, value in self.prompter.inputs(batch).items():
+            if isinstance(value, torch.Tensor):
+                value = value.to(model.device, base.dtype if value.is_floating_point() else None)
+            keywords[name] = value
+        output = as_forward(model, lambda: model.generate(**keywords))
+        width = keywords["input_ids"].shape[1] if "input_ids" in keywords else 0
+        rows = output[:, self.options.answer_start(batch[0], width) :].tolist()
+        return [self._answer(prompt, ids, room) for prompt, ids in zip(batch, rows, strict=True)]
 
-
-def _checked(model: Any, generation: dict[str, Any]) -> dict[str, Any]:
-    """The options as plain keywords, including those inside a `generation_config`."""
-    from transformers import GenerationConfig, GenerationMixin
-
-    options, config = dict(generation), generation.get("generation_config")
-    options.pop("generation_config", None)
-    known = {name for name in GenerationConfig().to_dict() if not name.startswith("_")}
-    known.discard("transformers_version")
-    if config is not None:
-        options = {k: getattr(config, k) for k in config.to_diff_dict() if k in known} | options
-    for function in (GenerationMixin.generate, model.forward):
-        known |= set(inspect.signature(function).parameters)
-    for name, value in options.items():
-        if name not in known | {"tokenizer", "assistant_tokenizer", "trust_remote_code"}:
-            close = get_close_matches(name, known, 1)
-            hint = f"; did you mean {close[0]!r}?" if close else ""
-            raise TypeError(f"{name} is no keyword of transformers' generate{hint}")
-        if name in _FIXED and value not in (None, _FIXED[name]):
-            raise ValueError(
-                f"{name} is {value!r}, but each prompt gets one text; for several samples, repeat "
-                "the prompt"
-            )
-    return options
+    def _answer(self, prompt: Prompt, ids: list[int], room: int) -> Answer:
+        text, end = self.prompter.decode(ids)
+        if end is None:
+            is_cut = len(ids) >= room
+        else:  # BART and others put an end token in the last place, whatever the model says
+            is_cut = end == room - 1 and self.options["forced_eos_token_id"] is not None
+        return Answer(text, is_cut, room, self.prompter.opened_reasoning(prompt) if is_cut else "")

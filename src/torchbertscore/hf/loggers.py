@@ -3,8 +3,9 @@
 import sys
 from typing import Any
 
-from torchbertscore.analysis import dashboards
-from torchbertscore.analysis.reviewer import Review, Reviewer
+from torchbertscore.review import dashboards
+from torchbertscore.review.reviewer import Reviewer
+from torchbertscore.review.summary import Review
 
 _STEP = "train/global_step"
 
@@ -24,9 +25,7 @@ def log_tables(trainer: Any, reviewer: Reviewer, review: Review) -> None:
                 if sys.modules["wandb"].run is None:
                     callback.setup(args, state, trainer.model)
                 run = sys.modules["wandb"].run
-                dashboards.define_maxima(run, review, _STEP, rename)
-                media = dashboards.for_wandb(run, review, tables, rename)
-                run.log(media | {_STEP: state.global_step}, commit=False)
+                dashboards.to_wandb(run, review, tables, _STEP, state.global_step, rename)
         elif isinstance(callback, TensorBoardCallback):
             with reviewer.tolerating("log to TensorBoard"):
                 callback.on_log(args, state, trainer.control, logs={})

@@ -1,7 +1,7 @@
 """A `compute_metrics` that counts each example once, on any number of ranks."""
 
 import copy
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from typing import Any
 
@@ -9,6 +9,10 @@ import torch
 from torch import Tensor
 
 from torchbertscore.hf.borrowing import random_state_kept
+from torchbertscore.hf.columns import labels_of
+from torchbertscore.hf.options import TRANSFORMERS_DEFAULT_LENGTH, limits_of
+from torchbertscore.hf.prompting import unknown_id
+from torchbertscore.hf.rows import Rows, is_stream
 from torchbertscore.inputs import (
     References,
     Texts,
@@ -19,6 +23,7 @@ from torchbertscore.inputs import (
     check_texts,
 )
 from torchbertscore.io.formats import digest
+from torchbertscore.measures import measures_on
 from torchbertscore.metric.metric import BERTScore
 
 _USE_ATTACH = "Use torchbertscore.hf.attach(trainer) in place of ComputeMetrics"
@@ -46,8 +51,8 @@ class ComputeMetrics:
         trainer: The trainer whose predictions are scored.
         metric: The `BERTScore` to score them with. It is moved to the trainer's device.
         references: For each example of the evaluation set, a reference or a list of references.
-            Default: the decoded labels, which lose whatever text the tokenizer does not know.
-        sources: Each example's input or prompt. It is shown and saved, and `support` needs it.
+            Default: the decoded labels. Labels that hold the unknown token are refused.
+        sources: Each example's input or prompt. It is shown and saved, and some measures need it.
         decode_with: A tokenizer, or a function from a list of ids to text. Default: the trainer's
             `processing_class`.
     """
@@ -69,6 +74,7 @@ class ComputeMetrics:
         if not isinstance(metric, BERTScore):
             raise TypeError(f"metric is {metric!r:.60}; expected a torchbertscore.BERTScore")
         _check_generates(trainer)
+        _check_limit(trainer)
         self._trainer, self._metric = trainer, metric
         self._decode_with = trainer.processing_class if decode_with is None else decode_with
         if decode_with is None and not hasattr(self._decode_with, "decode"):
@@ -79,14 +85,15 @@ class ComputeMetrics:
         check_decoder(self._decode_with)
         self._given: dict[str, list[Any]] = {}  # with an entry for each example
         if references is not None:
-            rows = enumerate(check_rows(references, "references"))
+            given = enumerate(check_rows(references, "references"))
             self._given["references"] = [
-                list(check_references(row, f"references[{k}]")) for k, row in rows
+                list(check_references(row, f"references[{k}]")) for k, row in given
             ]
         if sources is not None:
             self._given["sources"] = check_sources(sources)
-        elif metric.settings.support:
-            raise ValueError("the metric has the setting support, which needs sources=")
+        for measure in measures_on(metric.settings):
+            if measure.needs_sources and sources is None:
+                raise ValueError(f"the metric has the setting {measure.setting}; pass sources=")
         args = trainer.args
         strategy = getattr(args, "train_sampling_strategy", None)
         if self._given and (strategy == "group_by_length" or getattr(args, "group_by_length", 0)):
@@ -94,9 +101,13 @@ class ComputeMetrics:
                 "with group_by_length the Trainer reorders the evaluation set, so references and "
                 "sources would meet the wrong predictions; leave them out to score the labels"
             )
-        is_stream = isinstance(trainer.eval_dataset, torch.utils.data.IterableDataset)
-        if is_stream and args.world_size > 1 and not self._given:
-            self._size(trainer.eval_dataset)
+        sets = trainer.eval_dataset
+        for dataset in sets.values() if isinstance(sets, Mapping) else [sets]:
+            if dataset is not None:
+                self._size(dataset)
+                if not is_stream(dataset):
+                    rows = Rows(dataset, "eval_dataset")
+                    self._refuse_unknown(labels_of(rows[k]) for k in rows.positions())
         self._loader: Any = None  # of the evaluation that is under way
         self._rows: list[tuple[Tensor, Tensor]] = []  # generated ids and labels
         self._labels_digest: str | None = None  # of the set that the references belong to
@@ -122,6 +133,7 @@ class ComputeMetrics:
         if not self._trainer.model.config.is_encoder_decoder:
             _refuse_leak(loader, generated)
         predictions = check_texts(generated, "predictions", self._decode_with)
+        self._refuse_unknown(ids.tolist() for _, ids in rows)
         labels = check_texts([ids for _, ids in rows], "labels", self._decode_with)
         count = self._count(labels, loader)
         columns = {"references": labels} | self._given
@@ -139,6 +151,17 @@ class ComputeMetrics:
         if not isinstance(means, dict):  # the metric computes one measure
             means = {key: means for key, _ in metric.items()}
         return {key: float(mean) for key, mean in means.items()}
+
+    def _refuse_unknown(self, labels: Iterable[list[int]]) -> None:
+        unknown = unknown_id(getattr(self._decode_with, "tokenizer", self._decode_with))
+        if unknown is None or "references" in self._given:
+            return
+        for row, ids in enumerate(labels):
+            if unknown in ids:
+                raise ValueError(
+                    f"the labels of row {row} hold the unknown token, so decoding them loses a "
+                    "part of the reference; pass the raw texts as references="
+                )
 
     def _size(self, dataset: Any) -> int | None:
         """How many examples the data set has. Of a stream on one rank, that need not be known."""
@@ -192,6 +215,14 @@ def _check_generates(trainer: Any) -> None:
         raise ValueError(
             "for a decoder-only model, each of Seq2SeqTrainer's predictions holds its input too. "
             f"{_USE_ATTACH}"
+        )
+
+
+def _check_limit(trainer: Any) -> None:
+    if not (trainer.args.generation_max_length or any(limits_of(trainer.model.generation_config))):
+        raise ValueError(
+            "the trainer would cut each answer at transformers' default of "
+            f"{TRANSFORMERS_DEFAULT_LENGTH} tokens; set generation_max_length in its arguments"
         )
 
 

@@ -84,6 +84,35 @@ def _part(part: Any) -> Any:
     return part.get("text") if part.get("type", "text") in _TEXT_PARTS else ""
 
 
+def with_parts(chat: Chat) -> list[dict[str, Any]]:
+    """A copy in which each content is a list of parts, as a processor's template expects."""
+
+    def as_part(part: Any) -> dict[str, Any]:
+        if not isinstance(part, Mapping):
+            return {"type": "text", "text": part}
+        # A data set gives each part the fields of all kinds of part, and fills them with None.
+        return {"type": "text"} | {key: value for key, value in part.items() if value is not None}
+
+    copy = [dict(message) for message in chat]
+    for message in copy:
+        if (content := message.get("content")) is not None:
+            message["content"] = list(
+                map(as_part, [content] if isinstance(content, str) else content)
+            )
+    return copy
+
+
+def is_reasoning_tag(text: str) -> bool:
+    return bool(_REASONING_TAG.fullmatch(text))
+
+
+def reasoning_opened_by(prompt: str) -> str:
+    """The opening tag at the very end of a prompt, where some templates put it, or nothing."""
+    tags = _REASONING_TAG.findall(prompt)
+    is_open = tags and "/" not in tags[-1] and prompt.rstrip().endswith(tags[-1])
+    return tags[-1] if is_open else ""
+
+
 def reasoning_of(message: Message) -> str | None:
     """The reasoning that a parser has moved out of a message's content, as TRL's does."""
     return next(filter(None, map(message.get, _REASONING_FIELDS)), None)
