@@ -1,9 +1,10 @@
-"""transformers' `Seq2SeqTrainer` with BERTScore, in one process or under `torchrun`."""
+"""transformers' `Seq2SeqTrainer` with BERTScore and chrF, in one process or under `torchrun`."""
 
 import argparse
 from typing import Any
 
 import torch
+from torchmetrics.text import CHRFScore
 from transformers import (
     AutoModelForSeq2SeqLM,
     AutoTokenizer,
@@ -13,19 +14,24 @@ from transformers import (
 )
 from weather import make_examples
 
-from torchbertscore import BERTScore
-from torchbertscore.hf import ComputeMetrics
+from torchbertscore import BERTScore, hf
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("--epochs", type=int, default=0, help="train before the evaluation")
 epochs = parser.parse_args().epochs
 
 tokenizer = AutoTokenizer.from_pretrained("google-t5/t5-small")
-train, validation = make_examples(16, seed=1), make_examples(11, seed=2)
 
 
-def encode(examples: list[dict[str, Any]]) -> list[Any]:
-    return [tokenizer(row["source"], text_target=row["references"][0]) for row in examples]
+def rows(count: int, seed: int) -> list[dict[str, Any]]:
+    """Without `references`, the labels would be decoded, which gives one reference each."""
+    return [
+        {
+            **tokenizer(example["source"], text_target=example["references"][0]),
+            "references": example["references"],
+        }
+        for example in make_examples(count, seed)
+    ]
 
 
 trainer = Seq2SeqTrainer(
@@ -35,24 +41,24 @@ trainer = Seq2SeqTrainer(
         num_train_epochs=epochs,
         learning_rate=1e-3,
         per_device_eval_batch_size=6,
-        predict_with_generate=True,
         generation_max_length=24,
         use_cpu=not torch.cuda.is_available(),
         save_strategy="no",
         report_to="none",
     ),
     data_collator=DataCollatorForSeq2Seq(tokenizer),
-    train_dataset=encode(train),
-    eval_dataset=encode(validation),
+    train_dataset=rows(16, seed=1),
+    eval_dataset=rows(11, seed=2),
     processing_class=tokenizer,
 )
-bertscore = BERTScore("distilbert-base-uncased")
-# Without `references`, the labels are decoded. That gives one reference each, and may lose text.
-references = [example["references"] for example in validation]
-trainer.compute_metrics = ComputeMetrics(trainer, bertscore, references=references)
+# With report_to="wandb", `worst` sends a table of examples, which holds their text.
+metric = BERTScore("distilbert-base-uncased")
+hf.attach(trainer, metric, extra_metrics={"chrf": CHRFScore()}, worst=5)
 
 if epochs:
     trainer.train()
-f1 = trainer.evaluate()["eval_bertscore_f1"]
+figures = trainer.evaluate()
 if trainer.is_world_process_zero():
-    print(f"F1: {f1:.6f} on {len(bertscore.scores())} examples")
+    count = figures["eval_bertscore_examples"]
+    print(f"F1: {figures['eval_bertscore_f1']:.6f} on {count:.0f} examples")
+    print(f"chrF: {figures['eval_chrf']:.6f}")

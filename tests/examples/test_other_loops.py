@@ -31,6 +31,13 @@ def test_the_sft_examples_curve_rises_and_is_that_of_its_saved_answers(tmp_path)
 
 
 @pytest.mark.stacks
+def test_the_speech_examples_curves_improve(tmp_path):
+    out = run(EXAMPLES / "speech.py", "--steps", 4, "--every", 4, "--examples", 2, cwd=tmp_path)
+    first, last = re.findall(r"(?m)^step \d+: F1 (\S+), WER (\S+)", out)
+    assert float(first[0]) < float(last[0]) and float(first[1]) > float(last[1])
+
+
+@pytest.mark.stacks
 def test_the_chat_examples_table_shows_prompt_answer_and_reference(tmp_path):
     out = run(EXAMPLES / "decoder_only.py", "--examples", 3, cwd=tmp_path)
     (path,) = read_wandb(tmp_path / "outputs")["files"].glob("media/table/**/*worst*.json")
