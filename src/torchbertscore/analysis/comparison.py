@@ -9,10 +9,9 @@ from torch import Tensor
 
 from torchbertscore.inputs import label_order
 from torchbertscore.io.formats import Record, public
-from torchbertscore.results.scores import Scores, values_of
+from torchbertscore.results.scores import Scores, host_tensor, values_of
 from torchbertscore.results.signature import differences
 from torchbertscore.results.statistics import mean_interval, sign_flip_p_value
-from torchbertscore.results.tensors import host_tensor
 from torchbertscore.settings import Measure, check_count
 
 NOISE = 1e-6  # batching alone moves a score by this much, which is no evidence of a difference

@@ -34,7 +34,7 @@ def write_rows(file: IO[str], rows: Iterable[Iterable[Any]], **dialect: Any) -> 
 
 def _cell(value: Any) -> Any:
     if isinstance(value, list):
-        is_single = len(value) == 1 and not isinstance(value[0], dict)  # claims are always JSON
+        is_single = len(value) == 1 and not isinstance(value[0], dict)  # records are always JSON
         value = value[0] if is_single else json.dumps(value, ensure_ascii=False)
     if isinstance(value, str):
         return f"'{value}" if _NOT_TEXT.match(value) else value

@@ -9,8 +9,9 @@ from dataclasses import asdict
 from typing import TYPE_CHECKING, Any
 
 from torchbertscore.catalog import models
+from torchbertscore.measures import EXTRA_MEASURES, measure_names
 from torchbertscore.notices import BERTScoreWarning
-from torchbertscore.settings import ALL_MEASURES, NEEDS, check_confidence, check_count
+from torchbertscore.settings import check_confidence, check_count
 
 if TYPE_CHECKING:
     from torchbertscore.scorer import Scorer
@@ -39,7 +40,7 @@ def add_flags(parser: ArgumentParser) -> None:
     add("--names", nargs="+", help="one for each input; runs that share one are seeds")
     add("--test", action="store_true", help="take each run's last test, not its best validation")
     add("--key", help="which metric or dataloader of a run, by the logged key of its F1")
-    add("--measure", choices=ALL_MEASURES, default="f1", help="default: f1")
+    add("--measure", choices=measure_names(), default="f1", help="default: f1")
     add("--against", metavar="NAME", help="test each row against this one, in the given order")
     add("--confidence", type=float, default=0.95, help="default: 0.95")
 
@@ -60,10 +61,10 @@ def check(args: Namespace) -> None:
         raise ValueError("give either saved scores, or texts with -c and -r or --data")
     if not args.saved and (args.plot or args.test):
         raise ValueError("--plot and --test need the folders of runs, and not texts")
-    for measure, setting in NEEDS.items():
-        model = getattr(args, setting)
-        if args.measure == measure and not (model or args.saved):
-            raise ValueError(f"--measure {measure} needs --{setting}")
+    for name, measure in EXTRA_MEASURES.items():
+        setting, model = measure.setting, getattr(args, measure.setting, None)
+        if args.measure == name and not (measure.is_on(args) or args.saved):
+            raise ValueError(f"--measure {name} needs --{setting}")
         is_path = isinstance(model, str) and os.path.exists(model)
         if is_path and not os.path.exists(os.path.join(model, "config.json")):
             raise ValueError(f"--{setting} took {model} for its model; put saved scores before it")

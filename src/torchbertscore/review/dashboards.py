@@ -11,12 +11,11 @@ from typing import Any
 from weakref import WeakKeyDictionary
 
 from torchbertscore.results.scores import means_of, values_of
-from torchbertscore.review.example_tables import Table
+from torchbertscore.review.example_tables import Row, Table
 from torchbertscore.review.summary import Review
 
 Rename = Callable[[str], str]
 
-_TEXTS = ("source", "prediction", "reference", "best_prediction", "least_supported", "evidence")
 # For each W&B run, by the key of a metric's F1: the row that the metric's last review went into.
 _row_numbers: WeakKeyDictionary[Any, dict[str, int | None]] = WeakKeyDictionary()
 
@@ -87,13 +86,13 @@ def to_tensorboard(
     writer.add_histogram(rename(review.key("f1_histogram")), values_of(review.scores, "f1"), step)
     writer.add_text(rename(review.key("signature")), _verbatim(review.scores.signature), step)
     for key, table in tables.items():
-        lines = (
-            f"F1 {row['f1']:.4f}"
-            + (f" ({row['f1_vs_best']:+.4f})" if "f1_vs_best" in row else "")
-            + "".join(f"\n{name + ':':11} {row[name]}" for name in _TEXTS if name in row)
-            for row in table.rows
-        )
-        writer.add_text(rename(key), _verbatim("\n\n".join(lines)), step)
+        writer.add_text(rename(key), _verbatim("\n\n".join(map(_as_text, table.rows))), step)
+
+
+def _as_text(row: Row) -> str:
+    change = f" ({row['f1_vs_best']:+.4f})" if "f1_vs_best" in row else ""
+    texts = (f"{k + ':':11} {text}" for k, text in row.items() if text and isinstance(text, str))
+    return "\n".join([f"F1 {row['f1']:.4f}{change}", *texts])
 
 
 def _verbatim(text: str) -> str:

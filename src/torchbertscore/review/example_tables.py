@@ -7,7 +7,7 @@ from typing import Any
 
 from torchbertscore.analysis.comparison import largest_losses
 from torchbertscore.results.alignment import Alignment
-from torchbertscore.results.scores import Scores, measures_of
+from torchbertscore.results.scores import Scores, extra_measures_of, measures_of
 from torchbertscore.review.runs import Moment
 from torchbertscore.review.summary import Review
 from torchbertscore.scorer import Scorer
@@ -42,13 +42,8 @@ def tables_of(
         "followed": table(followed_in(scores, followed), earlier=earlier),
         "regressions": table(lost, before),
     }
-    if (contradicted := scores.is_contradicted) is not None:
-        found = scores.select(contradicted)
-        most_overrated = found.f1.argsort(descending=True)[:worst]
-        tables["contradicted_examples"] = table(found.select(most_overrated))
-    if scores.claims:
-        least = {k: min(c["support"] for c in own) for k, own in enumerate(scores.claims) if own}
-        tables["unsupported"] = table(scores.select(sorted(least, key=least.__getitem__)[:worst]))
+    for measure in extra_measures_of(scores) if worst else ():
+        tables |= {k: table(scores.select(v[:worst])) for k, v in measure.tables(scores).items()}
     return {review.key(name): table for name, table in tables.items() if table.rows}
 
 
@@ -70,14 +65,10 @@ def table_rows(part: Scores, when: Moment, best: Scores | None = None) -> list[R
             "reference": part.references[row][reference],
             **({"best_prediction": best.predictions[row]} if best else {}),
         }
-        figures = {str(name): float(getattr(part, name)[row]) for name in measures_of(part)}
-        if part.contradiction is not None:
-            figures["contradiction"] = float(part.contradiction[row])
-        if part.claims:
-            claim = min(part.claims[row], key=lambda claim: claim["support"], default=None)
-            cells["least_supported"] = claim and claim["text"]
-            cells["evidence"] = claim and " [...] ".join(claim["evidence"])
-            figures["least_support"] = claim["support"] if claim else 0.0
+        figures: Row = {name: float(getattr(part, name)[row]) for name in measures_of(part)}
+        for measure in extra_measures_of(part):
+            for name, cell in measure.cells(part, row).items():
+                (figures if isinstance(cell, float) else cells)[name] = cell
         if best:
             figures["f1_vs_best"] = figures["f1"] - float(best.f1[row])
         texts = {name: "" if cell is None else str(cell) for name, cell in cells.items()}

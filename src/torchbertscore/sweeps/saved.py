@@ -10,12 +10,12 @@ from torchbertscore.analysis.comparison import in_fixed_order, same_examples
 from torchbertscore.analysis.ranking import System, paired_runs
 from torchbertscore.analysis.systems import as_seeds
 from torchbertscore.io.folders import Address
+from torchbertscore.measures import measures_on
 from torchbertscore.notices import Once, progress_bar, warn
 from torchbertscore.results.scores import Scores
 from torchbertscore.results.signature import definition, differences
 from torchbertscore.review.runs import Entry, Run, runs_under
 from torchbertscore.scorer import Scorer
-from torchbertscore.settings import NEEDS
 from torchbertscore.sweeps import overrides
 
 
@@ -124,7 +124,7 @@ class Saved:
         signatures = {scores.signature for scores in self.scores.values()}
         if scorer.settings.encoder_dtype != "auto":  # the user cares about the last digits
             return signatures == {scorer.signature}
-        measures = ["f1", *(m for m, setting in NEEDS.items() if getattr(scorer.settings, setting))]
+        measures = ["f1", *(measure.name for measure in measures_on(scorer.settings))]
         return not any(differences(s, scorer.signature, m) for s in signatures for m in measures)
 
     def scored_by(self, scorer: Scorer) -> "Saved":
