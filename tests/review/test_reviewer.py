@@ -105,6 +105,19 @@ def test_writers_that_race_for_one_name_lose_nothing(evaluate, tmp_path, is_remo
     assert len(set(listed)) == len(listed) == len(fsspec.open_files(f"{folder}/*/*.jsonl")) == 20
 
 
+def test_an_old_checkpoints_best_epoch_moves_to_todays_key(evaluate, scorer, epochs):
+    evaluate(old := Reviewer(), 1)
+    (best,) = old.state_dict()["best"].values()
+    found = {}
+    for version in (2, 3):  # in today's version, another key is another metric's
+        (reviewer := Reviewer()).load_state_dict(
+            old.state_dict() | {"version": version, "best": {"val/val/f1": best}}
+        )
+        found[version] = evaluate(reviewer, 0)[0].figures.get("f1_vs_best"), list(reviewer.best)
+    gap = pytest.approx(compare(epochs[0], epochs[1]).difference)
+    assert found == {2: (gap, ["bertscore_f1"]), 3: (None, ["val/val/f1", "bertscore_f1"])}
+
+
 def test_a_store_that_fsspec_does_not_know_is_refused_at_once():
     with pytest.raises(ValueError, match="fsspec cannot open nowhere://runs"):
         Reviewer(save_dir="nowhere://runs")

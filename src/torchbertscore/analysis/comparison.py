@@ -84,7 +84,7 @@ def in_order_of(a: Scores, b: Scores, measure: Measure = "f1") -> Scores:
     for name, scores in (("a", a), ("b", b)):
         if not isinstance(scores, Scores):
             raise TypeError(f"{name} is of type {type(scores).__name__}; expected Scores")
-    if unlike := differences(a.signature, b.signature, measure):
+    if unlike := differences(a, b, measure):
         raise ValueError(f"a and b were scored with different settings: {'; '.join(unlike)}")
     return same_examples(a, b)
 

@@ -85,7 +85,7 @@ def rank_systems(
     measures = [  # a measure by an NLI model is left out unless all runs used the same model
         m
         for m in measures_of(everything[0])
-        if not any(differences(everything[0].signature, s.signature, m) for s in everything)
+        if not any(differences(everything[0], s, m) for s in everything)
     ]
 
     def standing(system: System) -> Standing:

@@ -107,12 +107,11 @@ class Reviewer:
             aliases: The names under which the user logs this F1, which `compare --key` takes too.
         """
         ordered, key = in_fixed_order(scores), f"{prefix}f1{suffix}"
-        now = stored_epoch(ordered, epoch)
-        rival = self._rival(key, now)
+        rival = self._rival(key, ordered)
         figures = figures_of(ordered, rival, self.confidence)
         if stage == "fit" and (rival is None or figures["f1_vs_best"] > 0):
             overall = {k: v for k, v in figures.items() if "/" not in k and "vs_best" not in k}
-            self.best[key] = now | {"figures": overall | {"step": step}}
+            self.best[key] = stored_epoch(ordered, epoch) | {"figures": overall | {"step": step}}
         when, best = Moment(stage, step, epoch, checkpoint), self.best.get(key)
         names = prefix, suffix, tuple(aliases)
         return Review(scorer, ordered, scores, *names, when, figures, rival, best)
@@ -144,10 +143,10 @@ class Reviewer:
         except Exception as error:
             self._once.warn(action, f"BERTScore could not {action}: {error!r}")
 
-    def _rival(self, key: str, now: BestEpoch) -> BestEpoch | None:
+    def _rival(self, key: str, scores: Scores) -> BestEpoch | None:
         """The best earlier epoch on the same examples. An old checkpoint's moves to today's key."""
         candidates = [key] if key in self.best else [k for k in self._old_keys if k in self.best]
-        found = next((name for name in candidates if is_comparable(now, self.best[name])), None)
+        found = next((name for name in candidates if is_comparable(scores, self.best[name])), None)
         if found in self._old_keys:
             self._old_keys.remove(found)
             self.best[key] = self.best.pop(found)

@@ -53,16 +53,25 @@ def stored_epoch(scores: Scores, epoch: float) -> BestEpoch:
     """Enough to test a later epoch against this one, and no text."""
     return {
         "epoch": epoch,
-        "digest": digest([definition(scores.signature), scores.references]),
+        "digest": _digest(scores.signature, scores),
         "signature": scores.signature,
         "f1": scores.f1.clone(),
     }
 
 
-def is_comparable(now: BestEpoch, earlier: BestEpoch) -> bool:
-    """Whether two epochs are of the same examples, model and settings."""
-    signature = earlier.get("signature", now["signature"])
-    return now["digest"] == earlier["digest"] and not differences(signature, now["signature"])
+def is_comparable(scores: Scores, earlier: BestEpoch) -> bool:
+    """Whether a stored epoch is of the same examples, model and settings."""
+    # 0.1.0 stored no signature, and by default it cut long texts.
+    as_cut = scores.signature.replace("long_text:window", "long_text:truncate")
+    signatures = [earlier["signature"]] if "signature" in earlier else [scores.signature, as_cut]
+    return any(
+        not differences(signature, scores) and earlier["digest"] == _digest(signature, scores)
+        for signature in signatures
+    )
+
+
+def _digest(signature: str, scores: Scores) -> str:
+    return digest([definition(signature), scores.references])
 
 
 def figures_of(scores: Scores, rival: BestEpoch | None, confidence: float) -> dict[str, float]:

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import combinations
 from pathlib import PurePath
 from typing import Any, NamedTuple
 
@@ -109,10 +110,9 @@ class Saved:
         return "test" if stages == {"test"} else None
 
     def check_one_scorer(self, measure: str) -> None:
-        first, *others = self.sources
-        for other in others:
-            a, b = (self.scores[source.address.path] for source in (first, other))
-            if unlike := differences(a.signature, b.signature, measure):
+        for first, other in combinations(self.sources, 2):
+            a, b = self.scores[first.address.path], self.scores[other.address.path]
+            if a.signature != b.signature and (unlike := differences(a, b, measure)):
                 raise ValueError(
                     f"{first.address} and {other.address} were scored with different settings: "
                     f"{'; '.join(unlike)}. To score all of them again with one encoder, pass "
@@ -121,11 +121,11 @@ class Saved:
 
     def is_scored_by(self, scorer: Scorer) -> bool:
         """Whether the scorer would give the saved numbers."""
-        signatures = {scores.signature for scores in self.scores.values()}
+        saved, signature = self.scores.values(), scorer.signature
         if scorer.settings.encoder_dtype != "auto":  # the user cares about the last digits
-            return signatures == {scorer.signature}
+            return all(scores.signature == signature for scores in saved)
         measures = ["f1", *(measure.name for measure in measures_on(scorer.settings))]
-        return not any(differences(s, scorer.signature, m) for s in signatures for m in measures)
+        return not any(differences(scores, signature, m) for scores in saved for m in measures)
 
     def scored_by(self, scorer: Scorer) -> "Saved":
         """The same texts with that scorer's scores. No file changes."""
@@ -156,7 +156,7 @@ class Saved:
             return None
         try:
             scorer = Scorer(**self.settings, local_files_only=True)
-            if unlike := differences(self.systems[0].runs[0].signature, scorer.signature):
+            if unlike := differences(self.systems[0].runs[0], scorer.signature):
                 raise ValueError("; ".join(unlike))
         except (OSError, TypeError, ValueError) as error:
             warn(f"the examples are not coloured, since the run's encoder is not at hand: {error}")
