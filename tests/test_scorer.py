@@ -149,7 +149,7 @@ def test_by_default_the_end_of_a_long_text_is_scored():
     document = " ".join(sentences(12, 0))
     looping = document[: len(document) // 2] + " the river" * 40
     scores = Scorer(SMALL, max_length=32).score([document, looping], [document] * 2)
-    assert scores.f1[1] < 0.9 < scores.f1[0] and not (scores.warnings or scores.truncated)
+    assert scores.f1[1] < 0.95 < scores.f1[0] and not (scores.warnings or scores.truncated)
 
 
 def test_long_text_stands_against_comparing_only_if_both_sides_had_a_long_text(tmp_path):

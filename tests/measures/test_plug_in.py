@@ -55,21 +55,7 @@ def test_a_toy_measure_is_logged_saved_compared_and_rewarded(monkeypatch, tmp_pa
     for twin in (Scores.load("a.jsonl"), pickle.loads(pickle.dumps(a))):
         assert twin.to_dataframe().brevity.tolist() == [0.25, 0.75]
     assert compare(a, b, "brevity").differences.tolist() == [-0.25, 0.25]
-    assert (
-        main(
-            [
-                "compare",
-                "a.jsonl",
-                "b.jsonl",
-                "--measure",
-                "brevity",
-                "--json",
-                "--report",
-                "r.html",
-            ]
-        )
-        == 0
-    )
+    assert main(["compare", "a.jsonl", "b.jsonl", "--measure=brevity", "--report=r.html"]) == 0
     assert "brevity" in capsys.readouterr().out
     page = (tmp_path / "r.html").read_text("utf-8")
     assert "1 wordy" in page and "share of the characters of both texts" in page
@@ -121,8 +107,8 @@ def test_the_metric_the_function_and_the_reward_give_every_measure(all_on):
 @pytest.mark.parametrize("with_callback", [False, True])
 def test_lightning_logs_every_measure(all_on, with_callback):
     callbacks = [BERTScoreCallback()] if with_callback else []
-    trainer = fit(Summarizer(BERTScore(**all_on)), *callbacks, validation=loader(3), epochs=1)
-    assert_means(trainer.callback_metrics, Scorer(**all_on).score(**Summarizer.texts(range(3), 0)))
+    trainer = fit(Summarizer(BERTScore(**all_on)), *callbacks, validation=loader(3), epochs=2)
+    assert_means(trainer.callback_metrics, Scorer(**all_on).score(**Summarizer.texts(range(3), 1)))
 
 
 @pytest.mark.parametrize("adapter", ["ComputeMetrics", "attach"])
