@@ -29,12 +29,16 @@ from benchmarks.data import DEFAULT_FOLDER, column, read_rows
 from benchmarks.worker import clock
 from torchbertscore import Settings
 from torchbertscore.distributed import Ranks
-from torchbertscore.encoder.batching import MAX_PADDING, padded_batches
-from torchbertscore.encoder.encoder import in_batches, pad, unpad
+from torchbertscore.encoder import (
+    MAX_PADDING,
+    Span,
+    in_batches,
+    load_whole_model,
+    pad,
+    padded_batches,
+    unpad,
+)
 from torchbertscore.encoder.families import LayerNames
-from torchbertscore.encoder.isolation import undisturbed_loading
-from torchbertscore.encoder.loading import load_model
-from torchbertscore.encoder.spans import Span
 from torchbertscore.inputs import check_examples
 from torchbertscore.scoring.engine import Engine
 from torchbertscore.text.tokenizer import Ids
@@ -179,8 +183,7 @@ def main() -> None:
     exact = Engine(ours(encoder_dtype="float32"))
     files, expected = exact.files, f1_by(exact)
     distinct = [tokens.ids for tokens in exact.tokenizer(list({*texts[0], *texts[1]}))]
-    with undisturbed_loading():
-        model = load_model(files, exact.settings.num_layers)
+    model = load_whole_model(files, exact.settings.num_layers)
     tokens = sum(map(len, distinct))
     print(f"{args.model}, {len(rows)} pairs, {tokens} tokens, {args.threads} threads")
     with tempfile.TemporaryDirectory() as folder:

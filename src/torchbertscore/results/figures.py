@@ -61,7 +61,7 @@ def draw_heatmap(
     if longest <= _MOST_LABELLED:
         rows, columns = ([_label(token) for token in side] for side in (rows, columns))
         # Tokens are the user's text: `$x$` is no formula.
-        style = {"parse_math": False, "usetex": False, "family": _fonts()}
+        style = {"parse_math": False, "usetex": False, "family": font_families()}
         axes.set_yticks(range(len(rows)), rows, **style)
         widest = max(map(len, columns))
         slanted = widest > 1 and len(columns) <= _MOST_NUMBERED
@@ -86,7 +86,7 @@ def _label(token: str) -> str:
     return "".join(c for c in token.strip() if c.isprintable())[:24] or "…"
 
 
-def _fonts() -> list[str]:
+def font_families() -> list[str]:
     """The default font, then the installed ones that matplotlib may fall back on."""
     from matplotlib import font_manager, rcParams
 

@@ -16,7 +16,7 @@ from torchbertscore.io import files
 from torchbertscore.io.formats import Record, public
 from torchbertscore.measures import EXTRA_MEASURES, ExtraMeasure
 from torchbertscore.results.score_file import read_scores, write_scores
-from torchbertscore.results.signs import SIGNS, checked_counts
+from torchbertscore.results.signs import SIGNS, checkable_signs
 from torchbertscore.results.statistics import mean_interval
 from torchbertscore.settings import MEASURES, Measure, check_choice, check_count
 from torchbertscore.text.cells import escaped
@@ -335,9 +335,9 @@ def means_of(scores: Scores) -> dict[str, float]:
 
 
 def sign_shares(scores: Scores) -> dict[str, float]:
-    """By its key in logs, each sign's share among the examples that could be checked for it."""
-    counts = checked_counts(scores.references, scores.sources)
-    return {SIGNS[name].key: int(getattr(scores, name).sum()) / n for name, n in counts.items()}
+    """By its key in logs, the share of examples with each sign that could be checked."""
+    names = checkable_signs(scores.references, scores.sources)
+    return {SIGNS[name].key: int(getattr(scores, name).sum()) / len(scores) for name in names}
 
 
 def length_ratio(scores: Scores) -> float:

@@ -110,12 +110,6 @@ SIGNS = {
 }
 
 
-def checked_counts(
-    references: Sequence[Sequence[str]], sources: Sequence[str | None] | None
-) -> dict[str, int]:
-    return dict.fromkeys(checkable_signs(references, sources), len(references))
-
-
 def checkable_signs(
     references: Sequence[Sequence[str]], sources: Sequence[str | None] | None
 ) -> list[str]:

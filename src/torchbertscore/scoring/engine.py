@@ -2,7 +2,7 @@
 
 import weakref
 from collections import Counter
-from collections.abc import Hashable, Iterable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from functools import partial
@@ -93,7 +93,7 @@ class Engine:
     baseline: NDArray[np.float64] | None  # [layers, 3]
     idf: IdfTable | None
     is_known = False  # whether `name` stands for the model of that name, and not for a folder's
-    _language_check: LanguageCheck | None = None  # if the user named no model
+    _language_checks: Mapping[str, LanguageCheck] = {}  # by the setting that was left open
 
     def __init__(self, settings: Settings, output: Output = "last", **own: Any) -> None:
         if not isinstance(settings, Settings):  # TEMPORARY
@@ -105,8 +105,8 @@ class Engine:
             check_device(settings.device, settings.encoder_dtype)
         self._open_models()
         self._resolve()
-        if settings.model is None:
-            self._language_check = LanguageCheck(self.name)
+        # Where the user named no model, a language that the default lacks is refused.
+        self._check_languages([k for k in self._files if getattr(settings, k) in (None, True)])
         for measure in measures_on(self.settings):
             measure.check_encoder(self)
 
@@ -117,6 +117,9 @@ class Engine:
         self._files: dict[str, ModelFiles] = {}  # by the setting that names the model
         self._built: dict[tuple[Any, ...], dict[str, Embedder]] = {}  # by device and files
         self._own: dict[str, Embedder] = {}  # in their place, for a model that was given
+
+    def _check_languages(self, settings: Iterable[str]) -> None:
+        self._language_checks = {k: LanguageCheck(getattr(self.settings, k), k) for k in settings}
 
     @classmethod
     def with_own_model(cls, settings: Settings, tokenizer: Tokenizes, model: Any) -> Self:
@@ -272,7 +275,9 @@ class Engine:
         self.check_language(examples.references)
         if self.settings.long_text == "window":  # a runaway prediction is cut, and ends no run
             rows = enumerate(examples.references)
-            self.refuse_long_texts("target", ((row, text) for row, own in rows for text in own))
+            # A character makes at most four tokens, so few texts need a closer look.
+            long = ((k, t) for k, own in rows for t in own if 4 * len(t) >= MAX_WINDOWED_TOKENS)
+            self.refuse_long_texts("target", long)
         for measure in measures_on(self.settings):
             sources = examples.required_sources() if measure.needs_sources else []
             for source, row in {text: row for row, text in enumerate(sources)}.items():
@@ -283,8 +288,8 @@ class Engine:
 
     def check_language(self, references: Sequence[Sequence[str]]) -> None:
         """Refuse the first references if they are in a language that a default model lacks."""
-        if self._language_check:
-            self._language_check(references)
+        for check in self._language_checks.values():
+            check(references)
 
     def score(self, examples: Examples, ranks: Ranks) -> Scores:
         """Score together with the other ranks. An id counts once, and ids give the order."""
@@ -431,8 +436,8 @@ class Engine:
             )
         messages = {
             Flag.TRUNCATED: cut,
-            Flag.MOSTLY_UNKNOWN: "consist mostly of tokens unknown to the model. These match each "
-            "other, so the scores are too high; use a model for the language",
+            Flag.MOSTLY_UNKNOWN: "consist mostly of characters unknown to the model. These match "
+            "each other, so the scores are too high; use a model for the language",
             Flag.WEIGHTLESS: "have only tokens of weight 0, as when each occurs in every "
             "reference, and were weighted evenly",
         }
@@ -561,7 +566,7 @@ class Engine:
             "trust": Settings(trust_remote_code=True) if self.settings.trust_remote_code else None,
             "name": self.name,
             "is_known": self.is_known,
-            "checks_language": self._language_check is not None,
+            "default_models": list(self._language_checks),
             "output": self.output,
             "baseline": None if self.baseline is None else self.baseline.tolist(),
             "idf": self.idf and vars(self.idf) | {"frequencies": dict(self.idf.frequencies)},
@@ -582,7 +587,7 @@ class Engine:
         self.is_known = bool(values.get("is_known") or stored["known_as"]) or not is_folder(
             stored["model"]
         )
-        self._language_check = LanguageCheck(self.name) if values.get("checks_language") else None
+        self._check_languages(values.get("default_models", []))
         self.baseline = None if values["baseline"] is None else np.array(values["baseline"])
         return self
 
