@@ -99,8 +99,9 @@ def test_nothing_is_dropped_if_no_example_repeats_the_first_batch():
     assert in_trainer(FIRST, (1, "bdf", "BDF")) == ("abcdef", True)
 
 
-def test_several_answers_for_each_sample_lose_only_those_of_the_padding():
-    predictions, is_warned = in_trainer((0, "aucvew", "AACCEE"), (1, "bxdyzz", "BBDDAA"))
+@pytest.mark.parametrize("second", [(1, "bxdyzz", "BBDDAA"), (1, "bdzxyz", "BDABDA")])
+def test_several_answers_for_each_sample_lose_only_those_of_the_padding(second):
+    predictions, is_warned = in_trainer((0, "aucvew", "AACCEE"), second)
     assert (sorted(predictions), is_warned) == (sorted("aucvewbxdy"), False)
 
 

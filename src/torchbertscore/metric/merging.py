@@ -129,7 +129,7 @@ def _padding(sharding: Sharding, shard: Shard, owners: list[Shard]) -> tuple[lis
     each = max(1, len(last_batch) // count)  # rows for one sample
     first_batch = [row for owner in owners for row in owner[: sharding.batch_size * each]]
     is_last = len(last_batch) == count * each and any(
-        _references(last_batch[-1]) == _references(owner[0]) for owner in owners
+        set(map(_references, last_batch[-each:])) == {_references(owner[0])} for owner in owners
     )
     if is_last and sharding.keeps_order:
         return last_batch[-each:], True
