@@ -36,10 +36,6 @@ class Review:
     rival: BestEpoch | None  # the best earlier epoch, if it can be compared
     best: BestEpoch | None  # the best epoch, now that this one is known
 
-    @property
-    def summary(self) -> "Review":  # until the trainers' layers have switched
-        return self
-
     def key(self, name: str) -> str:
         return f"{self.prefix}{name}{self.suffix}"
 

@@ -1,1 +1,0 @@
-from torchbertscore.review.example_tables import *  # noqa: F403

@@ -1,1 +1,0 @@
-from torchbertscore.review.reviewer import *  # noqa: F403
