@@ -52,6 +52,7 @@ def finished(logger):
 )
 def test_wandb_shows_three_keys_and_plain_numbers_and_drops_no_row(scorer, logger, module, steps):
     fit(Logging(**module), BERTScoreCallback(), logger=logger, log_every_n_steps=1)
+    logger.experiment.log({})  # ends an open row, as `finish` does
     summary = {k: v for k, v in dict(logger.experiment.summary).items() if "bertscore" in k}
     run = finished(logger)
     assert [row["mine"] for row in run["history"] if "mine" in row] == list(range(6))

@@ -81,18 +81,19 @@ def run(args: Namespace) -> None:
     from torchbertscore.analysis.ranking import rank_systems
     from torchbertscore.analysis.systems import each_run, named_systems
     from torchbertscore.cli.arguments import is_first_rank
-    from torchbertscore.cli.scoring import print_warnings, score_systems, scorer_from
+    from torchbertscore.cli.scoring import engine_from, print_warnings, score_systems
     from torchbertscore.report import write_report
+    from torchbertscore.scorer import scorer_of
     from torchbertscore.sweeps.results import RunComparison
 
     numbers = tables.Numbers(args.digits, args.percent)
     names = dict(zip(dict.fromkeys(args.texts or args.saved), args.names or [], strict=False))
     saved = result = None
     if args.texts:
-        own = scorer_from(args)
-        scorer: Scorer | None = own
         _check_names(args, [names.get(name, name) for name in args.texts])
-        systems = named_systems(score_systems(args, own), names)
+        engine = engine_from(args)
+        scorer: Scorer | None = scorer_of(engine)
+        systems = named_systems(score_systems(args, engine), names)
     if not is_first_rank(args):
         return
     if args.texts:

@@ -38,14 +38,14 @@ def to_wandb(
     if review.best and "figures" in review.best:
         figures = (review.best["figures"] | {"epoch": review.best["epoch"]}).items()
         run.summary.update({rename(review.key(f"best_{name}")): v for name, v in figures})
-    row: dict[str, Any] = review.values
+    histogram = review.key("f1_histogram")
+    row = review.values | {histogram: wandb.Histogram(values_of(scores, "f1"))}
     means = set(map(review.key, means_of(scores)))
     for key in row:
         if key not in means and "*" not in key:  # W&B reads a star, in a group's label, as a glob
             run.define_metric(rename(key), step_metric=step_key, hidden=True)
-    histogram = review.key("f1_histogram")
-    row[histogram] = wandb.Histogram(values_of(scores, "f1"))
-    run.define_metric(rename(histogram), step_metric=step_key, hidden=True, summary="none")
+    for part in ("_type", "bins", "values"):  # W&B stores a histogram as these three
+        run.define_metric(f"{rename(histogram)}.{part}", hidden=True, summary="none")
     row_numbers, subject = _row_numbers.setdefault(run, {}), rename(review.key("f1"))
     if subject in row_numbers and row_numbers[subject] == _open_row(run):
         run.log({}, commit=True)  # nothing has ended the last evaluation's row, which must be kept
