@@ -52,7 +52,7 @@ def to_wandb(
     row_numbers[subject] = _open_row(run)
     run.log({rename(key): value for key, value in row.items()} | {step_key: step}, commit=False)
     for key, table in tables.items():  # apart, so that a failing encoder costs no figure
-        run.log({rename(key): _wandb_table(table)}, commit=False)
+        run.log({rename(key): _wandb_table(review, table)}, commit=False)
 
 
 def end_wandb_row(run: Any, global_step: int) -> None:
@@ -73,9 +73,9 @@ def _open_row(run: Any) -> int | None:
     return None if run.settings.mode == "shared" else int(run.step)
 
 
-def _wandb_table(table: Table) -> Any:
-    wandb, rows = import_module("wandb"), []
-    for number, (row, alignment) in enumerate(zip(table.rows, table.alignments, strict=True)):
+def _wandb_table(review: Review, table: Table) -> Any:
+    wandb, alignments, rows = import_module("wandb"), review.scorer.explain(table.scores), []
+    for number, (row, alignment) in enumerate(zip(table.rows, alignments, strict=True)):
         page = wandb.Html(f'<meta charset="utf-8">{alignment.to_html()}', inject=False)
         rows += [*(epoch[number] for epoch in table.earlier), row | {"alignment": page}]
     columns = list(rows[-1])

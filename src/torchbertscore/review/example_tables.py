@@ -1,30 +1,20 @@
 """The tables of examples that go with an evaluation, as plain rows."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 from torchbertscore.analysis.comparison import largest_losses
-from torchbertscore.results.alignment import Alignment
 from torchbertscore.results.scores import Scores, extra_measures_of, measures_of
 from torchbertscore.review.runs import Moment
 from torchbertscore.review.summary import Review
-from torchbertscore.scorer import Scorer
 
 Row = dict[str, Any]
 
 
-@dataclass(frozen=True)
-class Table:
-    scorer: Scorer
+class Table(NamedTuple):
     scores: Scores
     rows: list[Row]  # one for each of those examples
     earlier: Sequence[list[Row]] = ()  # the same examples' rows in each earlier epoch
-
-    @cached_property
-    def alignments(self) -> list[Alignment]:
-        return self.scorer.explain(self.scores)
 
 
 def tables_of(
@@ -35,7 +25,7 @@ def tables_of(
     lost, before = largest_losses(scores, best or scores, "f1", worst)
 
     def table(part: Scores, then: Scores | None = None, earlier: Sequence[list[Row]] = ()) -> Table:
-        return Table(review.scorer, part, table_rows(part, review.when, then), earlier)
+        return Table(part, table_rows(part, review.when, then), earlier)
 
     tables = {
         "worst": table(scores.worst(worst)),

@@ -124,10 +124,7 @@ class Reviewer:
                 keeper.run.add(scores, settings, key, review.when, keeper.branch, review.aliases)
 
     def tables(self, review: Review) -> dict[str, Table]:
-        """On the main rank, once for each review: the tables of examples, by key.
-
-        The encoder runs only if a table's alignments are read.
-        """
+        """On the main rank, once for each review: the tables of examples, by key."""
         key = review.key("f1")
         rival = self._scores_of(key, review.rival) if review.rival and self.worst else None
         if self.worst and review.best and torch.equal(review.scores.f1, review.best["f1"]):
