@@ -48,9 +48,8 @@ def draw(
     names = [""] if ranking.is_curve else list(means)
     columns = min(len(names), max(1, _LEGEND_WIDTH // (max(map(len, names)) + 8)))
     height = 3.2 + 0.2 * -(-len(names) // columns)
-    figure: Figure
-    figure, axes = plt.subplots(figsize=(5.5, height), layout="constrained")
-    lines, bands = [], {}
+    figure: Figure = plt.figure(figsize=(5.5, height), layout="constrained")
+    axes, lines, bands = figure.subplots(), [], set()
     for number, name in enumerate(names):
         seeds = [np.array(points) * scale for own, points in runs if own == name]
         if not seeds:
@@ -58,7 +57,7 @@ def draw(
             continue
         lines.append(_draw_row(axes, seeds, f"C{number}", _MARKERS[number % len(_MARKERS)]))
         over_examples = f"{100 * ranking.confidence:g}% interval over the examples"
-        bands["± 1 standard deviation over the seeds" if seeds[1:] else over_examples] = None
+        bands.add("± 1 standard deviation over the seeds" if seeds[1:] else over_examples)
     # Names are the user's text: `$x$` is no formula, and a leading underscore hides nothing.
     legend = axes.legend(
         lines if names[0] else [],

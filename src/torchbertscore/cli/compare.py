@@ -62,11 +62,11 @@ def check(args: Namespace) -> None:
     if not args.saved and (args.plot or args.test):
         raise ValueError("--plot and --test need the folders of runs, and not texts")
     for name, measure in EXTRA_MEASURES.items():
-        setting, model = measure.setting, getattr(args, measure.setting, None)
+        setting, model = measure.setting, getattr(args, measure.setting, False)
         if args.measure == name and not (measure.is_on(args) or args.saved):
             raise ValueError(f"--measure {name} needs --{setting}")
         is_path = isinstance(model, str) and os.path.exists(model)
-        if is_path and not os.path.exists(os.path.join(model, "config.json")):
+        if is_path and not os.path.exists(f"{model}/config.json"):
             raise ValueError(f"--{setting} took {model} for its model; put saved scores before it")
     if args.regressions is not None:
         check_count("--regressions", args.regressions, least=1)
@@ -106,13 +106,14 @@ def run(args: Namespace) -> None:
     if not args.json:  # before a mistake in what follows can cost the table
         print(tables.FORMATS[args.format](ranking, numbers), flush=True)
     if args.report:
-        scorer = scorer or (saved and saved.own_scorer())
+        scorer = scorer or (saved.own_scorer() if saved else None)
         write_report(args.report, each_run(systems), scorer, ranking, args.warnings)
     if result and args.plot:
         result.plot(args.plot, percent=args.percent)
     losses = None
     if args.regressions or args.between:
-        pair = args.between or regressions.default_pair(ranking, saved and saved.last_epoch)
+        last_epoch = saved.last_epoch if saved else None
+        pair = args.between or regressions.default_pair(ranking, last_epoch)
         losses = regressions.between(systems, pair, args.measure, args.regressions or 10)
     if args.json:
         print(json.dumps(asdict(ranking) | {"regressions": losses and asdict(losses)}))
