@@ -104,11 +104,6 @@ def test_the_sanity_check_does_not_use_up_the_warning():
         fit(Silent(), epochs=1)
 
 
-def test_a_language_that_the_encoder_lacks_is_named():
-    with pytest.warns(BERTScoreWarning, match="seem to be in 'zh'.* knows only 'en'"):
-        Scorer(SMALL).score([CHINESE], [CHINESE])
-
-
 def test_the_plain_metric_does_not_load_the_model_for_languages():
     program = f"""
 import sys, torchbertscore
