@@ -1,7 +1,7 @@
 """What a chat model puts around its content: Markdown's marks, and polite openings and closings.
 
-Each pattern leaves plain prose exactly as it is, which a Markdown parser would not. A change here
-changes the measure support, whose formula then needs a new version.
+A Markdown parser would take the backticks and indents of plain prose for code, and miss a list on
+one line. A change here can change what counts as a claim, and so needs a new formula version.
 """
 
 import re
@@ -19,6 +19,10 @@ _RULE = re.compile(r"^[ \t]*(?:[-=_*+|: \u2500-\u257f]{3,200}|```[\w+-]*)[ \r]*$
 _HEADING = re.compile(
     r"^[ \t]*#{1,6} (.*)|^[ \t]*\*\*([^*\n]+)\*\*:?[ \r]*$|(?:\A|(?<=\n\n))(.+)\n[=-]{3,}[ \r]*$",
     re.MULTILINE,
+)
+# A heading in bold, with a whole sentence after it on the same line.
+_RUN_IN_HEADING = re.compile(
+    r"(?:^|(?<=[-*+.)] ))\*\*[^*\n]{1,60}(?::\*\*|\*\*:) (?=[A-Z]\S*(?: \S+){3})", re.MULTILINE
 )
 _BULLET = re.compile(
     r"^[ \t]*(?:[-*+\u2013\u2014](?: \[[ xX]\])?[ \t]|>+ (?!\d)|\(?(?:[a-z]|[ivx]{2,4})[.)] )"
@@ -71,6 +75,8 @@ def without_formatting(text: str, headings: bool = True) -> str:
         is_kept = headings or words.endswith((".", "\u3002"))
         return _BREAK + (words if is_kept else "") + _BREAK
 
+    if not headings:
+        text = _RUN_IN_HEADING.sub("", text)
     text = _TABLE.sub(lambda table: _BREAK.join(["", *map(", ".join, _rows(table)), ""]), text)
     text = _RULE.sub(_BREAK, _HEADING.sub(heading, text))
     text = _BULLET.sub(_BREAK, _INLINE.sub(_words, text))

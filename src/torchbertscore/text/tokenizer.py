@@ -147,7 +147,7 @@ class Tokenizer:
         """Count characters, since one unknown token can stand for a whole clause."""
         pieces = self.vocabulary.splitter.spell(_clean(text))  # also those beyond the limit
         lengths = np.array([len(piece.strip()) for piece in pieces[: len(content)]])
-        unknown = lengths[np.equal(content, self.vocabulary.unknown)]
+        unknown = lengths[np.array(content) == self.vocabulary.unknown]
         return bool(2 * unknown.sum() > lengths.sum())
 
     def is_marker(self, ids: Ids) -> NDArray[np.bool_]:
