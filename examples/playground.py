@@ -17,7 +17,6 @@ from torchbertscore import Alignment, BERTScoreWarning, Scorer
 
 BOXES = ("Prediction", "Reference")
 RESCALE = "Rescale with the baseline"
-NO_ANSWER = "<p>The server did not answer. Press Score to try again.</p>"
 MOST_NUMBERED, MOST_PLOTTED = 24, 100  # tokens a side, in the heat map
 EXAMPLES = [
     ["A cat was sitting on the mat.", "The cat sat on the mat."],
@@ -30,6 +29,17 @@ SHOW_IF_CURRENT = """(answer, ...boxes) => {
   const [question, html] = JSON.parse(answer);
   return boxes.every((value, k) => value === question[k]) ? html : "<p>Scoring…</p>";
 }"""
+
+# After a request that fails, Gradio reloads the page, which empties the boxes. So none may fail.
+WAIT_FOR_SERVER = """<script>
+const fetchOnce = window.fetch;
+window.fetch = (...request) => fetchOnce(...request).catch(async (error) => {
+  if (error.name === "AbortError" || !String(request[0]).includes("/run/")) throw error;
+  document.querySelector("#alignment p")?.replaceChildren("Waiting for the server…");
+  await new Promise((resolve) => setTimeout(resolve, 1000));
+  return window.fetch(...request);
+});
+</script>"""
 
 # On a phone the heat map keeps its size, and scrolls under its labels.
 STYLE = """
@@ -134,9 +144,8 @@ def build(model: str, lang: str) -> gr.Blocks:
         gr.on(showing, None, [answer, *boxes], result, js=SHOW_IF_CURRENT, trigger_mode="multiple")
         # What changes during a run is scored when that run ends.
         asking = [page.load, button.click, *edits]
-        # With its queue, Gradio reloads the page after a lost connection, which empties the boxes.
-        run = gr.on(asking, answer_to, boxes, answer, trigger_mode="always_last", queue=False)
-        run.failure(None, None, result, js=f"() => {json.dumps(NO_ANSWER)}")
+        # Without the queue, each run is one request, which `WAIT_FOR_SERVER` can send again.
+        gr.on(asking, answer_to, boxes, answer, trigger_mode="always_last", queue=False)
     return page
 
 
@@ -149,7 +158,11 @@ if __name__ == "__main__":
     warnings.simplefilter("ignore", BERTScoreWarning)
     theme = gr.themes.Default(font=["system-ui", "sans-serif"], font_mono=["monospace"])
     page = build(args.model, args.lang)
-    # The run history would keep every typed text in the browser's storage.
     page.launch(
-        server_name="127.0.0.1", server_port=args.port, theme=theme, css=STYLE, run_history=False
+        server_name="127.0.0.1",
+        server_port=args.port,
+        theme=theme,
+        css=STYLE,
+        head=WAIT_FOR_SERVER,
+        run_history=False,  # it would keep every typed text in the browser's storage
     )

@@ -2,6 +2,7 @@
 
 import torchbertscore.io.files
 import torchbertscore.report.selection
+from torchbertscore.analysis.ranking import System, rank_systems
 from torchbertscore.cli.arguments import build_parser
 from torchbertscore.cli.main import main
 from torchbertscore.cli.preflight import checked_texts
@@ -35,6 +36,14 @@ def save_run(folder, epochs, scorer):
     run = RunKeeper(folder).run
     for epoch, scores in enumerate(epochs):
         run.add(scores, scorer.settings, "f1", Moment("fit", 5 * epoch + 5, epoch))
+
+
+def write_run(path, epochs, scorer):
+    """The report of a run with these `Scores`, and its address."""
+    systems = [System(f"epoch {k}", [scores], [k + 1]) for k, scores in enumerate(epochs)]
+    ranking = rank_systems(systems, "f1", 0.95, is_curve=True)
+    write_report(path, {system.name: system.runs[0] for system in systems}, scorer, ranking)
+    return path.as_uri()
 
 
 def lower_the_unpacking_limit(monkeypatch, size):

@@ -40,15 +40,15 @@ def test_typed_texts_are_not_kept_in_the_browsers_storage(page, address, result)
     assert page.request.get(f"{address}/gradio_api/runs").status == 404
 
 
-def test_texts_survive_a_lost_connection(page, result):
+def test_texts_survive_a_lost_connection_and_are_scored_when_it_is_back(page, result):
     page.context.set_offline(True)
     fill(page, Prediction="typed while offline", Reference="and this too")
-    expect(result).to_contain_text("The server did not answer")
+    expect(result).to_contain_text("Waiting for the server")
     page.context.set_offline(False)
-    page.wait_for_timeout(3000)  # Gradio would look for the server after two seconds, and reload
-    page.get_by_role("button", name="Score", exact=True).click()
     for text in ("typed while offline", "and this too"):
         expect(result).to_contain_text(text)
+    page.wait_for_timeout(3000)  # Gradio would look for the server after two seconds, and reload
+    expect(page.get_by_role("textbox", name="Prediction")).to_have_value("typed while offline")
 
 
 def fill(page, **texts):
@@ -60,7 +60,12 @@ def fill(page, **texts):
 def held_run(page):
     """Holds back the page's requests for a score, and gives a function that waits for the next."""
     held, is_open = [], False
-    page.route(RUN, lambda route: route.continue_() if is_open else held.append(route))
+
+    def hold(route):
+        is_example = len(route.request.post_data_json["data"]) == 1
+        return route.continue_() if is_open or is_example else held.append(route)
+
+    page.route(RUN, hold)
 
     def next_run():
         for _ in range(2400):

@@ -7,12 +7,9 @@ import time
 import pytest
 from playwright.sync_api import expect
 
+from tests.internals.files import lower_the_reports_rows, main, save_run, write_report, write_run
 from tests.support import SMALL, SMALL_NLI, WORDS, sentences
 from torchbertscore import Scorer, Scores
-from torchbertscore.analysis.ranking import System, rank_systems
-from torchbertscore.cli.main import main
-from torchbertscore.report import write_report
-from torchbertscore.review.runs import Moment, RunKeeper
 
 pytestmark = pytest.mark.browser
 HOSTILE = "<script>document.title='x'</script><img src=x> $x$ 今天"
@@ -35,11 +32,12 @@ def folder(tmp_path_factory):
     lines = (json.dumps(dict(zip(keys, row, strict=True))) for row in ROWS)
     (folder / "data.jsonl").write_text("\n".join(lines))
     data = f"--data data.jsonl --group_column group --source_column source -m {SMALL}"
+    data += " --max_length 16 --long_text truncate"
     with pytest.MonkeyPatch.context() as patch:
         patch.chdir(folder)
         for line in [
-            f"compare {data} --max_length 16 --pred_column old LT22 --report texts.html",
-            *(f"score {data} --max_length 16 --pred_column {n} -o {n}.jsonl" for n in keys[3:]),
+            f"compare {data} --pred_column old LT22 --report texts.html",
+            *(f"score {data} --pred_column {n} -o {n}.jsonl" for n in keys[3:]),
             "compare old.jsonl LT22.jsonl --names old LT22 --report saved.html "
             "--measure recall --confidence 0.8",
         ]:
@@ -127,11 +125,9 @@ def test_the_statistics_follow_the_flags_and_say_what_they_mean(page, width, fol
 
 
 def test_one_click_on_the_curve_shows_what_got_worse(page, width, scorer, tmp_path):
-    refs, run = sentences(30, 0), RunKeeper(tmp_path).run
-    for epoch, preds in enumerate([sentences(30, 1), refs, [*refs[:7], "", *refs[8:]]]):
-        run.add(
-            scorer.score(preds, refs), scorer.settings, "f1", Moment("fit", 5 * epoch + 5, epoch)
-        )
+    refs = sentences(30, 0)
+    epochs = [sentences(30, 1), refs, [*refs[:7], "", *refs[8:]]]
+    save_run(tmp_path, [scorer.score(preds, refs) for preds in epochs], scorer)
     assert main(["compare", str(tmp_path), "--report", str(tmp_path / "r.html")]) == 0
     page.goto((tmp_path / "r.html").as_uri())
     expect(page.locator("#ranking .significant").first).to_contain_text("*")
@@ -178,13 +174,6 @@ def test_10000_rows_are_searchable_and_only_a_page_of_them_is_drawn(page, scorer
     assert listed(page) == [10_000]
 
 
-def write_run(path, epochs, scorer):
-    systems = [System(f"epoch {k}", [scores], [k + 1]) for k, scores in enumerate(epochs)]
-    ranking = rank_systems(systems, "f1", 0.95, is_curve=True)
-    write_report(path, {system.name: system.runs[0] for system in systems}, scorer, ranking)
-    return path.as_uri()
-
-
 @pytest.fixture(scope="module")
 def dip(scorer, tmp_path_factory):
     """Ten epochs of which the first is nonsense and epoch 7 dips, in a report too small for all."""
@@ -200,7 +189,7 @@ def dip(scorer, tmp_path_factory):
     groups = [f"part {k % 2}" for k in range(len(refs))]
     epochs = [scorer.score(preds, refs, groups=groups) for preds in epochs]
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("torchbertscore.report.selection.MAX_LISTED", 3400)
+        lower_the_reports_rows(patch, 3400)
         address = write_run(tmp_path_factory.mktemp("dip") / "r.html", epochs, scorer)
     return address, epochs[7].f1.double() - epochs[6].f1.double()
 
@@ -400,3 +389,84 @@ def test_support_is_charted_sorted_by_and_shown_with_its_evidence(page, width, s
     assert page.evaluate("document.documentElement.scrollWidth") <= width
     page.select_option("#flag", "repeats itself")
     expect(page.locator(".claim")).to_have_count(2)  # the looped sentence, once for each epoch
+
+
+def test_each_unsupported_sentence_is_marked_in_its_place_shown_and_flagged(page, tmp_path):
+    scorer, claim = Scorer(SMALL, support=SMALL_NLI), "Ferries run at night."
+    denial = f"It is not true that {claim[0].lower()}{claim[1:]}"
+    made_up = [MADE_UP, "Wolves ate the harvest.", "A comet hit Peru.", "The king sold his horse."]
+    preds = [
+        f"{denial} {claim}",
+        f"{FACT} {' '.join(made_up)}",
+        FACT,
+        f"# Ferries run at night\n1. {FACT}\n2. Ferries **run** at night.",
+    ]
+    scores = scorer.score(preds, [FACT] * 4, sources=[f"{FACT} {denial}"] * 4)
+    assert [each["support"] < 0.5 for each in scores.claims[0]] == [False, True]
+    write_report(tmp_path / "r.html", {"a": scores}, scorer)
+    page.goto((tmp_path / "r.html").as_uri() + "#sort=example")
+    cards = page.locator(".example").all()
+    marked = ["".join(card.locator(".unsupported").all_text_contents()) for card in cards]
+    assert marked == [claim, " ".join(made_up), "", "Ferries **run** at night."]
+    expect(cards[1].locator(".claim.weak:visible")).to_have_count(4)
+    page.select_option("#flag", "unsupported sentence")
+    assert listed(page) == [1, 2, 4]
+
+
+def test_group_names_are_not_broken_inside_words(page, width, scorer, tmp_path):
+    groups = ["Telecommunications", "international entertainment news", "x" * 200]
+    write_report(tmp_path / "r.html", {"a": scorer.score([*"abc"], [*"abd"], groups=groups)}, None)
+    page.goto((tmp_path / "r.html").as_uri())
+    broken = """(names) => names.flatMap((name) => [...name.textContent.matchAll(/\\S+/g)]
+      .filter(({ 0: word, index }) => {
+        const range = new Range();
+        range.setStart(name.firstChild, index);
+        range.setEnd(name.firstChild, index + word.length);
+        return range.getClientRects().length > 1;
+      }).map(([word]) => word))"""
+    assert page.locator("#summary tbody th > *, .group").evaluate_all(broken) == groups[2:] * 2
+    assert page.evaluate("document.documentElement.scrollWidth") <= width
+
+
+def test_the_histogram_says_how_many_epochs_it_draws(page, dip):
+    page.goto(dip[0])
+    page.select_option("#system", label="all")
+    drawn = page.locator("#legend span").all_text_contents()
+    assert drawn[0].endswith("epoch 0") and drawn[-1].endswith("epoch 9")
+    expect(page.locator("#legend")).to_contain_text(f"Drawn are {len(drawn)} of 10 epochs")
+    page.select_option("#system", "epoch 3")
+    expect(page.locator("#legend")).to_have_text("\u25a0 epoch 3")
+
+
+def test_a_page_without_colours_says_how_to_get_them(page, folder):
+    for name, count in {"saved.html": 1, "texts.html": 0}.items():
+        page.goto((folder / name).as_uri())
+        expect(page.get_by_text("run the command again with --model")).to_have_count(count)
+
+
+@pytest.mark.parametrize("has_ids", [False, True])
+def test_numbers_that_are_not_the_data_sets_rows_say_so(page, scorer, tmp_path, has_ids):
+    scores = scorer.score(sentences(12, 0), sentences(12, 1), ids=range(12) if has_ids else None)
+    shuffled = [scores.select(random.Random(seed).sample(range(12), 12)) for seed in (0, 1)]
+    save_run(tmp_path, shuffled, scorer)
+    assert main(["compare", str(tmp_path), "--report", str(tmp_path / "r.html")]) == 0
+    page.goto((tmp_path / "r.html").as_uri())
+    expect(page.get_by_text("numbers are not the data set's rows")).to_have_count(int(not has_ids))
+    expect(page.get_by_text("the order in which they were scored")).to_have_count(0)
+
+
+def test_search_ignores_vowel_marks_and_invisible_characters(page, scorer, tmp_path):
+    texts = ["كَتَبَ الوَلَدُ", "كتـــب", "a bri\xadd\u200bge\u2060", "می\u200cخواهم", "שָׁלוֹם"]
+    write_report(tmp_path / "r.html", {"a": scorer.score(texts, ["x"] * 5)}, scorer)
+    page.goto((tmp_path / "r.html").as_uri() + "#sort=example")
+    for query, rows in {
+        "كتب": [1, 2],
+        "كُتُب": [1, 2],
+        "\u200fbridge": [3],
+        "میخواهم": [4],
+        "שלום": [5],
+        "الولد": [1],
+    }.items():
+        page.fill("#search", query)
+        assert listed(page) == rows
+    assert "".join(page.locator(".found").all_text_contents()) == "الوَلَدُ"
