@@ -17,8 +17,8 @@ from lightning.pytorch.callbacks import ModelCheckpoint
 from tests.internals.files import main
 from tests.loops import QUIET, Module, expected, fit, loader
 from tests.s3 import mock_s3
-from tests.support import assert_close, run, torchrun
-from torchbertscore import BERTScoreWarning, Scores, compare
+from tests.support import SMALL, assert_close, run, torchrun
+from torchbertscore import BERTScore, BERTScoreWarning, Scores, compare
 from torchbertscore.lightning import BERTScoreCallback
 
 pytestmark = pytest.mark.filterwarnings("error::torchbertscore.BERTScoreWarning")
@@ -268,6 +268,14 @@ def test_timeouts_at_a_resume_do_not_split_the_run(
         fit(Module(), BERTScoreCallback(save_dir=url), epochs=2, resume=saver.best_model_path)
     assert not failures and len(system().ls(url)) == 1
     assert steps(capsys, url) == [[2], [4]]
+
+
+def test_a_run_that_cut_long_texts_keeps_its_curve_under_the_new_default(tmp_path, capsys):
+    kept, saver = tmp_path / "runs", ModelCheckpoint(tmp_path)
+    cutting = Module(BERTScore(SMALL, long_text="truncate"))
+    fit(cutting, BERTScoreCallback(save_dir=kept), saver, epochs=2)
+    fit(Module(), BERTScoreCallback(save_dir=kept), resume=saver.best_model_path)
+    assert steps(capsys, kept) == [[2], [4], [6]]
 
 
 def test_a_deleted_epoch_costs_only_itself(tmp_path, capsys):

@@ -120,16 +120,19 @@ class Run:
     ) -> None:
         """Save the scores under a name that no file has."""
         self.add_unlisted()
-        # Version 1 filed a metric in a collection under an alias. Its curve goes on under `key`.
+        examples, as_before = examples_digest(scores), examples_digest(scores, settings.long_text)
         for number, old in enumerate(self.entries if when.stage == "fit" else ()):
+            # Version 1 filed a metric in a collection under an alias. Its curve goes on as `key`.
             if not old.branch and old.key in aliases:
                 self.entries[number] = replace(old, key=key)
+            if old.examples == as_before:  # earlier releases' digests hold `long_text`
+                self.entries[number] = replace(self.entries[number], examples=examples)
         name = self._claim_name(key, when)
         scores.save(self.folder / name)
         entry = Entry(
             name,
             key,
-            examples=examples_digest(scores),
+            examples=examples,
             means={str(measure): scores.mean(measure) for measure in measures_of(scores)},
             branch=branch,
             aliases=aliases,
@@ -209,8 +212,10 @@ class Run:
         return Scores.load(self.folder / entry.file)
 
 
-def examples_digest(scores: Scores) -> str:
-    return digest([definition(scores.signature), sorted(scores.references)])
+def examples_digest(scores: Scores, long_text: str = "truncate") -> str:
+    """It leaves out how long texts were scored, since that default changed during some runs."""
+    fields = definition(scores.signature) | {"long_text": long_text}
+    return digest([fields, sorted(scores.references)])
 
 
 def _is_among(entry: Entry, others: Sequence[Entry]) -> bool:
