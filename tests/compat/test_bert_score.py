@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 import torch
 from packaging.version import Version
-from transformers import AutoTokenizer, PreTrainedModel
+from transformers import AutoModel, AutoTokenizer, PreTrainedModel
 
 from tests.support import DISTILBERT, SMALL, assert_close, corpus, folder_of, sentences, stacked
 from torchbertscore import BERTScoreWarning, Scorer, calibrate
@@ -37,7 +37,7 @@ def test_signatures_and_attributes_equal_the_originals():
     for name in ("__init__", "score", "compute_idf", "plot_example"):
         methods = (getattr(module.BERTScorer, name) for module in (bert_score, original))
         assert parameters(next(methods)) == parameters(next(methods))
-    for name in ("get_hash", "get_idf_dict", "get_tokenizer", "sent_encode"):
+    for name in set(utils.__all__) - {"lang2model", "model2layers"}:
         assert parameters(getattr(utils, name)) == parameters(getattr(original.utils, name))
     ours, theirs = bert_score.BERTScorer(SMALL), original.BERTScorer(str(folder_of(SMALL)), 1)
     assert {name for name in dir(theirs) if not name.startswith("_")} <= set(dir(ours))
@@ -203,6 +203,48 @@ def test_utils_give_the_originals_values():
     theirs = original.utils.get_idf_dict(PREDS, tokenizer, nthreads=0)
     ours = utils.get_idf_dict(PREDS, tokenizer)
     assert ours == pytest.approx(theirs) and ours[7] == theirs[7] > 0
+
+
+@pytest.mark.parametrize("layer", [0, 1, 2])
+def test_the_steps_that_packages_import_give_a_scorers_values(layer):
+    refs, tokenizer = sentences(6, 3), utils.get_tokenizer(SMALL)
+    model, weights = utils.get_model(SMALL, layer).to("cpu"), utils.get_idf_dict(refs, tokenizer)
+    expected = stacked(Scorer(SMALL, num_layers=layer, idf=True).score(PREDS, refs)).T
+    assert_close(utils.bert_cos_score_idf(model, refs, PREDS, tokenizer, weights), expected)
+    whole = utils.get_model(SMALL, layer, all_layers=True)
+    every = utils.bert_cos_score_idf(whole, refs, PREDS, tokenizer, weights, all_layers=True)
+    assert every.shape == (3, 6, 3)
+    assert_close(every[layer], expected)
+
+
+@pytest.mark.parametrize("all_layers", [False, True])
+def test_those_steps_equal_the_originals_on_a_users_own_model(all_layers):
+    model = AutoModel.from_pretrained(folder_of(SMALL))
+    tokenizer = AutoTokenizer.from_pretrained(folder_of(SMALL), model_max_length=512)
+    tokenizer.add_tokens(["unbelievably slowly"])
+    model.resize_token_embeddings(len(tokenizer), mean_resizing=False)
+    preds, refs = [*PREDS, "unbelievably slowly"], [*sentences(6, 3), "the river " * 300]
+    weights = defaultdict(lambda: 1.0, {101: 0, 102: 0, 1996: 0.2})
+    options = {"device": "cpu", "all_layers": all_layers, "batch_size": 4}
+    ours, theirs = (
+        module.bert_cos_score_idf(model, refs, preds, tokenizer, weights, **options)
+        for module in (utils, original.utils)
+    )
+    assert_close(ours, theirs, 1e-5)
+    ours, theirs = (
+        module.get_bert_embedding(preds, model, tokenizer, weights, **options)
+        for module in (utils, original.utils)
+    )
+    for one, other in zip(ours, theirs, strict=True):
+        assert one.dtype == other.dtype
+        assert_close(one, other)
+
+
+def test_names_and_mistakes_in_those_steps():
+    assert utils.cache_scibert("scibert-scivocab-uncased") == utils.lang2model["en-sci"]
+    assert utils.cache_scibert(SMALL) == SMALL
+    with pytest.raises(AssertionError, match="has 2 layers"):
+        utils.get_model(SMALL, 3)
 
 
 def test_an_entry_added_to_the_tables_counts(monkeypatch):

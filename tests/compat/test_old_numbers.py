@@ -55,3 +55,12 @@ def test_a_text_of_special_tokens_alone_is_empty(idf):
     assert scores.is_empty.tolist() == [True, False]
     assert_close(stacked(scores)[:, 0], torch.zeros(3))
     assert scores.f1[1] > 0.3
+
+
+@pytest.mark.parametrize(("use_fast", "expected"), [(False, SLOW), (True, FAST)])
+def test_bert_scores_own_steps_give_the_old_numbers(use_fast, expected):
+    model, tokenizer = utils.get_model(ROBERTA, 2), utils.get_tokenizer(ROBERTA, use_fast)
+    weights = {0: 0, 2: 0, 5: 1}
+    assert_close(
+        utils.bert_cos_score_idf(model, REFS, PREDS, tokenizer, weights)[:, 2], expected, 1e-5
+    )

@@ -34,6 +34,14 @@ def values(result):
     return torch.stack([result[measure] for measure in MEASURES])
 
 
+def test_the_default_model_can_be_imported_as_from_the_original():
+    from torchmetrics.functional.text.bert import _DEFAULT_MODEL as THEIRS
+
+    from torchbertscore.compat.torchmetrics import _DEFAULT_MODEL
+
+    assert _DEFAULT_MODEL == THEIRS
+
+
 def test_signatures_equal_the_originals():
     for pair in (
         (BERTScore, Original),

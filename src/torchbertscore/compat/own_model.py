@@ -87,7 +87,9 @@ def given_rows(sides: Mapping[str, Mapping[str, Any]]) -> GivenTokens:
     return GivenTokens(rows)
 
 
-def own_tokenizer(tokenizer: Any, model: Any, max_length: int, truncation: bool) -> Tokenizes:
+def own_tokenizer(
+    tokenizer: Any, model: Any, max_length: int, truncation: bool, prefix_space: bool | None = None
+) -> Tokenizes:
     if not hasattr(tokenizer, "convert_tokens_to_ids"):  # not one of transformers'
         parameters = inspect.signature(tokenizer).parameters.values()
         if any(p.name == "padding" or p.kind is p.VAR_KEYWORD for p in parameters):
@@ -98,8 +100,8 @@ def own_tokenizer(tokenizer: Any, model: Any, max_length: int, truncation: bool)
     folder = Path(getattr(tokenizer, "vocab_file", None) or "/").parent
     if hasattr(getattr(model, "config", None), "model_type"):
         max_length = min(max_length, length_limit(tokenizer, model.config, family))
-    long_text = "truncate" if truncation else "error"
-    return Tokenizer(vocabulary_of(tokenizer, family, folder), max_length, long_text)
+    vocabulary = vocabulary_of(tokenizer, family, folder).with_prefix_space(prefix_space)
+    return Tokenizer(vocabulary, max_length, "truncate" if truncation else "error")
 
 
 def _family(model: Any) -> Family:

@@ -18,6 +18,7 @@ from torchbertscore.scoring.keywords import uncompiled
 
 __all__ = ["BERTScore", "bert_score"]
 
+_DEFAULT_MODEL = DEFAULT_MODEL  # packages import it from torchmetrics by this name
 _Job = Job  # the name in the pickles of 0.1.0
 
 

@@ -25,7 +25,7 @@ def open_tokenizer(engine: Engine) -> Any:
     files, settings = engine.files, engine.settings
     tokenizer = copy.deepcopy(files.tokenizer)
     tokenizer.model_max_length, tokenizer.truncation_side = settings.max_length, "right"
-    tokenizer.torchbertscore_settings = Settings(  # for `engine_for`
+    tokenizer.torchbertscore_settings = Settings(  # for `settings_of`
         str(files.folder),
         long_text=settings.long_text,
         trust_remote_code=settings.trust_remote_code,
@@ -34,14 +34,18 @@ def open_tokenizer(engine: Engine) -> Any:
     return tokenizer
 
 
+def settings_of(tokenizer: Any) -> Settings:
+    """The settings that split text as bert-score would with this tokenizer."""
+    settings: Settings | None = getattr(tokenizer, "torchbertscore_settings", None)
+    is_fast = type(tokenizer).__name__.endswith("Fast")  # only transformers 4 has both kinds
+    space = getattr(tokenizer, "add_prefix_space", None) if is_fast else None
+    return settings or Settings(tokenizer.name_or_path, prefix_space=space, long_text="truncate")
+
+
 def engine_for(tokenizer: Any) -> Engine:
-    """An engine that splits text as bert-score would with this tokenizer. It loads no weights."""
-    settings = getattr(tokenizer, "torchbertscore_settings", None)
-    if settings is None:
-        is_fast = type(tokenizer).__name__.endswith("Fast")  # only transformers 4 has both kinds
-        space = getattr(tokenizer, "add_prefix_space", None) if is_fast else None
-        settings = Settings(tokenizer.name_or_path, prefix_space=space, long_text="truncate")
-    return _engine(replace(settings, num_layers=0, cache_bytes=0), tokenizer.model_max_length)
+    """An engine with those settings. It loads no weights."""
+    settings = replace(settings_of(tokenizer), num_layers=0, cache_bytes=0)
+    return _engine(settings, tokenizer.model_max_length)
 
 
 @lru_cache(maxsize=2)
