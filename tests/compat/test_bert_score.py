@@ -225,7 +225,8 @@ def test_those_steps_equal_the_originals_on_a_users_own_model(all_layers):
     model.resize_token_embeddings(len(tokenizer), mean_resizing=False)
     preds, refs = [*PREDS, "unbelievably slowly"], [*sentences(6, 3), "the river " * 300]
     weights = defaultdict(lambda: 1.0, {101: 0, 102: 0, 1996: 0.2})
-    options = {"device": "cpu", "all_layers": all_layers, "batch_size": 4}
+    # In larger batches, the original's padding raises a negative best match to 0.
+    options = {"device": "cpu", "all_layers": all_layers, "batch_size": 1}
     ours, theirs = (
         module.bert_cos_score_idf(model, refs, preds, tokenizer, weights, **options)
         for module in (utils, original.utils)

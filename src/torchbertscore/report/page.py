@@ -124,7 +124,7 @@ def _summary(scores: Scores, ranking: Ranking) -> tables.Cells:
                 *(f"{part.mean(name):.4f}" for name in measures),
                 tables.interval_text(*part.interval(measure, confidence)),
                 *_failures(part),
-                ", ".join(f"{count:,} {flag}" for flag, count in counts if count),
+                ", ".join(f"{flag} ({count:,})" for flag, count in counts if count),
             ]
         )
     return cells
