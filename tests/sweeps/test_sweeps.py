@@ -15,7 +15,9 @@ from scipy import stats
 
 from tests.internals.paper import save_run
 from tests.support import DISTILBERT, SMALL, assert_close, sentences
-from torchbertscore import Scorer, Scores, compare, compare_runs
+from tests.trainers import causal_trainer
+from torchbertscore import BERTScore, Scorer, Scores, compare, compare_runs
+from torchbertscore.hf import attach
 
 REFS = sentences(12, 0)
 
@@ -204,6 +206,20 @@ def test_regressions_go_to_the_last_epoch_also_after_the_best_was_evaluated_agai
     assert_close(compare_runs("run").plot().axes[0].lines[0].get_ydata(), [0.6, 0.8, 0.7])
 
 
+def test_regressions_after_a_trainer_has_loaded_its_best_model(cli, tmp_path):
+    options = {"metric_for_best_model": "bertscore_f1", "load_best_model_at_end": True}
+    options |= {"eval_strategy": "steps", "save_strategy": "steps", "max_steps": 12}
+    trainer = causal_trainer(tmp_path / "out", eval_steps=3, save_steps=3, **options)
+    attach(trainer, BERTScore(SMALL), max_new_tokens=6, save_dir="run")
+    trainer.train()
+    trainer.evaluate()
+    found = json.loads(cli("run --regressions 1 --json").splitlines()[-1])["regressions"]
+    best = int(trainer.state.best_model_checkpoint.rpartition("-")[2])
+    assert best < 12 and found["worse"] > 0
+    assert re.fullmatch(rf"epoch \S+, step {best}", found["before"])
+    assert re.fullmatch(r"epoch \S+, step 12", found["after"])
+
+
 def test_flags_apply_to_a_run_and_two_encoders_become_comparable(cli, scorer):
     preds, deep = [sentences(12, 1), sentences(12, 2)], Scorer(SMALL, num_layers=2)
     labels = {
@@ -238,6 +254,13 @@ def test_a_shuffled_run_is_paired_by_its_texts_and_says_so(cli, scorer):
     save_run("run", scorer, [scorer.score(REFS, REFS), scorer.score(worse[::-1], REFS[::-1])])
     out = cli("run --regressions 5 --idf")
     assert "fell on 1 of 12 examples" in out and "not the data set's rows" in out
+
+
+def test_a_file_with_no_sources_pairs_with_a_run_by_position_where_references_repeat(cli, scorer):
+    preds, refs = sentences(12, 1), [REFS[0]] * 12
+    save_run("run", scorer, [scorer.score(preds, refs, sources=REFS)])
+    scorer.score(preds, refs).save("file")
+    assert "fell on 0 of 12" in cli("run file --between run file")
 
 
 def test_saved_scores_with_the_same_settings_are_not_scored_again(cli, three):

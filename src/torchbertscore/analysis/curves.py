@@ -1,5 +1,7 @@
 """The plot of several runs' curves. matplotlib is imported only when one is drawn."""
 
+import math
+import textwrap
 from collections.abc import Sequence
 from pathlib import PurePath
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -10,7 +12,7 @@ from numpy.typing import NDArray
 from torchbertscore.analysis.ranking import Ranking
 from torchbertscore.analysis.tables import Numbers, one_line, title_of
 from torchbertscore.io.files import PathLike, write_whole
-from torchbertscore.results.figures import pyplot
+from torchbertscore.results.figures import font_families, pyplot
 from torchbertscore.results.signature import definition
 
 if TYPE_CHECKING:
@@ -47,7 +49,8 @@ def draw(
     means = {row.name: row.mean * numbers.scale for row in ranking.systems}
     names = [""] if ranking.is_curve else list(means)
     columns = min(len(names), max(1, _LEGEND_WIDTH // (max(map(len, names)) + 8)))
-    height = 3.2 + 0.2 * -(-len(names) // columns)
+    labels = [textwrap.fill(one_line(name), _LEGEND_WIDTH) for name in names]
+    height = 3.2 + 0.2 * math.ceil(sum(label.count("\n") + 1 for label in labels) / columns)
     figure: Figure = plt.figure(figsize=(5.5, height), layout="constrained")
     axes, lines, bands = figure.subplots(), [], set()
     for number, name in enumerate(names):
@@ -70,11 +73,12 @@ def draw(
         bbox_to_anchor=(0.5, -0.17),
         frameon=False,
     )
-    for label, name in zip(legend.get_texts(), names, strict=False):
-        label.set(text=one_line(name), parse_math=False, usetex=False)
+    style: dict[str, Any] = {"parse_math": False, "usetex": False, "family": font_families()}
+    for text, label in zip(legend.get_texts(), labels, strict=False):
+        text.set(text=label, **style)
     axes.set_xlabel("Training step")
     axes.set_ylabel(title_of(ranking.measure) + (" (%)" if numbers.percent else ""), usetex=False)
-    axes.set_title(_title(ranking), fontsize="medium", parse_math=False, usetex=False)
+    axes.set_title(_title(ranking), fontsize="medium", **style)
     axes.locator_params("x", integer=True)
     axes.grid(alpha=0.25)
     axes.spines[["top", "right"]].set_visible(False)

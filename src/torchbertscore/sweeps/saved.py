@@ -50,7 +50,9 @@ class Saved:
         first, *others = every = list(self.scores.values())
         if all(scores.ids for scores in every) or not any(s.entry for s in self.sources):
             return False
-        return any((s.references, s.sources) != (first.references, first.sources) for s in others)
+        if all(s.sources for s in every) and any(s.sources != first.sources for s in others):
+            return True
+        return any(scores.references != first.references for scores in others)
 
     @property
     def systems(self) -> list[System]:
