@@ -38,7 +38,8 @@ test-oracle: .venv-oracle/.ready
 test-oldest: .venv-oldest/.ready
 	$(OLDEST)/pytest -n 2 --dist loadfile -k "not (wandb or mlflow or tensorboard or modernbert)" \
 		tests/test_scorer.py tests/test_calibrate.py tests/results tests/scoring tests/metric \
-		tests/lightning/test_tracker.py tests/lightning/test_callback.py
+		tests/lightning/test_tracker.py tests/lightning/test_callback.py \
+		tests/lightning/test_habits.py tests/hf/test_generation.py
 
 # The `cuda` tests on a simulated device: all of them as an H100, and some as a T4 and on two GPUs.
 SIMULATED := OMP_NUM_THREADS=1 CUDA_VISIBLE_DEVICES=

@@ -16,7 +16,7 @@ class PublicAPI(griffe.Extension):
     def on_package(self, *, pkg: griffe.Module, **_: Any) -> None:
         aliases = "\n".join(
             f"{name} = {attribute.value}"
-            for module in ("io.files", "inputs", "settings", "entry_points")
+            for module in ("io.files", "inputs", "settings", "scoring.keywords")
             for name, attribute in pkg[module].members.items()
             if isinstance(attribute, griffe.Attribute) and re.match("[A-Z][a-z]", name)
         )

@@ -1,5 +1,7 @@
 """Fine-tune a seq2seq model, with BERTScore curves: python examples/finetune.py [overrides]"""
 
+import subprocess
+import sys
 from pathlib import Path
 
 import hydra
@@ -10,7 +12,6 @@ from lightning.pytorch.callbacks import ModelCheckpoint
 from lightning.pytorch.loggers import WandbLogger
 from omegaconf import DictConfig
 
-from torchbertscore.cli.main import main as command
 from torchbertscore.lightning import BERTScoreCallback
 
 
@@ -41,8 +42,9 @@ def main(config: DictConfig) -> float:
         if isinstance(logger, WandbLogger):
             logger.experiment.finish()  # under --multirun, the next job gets a run of its own
         report = folder / "report.html"
-        print(f"\n$ torchbertscore compare {scores} --report {report}")
-        if command(["compare", str(scores), "--report", str(report), "--alone"]) == 0:
+        print(f"\n$ torchbertscore compare {scores} --report {report}", flush=True)
+        command = ["compare", scores, "--report", report, "--alone"]
+        if subprocess.run([sys.executable, "-m", "torchbertscore", *command]).returncode == 0:
             print(f"\nBest checkpoint: {best.best_model_path}\nReport: {report}")
     return float(best.best_model_score or 0)  # for Hydra's sweepers
 

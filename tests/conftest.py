@@ -19,6 +19,7 @@ if "PYTEST_XDIST_WORKER" in os.environ:
 import pytest
 import torch
 
+from tests.internals.core import record_embedded
 from tests.support import SMALL
 from torchbertscore import Scorer
 
@@ -45,13 +46,4 @@ def scorer():
 @pytest.fixture
 def embedded(monkeypatch):
     """The ids of every text that reaches an encoder from now on."""
-    from torchbertscore.scoring.embedder import Embedder
-
-    seen, embed = [], Embedder._encode
-
-    def record(self, texts):
-        seen.extend(tuple(text.ids) for text in texts)
-        return embed(self, texts)
-
-    monkeypatch.setattr(Embedder, "_encode", record)
-    return seen
+    return record_embedded(monkeypatch)

@@ -33,10 +33,9 @@ def folder_of(model):
     Given a name, that asks the hub, and may move the cache to another commit in the middle of a
     run. Scorers made after that would share nothing with those made before.
     """
-    from torchbertscore.encoder.model_files import open_model
-    from torchbertscore.settings import Settings
+    from tests.internals.metric import model_folder
 
-    return open_model(Settings(model)).folder
+    return model_folder(model)
 
 
 def sentences(count, seed, longest=20):

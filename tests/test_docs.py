@@ -10,13 +10,20 @@ from pathlib import Path
 
 import pytest
 
-from tests.released import surface
+from tests.internals.encoder import FAMILIES
+from tests.internals.metric import main, use_small_default_encoder
 from tests.support import ROOT, sentences
-from torchbertscore.catalog import models
-from torchbertscore.cli.main import main
-from torchbertscore.encoder.families import FAMILIES
 
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/*.md"))]
+PARTS = (
+    "lightning",
+    "hf",
+    "calibrate",
+    "compat.bert_score",
+    "compat.evaluate",
+    "compat.torchmetrics",
+)
+MODULES = ["torchbertscore", *(f"torchbertscore.{part}" for part in PARTS)]
 
 
 def blocks(page, language):
@@ -38,7 +45,7 @@ def sample_files(tmp_path, monkeypatch):
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_the_code_on_each_page_runs_and_its_links_lead_somewhere(page, sample_files, monkeypatch):
     # The default English encoder is 1.4 GB, and the examples are not about its numbers.
-    monkeypatch.setattr(models, "model_for", lambda lang: "distilbert-base-uncased")
+    use_small_default_encoder(monkeypatch)
     for block in blocks(page, "console"):
         for line in re.findall(r"(?m)^\$ torchbertscore (.*)", block.replace("\\\n", "")):
             assert main(shlex.split(line)) == 0, line
@@ -66,7 +73,7 @@ def test_the_api_reference_is_current():
 def test_the_api_reference_has_the_public_names_and_no_internal_one():
     api_reference = (ROOT / "docs" / "api.md").read_text("utf-8")
     headings = set(re.findall(r"(?m)^#+ `(.*)`$", api_reference))
-    for module in map(import_module, surface.MODULES):
+    for module in map(import_module, MODULES):
         names = {f"{module.__name__}.{name}" for name in module.__all__ if name != "__version__"}
         assert names - headings == set()
     internal = ("engine_of", "gather_scores", "join_loop", "definition", "encoder", "cli")

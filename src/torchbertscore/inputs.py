@@ -55,12 +55,12 @@ class Examples:
         return self.select([first[label] for label in sorted(first, key=label_order)])
 
     def required_sources(self) -> list[str]:
-        """The sources, which the setting `support` cannot do without."""
+        """The sources, for a measure that cannot do without them."""
         sources = [source or "" for source in self.sources or [""] * len(self)]
         for index in (k for k, source in enumerate(sources) if not source.strip()):
             problem = f"sources[{index}] is empty" if self.sources else "no sources were given"
             raise ValueError(
-                f"{problem}, and the setting support scores each prediction against its source; "
+                f"{problem}, and a measure that is on scores each prediction against its source; "
                 "pass sources=, or in a command --source_column"
             )
         return sources
@@ -198,14 +198,6 @@ def check_sources(value: Any, decode_with: Any = None) -> list[str | None]:
     return [_source(row, f"sources[{index}]", decode_with) for index, row in enumerate(rows)]
 
 
-def check_prompts(value: Any) -> list[Prompt]:
-    """What a model is to answer: texts, chats that await an answer, or lists of token ids."""
-    if hasattr(value, "is_floating_point"):
-        raise TypeError("prompts is a tensor, whose padding is unknown; pass texts or lists of ids")
-    rows = enumerate(check_rows(value, "prompts"))
-    return [check_prompt(row, f"prompts[{index}]") for index, row in rows]
-
-
 def check_prompt(value: Any, where: str) -> Prompt:
     value = _plain(value)
     if _is_ids(value):
@@ -304,7 +296,8 @@ def _refuse_collated(chat: list[Any], where: str) -> None:
 def _decode(ids: list[Any], where: str, decode_with: Any) -> Any:
     if decode_with is None:
         raise TypeError(
-            f"{where} holds token ids; pass text, or give the metric decode_with=your_tokenizer"
+            f"{where} holds token ids; pass text, or give torchbertscore.BERTScore "
+            "decode_with=your_tokenizer"
         )
     kept = [int(token) for token in ids if token >= 0]  # -100 marks ignored labels
     if hasattr(decode_with, "decode"):

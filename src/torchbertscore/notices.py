@@ -9,17 +9,12 @@ from types import FrameType
 
 Advance = Callable[[int], object]
 
-# A drop-in sets this, to put advice into the arguments that its own callers have.
-rewording: ContextVar[Callable[[str], str]] = ContextVar("rewording", default=str)
-
 _collected: ContextVar[tuple[list[str], ...]] = ContextVar("collected", default=())
 _OURS = ("torchbertscore.", "torch._dynamo.")  # the second wraps our entry points
 
 
 class BERTScoreWarning(UserWarning):
     """The category of every warning that torchbertscore gives, for use in warning filters."""
-
-    __module__ = "torchbertscore"  # the public name, for pickles
 
 
 def warn(message: str) -> None:
@@ -29,7 +24,7 @@ def warn(message: str) -> None:
     frame: FrameType | None = sys._getframe()  # noqa: SLF001 (documented, despite its name)
     while frame and frame.f_globals.get("__name__", "").startswith(_OURS):
         frame, level = frame.f_back, level + 1
-    warnings.warn(rewording.get()(message), BERTScoreWarning, stacklevel=level)
+    warnings.warn(message, BERTScoreWarning, stacklevel=level)
 
 
 class Once:

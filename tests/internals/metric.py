@@ -4,12 +4,17 @@ import inspect
 import re
 from contextlib import contextmanager
 
+from torchbertscore import Settings
+from torchbertscore.catalog import models
+from torchbertscore.cli.arguments import build_parser
+from torchbertscore.cli.main import main
 from torchbertscore.distributed import Ranks, share
+from torchbertscore.encoder import open_model
 from torchbertscore.inputs import Examples, check_examples
 from torchbertscore.metric.state import Batch
 from torchbertscore.scoring.engine import Engine
 
-__all__ = ["Examples", "Ranks", "check_examples", "share"]
+__all__ = ["Examples", "Ranks", "build_parser", "check_examples", "main", "share"]
 
 
 def drop_private_name_of_lightning(monkeypatch, name):
@@ -40,6 +45,14 @@ def count_held_weights(monkeypatch):
 
     monkeypatch.setattr(Engine, "keep_weights", counted)
     return held
+
+
+def model_folder(model):
+    return open_model(Settings(model)).folder
+
+
+def use_small_default_encoder(monkeypatch):
+    monkeypatch.setattr(models, "model_for", lambda lang: "distilbert-base-uncased")
 
 
 def count_decoded_batches(monkeypatch):

@@ -1,5 +1,6 @@
 import copy
 import gc
+import inspect
 import io
 import pickle
 import random
@@ -11,6 +12,7 @@ import torch
 from torchmetrics import MetricCollection, MetricTracker
 from torchmetrics.text import ROUGEScore
 
+import torchbertscore
 from tests.support import MEASURES, SMALL, assert_close, corpus
 from tests.tiny import save_tiny
 from torchbertscore import BERTScore, BERTScoreWarning, Scorer
@@ -68,6 +70,19 @@ def test_no_data_warns_and_gives_nan(metric):
     metric.update([], [])
     with pytest.warns(BERTScoreWarning, match="no examples"):
         assert all(value.isnan() for value in metric.compute().values())
+
+
+def test_a_key_without_its_prefix_gets_a_hint_and_the_means_load_plainly(metric, expected):
+    metric.update(PREDS, REFS)
+    with pytest.raises(KeyError, match=r"bertscore_f1.*prefix"):
+        metric.compute()["f1"]
+    torch.save(metric.compute(), file := io.BytesIO())
+    assert_means(torch.load(io.BytesIO(file.getvalue()), weights_only=True), expected)
+
+
+def test_the_source_of_the_public_classes_can_be_shown():
+    for name in ("BERTScore", "Scorer", "Scores", "Settings", "BERTScoreWarning"):
+        assert f"class {name}(" in inspect.getsource(getattr(torchbertscore, name))
 
 
 def test_a_view_cannot_be_updated(metric):

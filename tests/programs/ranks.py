@@ -10,10 +10,10 @@ import pytest
 import torch
 import torch.distributed as dist
 
+from tests.internals.core import before_embedding, record_embedded
 from tests.support import SMALL, assert_close, corpus
 from tests.tiny import save_tiny_nli
 from torchbertscore import BERTScore, BERTScoreWarning, Scorer
-from torchbertscore.scoring.embedder import Embedder
 
 warnings.simplefilter("error", BERTScoreWarning)
 dist.init_process_group("gloo")
@@ -46,8 +46,7 @@ def any_split_gives_the_one_process_result():
 
 
 def each_rank_embeds_its_own_share_and_the_same_every_epoch():
-    seen, embed = [], Embedder._encode
-    Embedder._encode = lambda self, texts: seen.extend(texts) or embed(self, texts)
+    seen = record_embedded(patch := pytest.MonkeyPatch())
     metric = fill(BERTScore(SMALL), EVEN)
     metric.compute()
     counts = [len(seen)]
@@ -56,7 +55,7 @@ def each_rank_embeds_its_own_share_and_the_same_every_epoch():
         metric.update([f"new {row}" for row in range(30)], REFS[::-1])
     metric.compute()
     counts = torch.tensor([counts[0], len(seen) - counts[0]])
-    Embedder._encode = embed
+    patch.undo()
     assert counts[0] < 1.4 * 90 / SIZE
     dist.all_reduce(counts)
     assert counts[0] <= 90 and counts[1] == 30
@@ -83,12 +82,12 @@ def new_data_on_one_rank_leaves_nobody_waiting():
 
 
 def an_error_on_one_rank_is_raised_on_all():
-    metric, embed = fill(BERTScore(SMALL), EVEN), Embedder._encode
+    metric, patch = fill(BERTScore(SMALL), EVEN), pytest.MonkeyPatch()
     if RANK == SIZE - 1:
-        Embedder._encode = lambda self, texts: 1 / 0
+        before_embedding(patch, lambda *_: 1 / 0)
     with pytest.raises(ZeroDivisionError, match="division by zero"):
         metric.compute()
-    Embedder._encode = embed
+    patch.undo()
     assert_close(metric.scores(), alone(30))
     with pytest.raises(ValueError, match="different settings"):
         fill(BERTScore(SMALL, num_layers=min(RANK, 1)), EVEN).compute()

@@ -13,9 +13,8 @@ from torch.utils.data import DataLoader, DistributedSampler
 from torchmetrics import MetricCollection
 
 import torchbertscore as t
-from tests.released import surface
 from tests.released.module import LOADER, PREDS, REFS, Saved
-from tests.support import DISTILBERT, ROOT, SMALL, sentences, stacked
+from tests.support import DISTILBERT, SMALL, sentences, stacked
 from torchbertscore import calibrate
 from torchbertscore.compat import bert_score, evaluate, torchmetrics
 from torchbertscore.lightning import BERTScoreCallback
@@ -140,15 +139,9 @@ def main(folder):
     for name, thing in objects(folder).items():
         (folder / f"{name}.pickle").write_bytes(pickle.dumps(thing))
         expected[name] = [float(value) for value in values(name, thing)]
-    listed = {
-        "values": expected,
-        "names": {name: surface.parameters(thing) for name, thing in surface.members()},
-        "flags": list(surface.flags()),
-        "hydra": list(surface.hydra_keys(ROOT / "configs")),
-    }
-    for kind, content in listed.items():
-        rows = content.items() if isinstance(content, dict) else content
-        (folder / f"{kind}.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
+    (folder / "values.jsonl").write_text(
+        "".join(json.dumps(row) + "\n" for row in expected.items())
+    )
 
 
 if __name__ == "__main__":

@@ -1,48 +1,10 @@
-"""Lists what programs can rely on: public names, parameters, command flags and Hydra keys."""
+"""Lists the command's flags and the Hydra keys, which programs rely on."""
 
 import argparse
-import inspect
-from importlib import import_module
 
 import yaml
 
-from torchbertscore.cli.arguments import build_parser
-
-MODULES = [
-    "torchbertscore",
-    "torchbertscore.lightning",
-    "torchbertscore.hf",
-    "torchbertscore.calibrate",
-    "torchbertscore.compat.bert_score",
-    "torchbertscore.compat.evaluate",
-    "torchbertscore.compat.torchmetrics",
-]
-
-
-def members():
-    """Each public function, class and class member, by its full name."""
-    for module in map(import_module, MODULES):
-        for name in module.__all__:
-            thing = getattr(module, name)
-            yield f"{module.__name__}.{name}", thing
-            for base in getattr(thing, "__mro__", ()):
-                if base.__module__.startswith("torchbertscore"):
-                    for key in [*vars(base), *vars(base).get("__annotations__", ())]:
-                        member = getattr(thing, key, None)
-                        is_internal = str(member.__doc__).startswith("Internal.")
-                        if not (key.startswith("_") or is_internal):
-                            yield f"{module.__name__}.{name}.{key}", member
-
-
-def parameters(thing):
-    """`[name, kind, default]` for each public parameter. The default is None if there is none."""
-    if not callable(thing) or (inspect.isclass(thing) and issubclass(thing, Warning)):
-        return []
-    return [
-        [p.name, p.kind.name, None if p.default is p.empty else repr(p.default)]
-        for p in inspect.signature(thing).parameters.values()
-        if not p.name.startswith("_")
-    ]
+from tests.internals.metric import build_parser
 
 
 def flags(parser=None, command="torchbertscore"):

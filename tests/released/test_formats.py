@@ -1,11 +1,13 @@
 """What users have stored. These samples never change: every later release must open them."""
 
+import lightning as L
 import pytest
 import torch
 
+from tests.loops import QUIET
+from tests.released.module import Saved
 from tests.support import SMALL, assert_close
 from torchbertscore import BERTScore, IdfTable, Scorer, Scores
-from torchbertscore.analysis.summary import Summary
 from torchbertscore.lightning import BERTScoreCallback
 
 SCORES_V1 = (
@@ -55,8 +57,9 @@ def test_callback_state_version_1(scorer):
     callback = BERTScoreCallback()
     callback.load_state_dict(CALLBACK_V1)
     assert callback.state_dict()["best"] == CALLBACK_V1["best"]
-    summary = Summary.of(scorer, scorer.score("a", "b"), "bertscore_", "")
-    assert summary.pairs_with(CALLBACK_V1["best"]["bertscore_f1"])
+    trainer = L.Trainer(**QUIET, callbacks=[callback])
+    (result,) = trainer.validate(Saved(BERTScore(SMALL)), iter([("a", "b")]), verbose=False)
+    assert_close(result["bertscore_f1_vs_best"], scorer.score("a", "b").mean() - 0.5)
 
 
 @pytest.mark.parametrize("count", ["Infinity", "NaN", "null", "0"])

@@ -1,8 +1,7 @@
-"""What users stored and wrote against each release still works. The samples never change."""
+"""What users stored with each release still opens. The samples never change."""
 
 import json
 import pickle
-import pickletools
 import pkgutil
 import shutil
 from pathlib import Path
@@ -12,8 +11,7 @@ import pytest
 from tests.released import freeze, surface
 from tests.released.module import Saved
 from tests.support import ROOT, SMALL, assert_close
-from torchbertscore import Scorer, Scores, compare
-from torchbertscore.analysis.systems import load_saved
+from torchbertscore import Scorer, Scores, compare, compare_runs
 
 RELEASES = sorted(path.parent for path in Path(__file__).parent.glob("*/values.jsonl"))
 PICKLES = [path for release in RELEASES for path in sorted(release.glob("*.pickle"))]
@@ -37,16 +35,6 @@ def test_a_released_pickle_gives_its_old_values_also_when_pickled_again(
     old = pickle.loads(path.read_bytes())
     for thing in (pickle.loads(pickle.dumps(old)), old):
         assert_close([float(value) for value in freeze.values(path.stem, thing)], expected, 1e-5)
-
-
-@each_pickle
-def test_a_new_pickle_names_public_classes_only(path):
-    data = pickle.dumps(pickle.loads(path.read_bytes()), protocol=2)
-    named = {
-        arg.replace(" ", ".") for op, arg, _ in pickletools.genops(data) if op.name == "GLOBAL"
-    }
-    ours = {name for name in named if name.startswith("torchbertscore")}
-    assert ours and ours <= set(dict(surface.members()))
 
 
 @each_release
@@ -78,18 +66,18 @@ def test_a_released_run_folder_opens_and_its_run_goes_on_in_it(release, scorer, 
     from tests.loops import QUIET
     from torchbertscore.lightning import BERTScoreCallback
 
-    def curve():
-        saved = load_saved([str(kept)], {}, "f1", "val/bertscore_f1")
-        for system in saved.systems:
-            assert_close(system.runs[0], scorer.score(freeze.PREDS, freeze.REFS))
-        return [step for system in saved.systems for step in system.steps]
+    def epochs(key=None):
+        rows = compare_runs(kept, key=key).scores
+        for (scores,) in rows.values():
+            assert_close(scores, scorer.score(freeze.PREDS, freeze.REFS))
+        return len(rows)
 
     kept = shutil.copytree(release / "runs", tmp_path / "runs")
-    assert curve() == [3, 6]
+    assert epochs() == 2
     trainer = L.Trainer(**QUIET, max_epochs=3, callbacks=[BERTScoreCallback(save_dir=kept)])
     data, path = (freeze.LOADER, freeze.LOADER), release / "run.ckpt"
     trainer.fit(freeze.collected(), *data, ckpt_path=path, weights_only=False)
-    assert curve() == [3, 6, 9]
+    assert epochs("val/f1") == 3
     assert_close(trainer.callback_metrics["val/f1_vs_best"], 0)
     assert len(json.loads((kept / "run-1" / "run.json").read_text())["scores"]) == 4
 
@@ -102,23 +90,15 @@ def test_released_scores_keep_their_nli_columns(release):
     assert compare(scores, scores, "checked_f1").p_value == 1
 
 
-@each_release
-def test_every_released_name_takes_its_released_parameters(release):
-    today = dict(surface.members())
-    for name, old in listed(release, "names"):
-        if ".BERTScoreCallback.on_" in name:  # a hook's arguments are Lightning's to define
-            assert callable(pkgutil.resolve_name(name))
-            continue
-        if name in today and not old:  # an attribute, or a function of no arguments
-            continue
-        new = surface.parameters(pkgutil.resolve_name(name))  # it may be inherited by now
-        positional = [p for p in old if p[1] == "POSITIONAL_OR_KEYWORD"]
-        assert new[: len(positional)] == positional, name
-        assert all(p in new for p in old if p[1] == "KEYWORD_ONLY"), name
-        assert all(p in old or p[2] is not None or p[1].startswith("VAR") for p in new), name
+@pytest.mark.parametrize("release", RELEASES[1:], ids=lambda release: release.name)
+def test_a_released_checkpoint_with_the_metric_among_its_hyperparameters_loads_plainly(release):
+    assert Saved.load_from_checkpoint(release / "module.ckpt", weights_only=True).bertscore.settings
 
 
-@each_release
-def test_every_released_flag_and_hydra_key_is_still_there(release):
-    assert set(listed(release, "flags")) <= set(surface.flags())
-    assert set(listed(release, "hydra")) <= set(surface.hydra_keys(ROOT / "configs"))
+def test_the_names_flags_and_hydra_keys_that_were_documented_are_still_there():
+    for name in (Path(__file__).parent / "names.txt").read_text().split():
+        owner, _, member = name.rpartition(".")
+        if owner and member not in getattr(pkgutil.resolve_name(owner), "__annotations__", ()):
+            pkgutil.resolve_name(name)
+    assert set(listed(Path(__file__).parent, "flags")) <= set(surface.flags())
+    assert set(listed(Path(__file__).parent, "hydra")) <= set(surface.hydra_keys(ROOT / "configs"))

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 C = TypeVar("C", bound=type)
 
-_PICKLE_VERSION = 1
+_PICKLE_VERSION = 2  # 1 had the extra measures' columns as fields of `Scores`, and 0.1.0 had none
 
 
 def stamp(kind: str, version: int) -> dict[str, Any]:
@@ -34,8 +34,7 @@ def digest(value: object) -> str:
 
 
 def public(cls: C) -> C:
-    """Have pickles name the class as `torchbertscore.NAME`, so that its module is free to move."""
-    cls.__module__ = "torchbertscore"
+    """TEMPORARY"""
     return cls
 
 
@@ -48,6 +47,10 @@ class Pickled:
     def _restore_values(self, values: dict[str, Any]) -> None:
         vars(self).update(values)
 
+    def _from_first_release(self, state: dict[str, Any]) -> dict[str, Any]:
+        """Today's values, from a pickle of 0.1.0. That holds the object's attributes."""
+        return import_module("torchbertscore.migrations").from_first_release(type(self), state)  # type: ignore[no-any-return]
+
     def __getstate__(self) -> dict[str, Any]:
         return stamp("pickle", _PICKLE_VERSION) | {"values": self._pickled_values()}
 
@@ -56,9 +59,11 @@ class Pickled:
             check_stamp(state, "pickle", _PICKLE_VERSION, "the pickle")
             self._restore_values(dict(state["values"]))
         else:
-            migrations = import_module("torchbertscore.migrations")
-            self._restore_values(migrations.from_first_release(type(self), state))
+            self._restore_values(self._from_first_release(dict(state)))
 
 
 class Record(Pickled):
     """The base of a public dataclass, which pickles its fields by name."""
+
+    def _from_first_release(self, state: dict[str, Any]) -> dict[str, Any]:
+        return {name.lstrip("_"): value for name, value in state.items()}

@@ -9,7 +9,7 @@ import torch
 
 from torchbertscore.distributed import Ranks
 from torchbertscore.io.files import PathLike
-from torchbertscore.io.formats import Pickled
+from torchbertscore.io.formats import Pickled, stamp
 from torchbertscore.lightning import internals, loggers
 from torchbertscore.lightning.keys import scored_metrics
 from torchbertscore.lightning.tracker import metrics_in, track
@@ -49,8 +49,6 @@ class BERTScoreCallback(Pickled, Callback):
         save_dir: A folder or an fsspec URL in which to keep each validation's and test's
             `Scores`, for `torchbertscore compare`. Each training run gets a folder `run-N` in it.
     """
-
-    __module__ = "torchbertscore.lightning"  # the public name, for pickles
 
     def __init__(
         self,
@@ -99,7 +97,7 @@ class BERTScoreCallback(Pickled, Callback):
         stage = trainer.state.fn.value
         checkpoint = str(trainer.ckpt_path) if stage != "fit" and trainer.ckpt_path else None
         when = {"step": trainer.global_step, "epoch": trainer.current_epoch} | self._loaded
-        for metric, scores, (prefix, suffix), logged_as in scored_metrics(trainer):
+        for metric, scores, (prefix, suffix), aliases in scored_metrics(trainer):
             review = self._reviewer.review(
                 scores,
                 metric.scorer,
@@ -107,7 +105,7 @@ class BERTScoreCallback(Pickled, Callback):
                 prefix=prefix,
                 suffix=suffix,
                 checkpoint=checkpoint,
-                aliases=logged_as,
+                aliases=aliases,
                 **when,
             )
             self._check_key(trainer, review.key("f1"))
@@ -159,6 +157,12 @@ class BERTScoreCallback(Pickled, Callback):
         BERTScoreCallback.__init__(self, **values["arguments"])
         BERTScoreCallback.load_state_dict(self, values["state"])
         vars(self).update(values["subclass"])
+
+    def _from_first_release(self, state: dict[str, Any]) -> dict[str, Any]:
+        arguments = {name: state.pop(f"_{name}") for name in ("worst", "followed", "confidence")}
+        saved = stamp("callback", 1) | {"best": state.pop("_best")}
+        subclass = {k: v for k, v in state.items() if k not in ("_metrics", "_loaders", "_pending")}
+        return {"arguments": arguments, "state": saved, "subclass": subclass}
 
 
 def _has_process_group(trainer: Any) -> bool:

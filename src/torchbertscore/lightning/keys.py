@@ -7,9 +7,9 @@ from torchmetrics import MetricCollection
 
 from torchbertscore.lightning import internals
 from torchbertscore.lightning.tracker import metrics_in
+from torchbertscore.measures import measure_names
 from torchbertscore.metric.metric import BERTScore, prefix_for_test
 from torchbertscore.results.scores import Scores
-from torchbertscore.settings import ALL_MEASURES
 
 Affixes = tuple[str, str]  # what stands before and after a figure's name
 
@@ -18,7 +18,7 @@ class Scored(NamedTuple):
     metric: BERTScore
     scores: Scores
     affixes: Affixes
-    logged_as: list[str]  # by the module
+    aliases: list[str]  # the keys that the module logs it under, or that a run's folder may have
 
 
 def scored_metrics(trainer: Any) -> Iterator[Scored]:
@@ -42,11 +42,14 @@ def scored_metrics(trainer: Any) -> Iterator[Scored]:
         for path, scores in result.items():
             of_dict = _of_dict(metrics[path], collections.get(metrics[path]))
             sharing.setdefault((of_dict, id(scores)), []).append(path)
-        affixes, logged_as = {}, {}
+        affixes, aliases = {}, {}
         for ((before, after), _), (path, *others) in sharing.items():
             metric = metrics[path]
             own = [x for x in logged if x.path.partition("._views.")[0] in (path, *others)]
-            logged_as[path] = [x.name for x in own if x.loader in (None, loader)]
+            aliases[path] = [x.name for x in own if x.loader in (None, loader)]
+            stored = f"{before}f1{after}{suffix}"  # in a folder of format version 1
+            is_shared = sum(of_dict == (before, after) for of_dict, _ in sharing) > 1
+            aliases[path].append(f"{path}/{stored}" if is_shared else stored)
             before, after = _of_member(metric, collections.get(metric)) or (before, after)
             # The module may have passed `add_dataloader_idx=False`.
             is_bare = own and not any(x.name.endswith(suffix) for x in own)
@@ -56,7 +59,7 @@ def scored_metrics(trainer: Any) -> Iterator[Scored]:
         for path, (before, after) in affixes.items():
             if list(affixes.values()).count((before, after)) > 1:
                 before = f"{path}/{before}"
-            yield Scored(metrics[path], result[path], (before, after), logged_as[path])
+            yield Scored(metrics[path], result[path], (before, after), aliases[path])
 
 
 def _of_dict(metric: BERTScore, collection: MetricCollection | None) -> Affixes:
@@ -77,6 +80,6 @@ def _of_member(metric: BERTScore, collection: MetricCollection | None) -> Affixe
     key = next(key for key, member in members.items() if member is metric)
     others = {key for key, member in members.items() if not isinstance(member, BERTScore)}
     before, found, after = key.rpartition(metric.only_measure)
-    if not found or any(before + name + after in others for name in ALL_MEASURES):
+    if not found or any(before + name + after in others for name in measure_names()):
         return f"{key}_", ""
     return before, after

@@ -22,8 +22,8 @@ def add_to_row(trainer: Any, logger: Any, review: Review, tables: Mapping[str, T
     if _is(logger, "WandbLogger"):
         run, rename = logger.experiment, partial(internals.key_in, logger)
         step = internals.scalar_step(trainer)
-        run.log({rename("epoch"): review.when.epoch}, commit=False)
         dashboards.to_wandb(run, review, tables, "trainer/global_step", step, rename)
+        run.log({rename("epoch"): review.when.epoch}, commit=False)
 
 
 def log_review(trainer: Any, logger: Any, review: Review, tables: Mapping[str, Table]) -> None:

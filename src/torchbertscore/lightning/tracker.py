@@ -19,7 +19,6 @@ from torchbertscore.metric.base import MeasureView, restored_states
 from torchbertscore.metric.loops import TRAINING, Loader, Loop, Place, Stage
 from torchbertscore.metric.metric import BERTScore
 from torchbertscore.notices import Once
-from torchbertscore.scorer import engine_of
 
 _tracked: WeakSet[Any] = WeakSet()  # Trainers; the Tuner takes their callbacks away for a while
 _runs = count()
@@ -166,7 +165,7 @@ class Tracker:
         self._loop.device = trainer.strategy.root_device
         self._following.enter_context(metric.following(self._loop))
         self._describe_place(trainer)
-        engine_of(metric.scorer).load()  # damaged weights must not wait for the first epoch's end
+        metric.engine.load()  # damaged weights must not wait for the first epoch's end
 
     def _start_run(self, trainer: Any, stage: Stage, loader: int) -> None:
         self._loop.runs[stage] = next(_runs)
@@ -188,7 +187,7 @@ class Tracker:
         for metric in metrics_in(trainer).values():
             self.follow(trainer, metric)
             if self._loop.stage == "evaluation":
-                self._weights.enter_context(engine_of(metric.scorer).keep_weights())
+                self._weights.enter_context(metric.engine.keep_weights())
 
     def _enter(self, trainer: Any, loader: Loader, step: int | None = None) -> None:
         loop = self._loop

@@ -17,7 +17,6 @@ from torchmetrics.utilities.exceptions import TorchMetricsUserError
 
 from torchbertscore.distributed import Ranks
 from torchbertscore.encoder import gpu_count
-from torchbertscore.entry_points import uncompiled
 from torchbertscore.inputs import Examples
 from torchbertscore.io.formats import Pickled
 from torchbertscore.metric.gathering import ResultCache, gather_batches, gather_examples
@@ -25,8 +24,8 @@ from torchbertscore.metric.loops import Place, Tag, join_trainer
 from torchbertscore.metric.merging import Warnings
 from torchbertscore.metric.state import Batch, BatchIndex, as_tensor
 from torchbertscore.notices import Once
-from torchbertscore.results.scores import means_of
-from torchbertscore.results.tensors import host_tensor
+from torchbertscore.results.scores import host_tensor, means_of
+from torchbertscore.scoring.keywords import uncompiled
 
 # The attributes of a `Metric` that hold an entry for each state or submodule.
 _REGISTRIES = ("_defaults", "_persistent", "_reductions", "_modules")

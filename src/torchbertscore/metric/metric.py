@@ -2,45 +2,38 @@
 
 import copy
 import re
+from collections import OrderedDict
 from collections.abc import Callable, ItemsView, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, NoReturn, Self
 
 import torch
 from torch import Tensor
 from torchmetrics import Metric
 
-from torchbertscore.definition import Definition
 from torchbertscore.encoder import warn_of_idle_gpu
-from torchbertscore.entry_points import (
-    Device,
-    Idf,
-    Model,
-    repr_of,
-    settings_from,
-    takes_settings,
-    uncompiled,
-)
 from torchbertscore.inputs import Labels, References, Texts, check_decoder, check_examples
 from torchbertscore.io.files import PathLike
-from torchbertscore.io.formats import public
+from torchbertscore.measures import mean_names
 from torchbertscore.metric.base import MeasureView, TextMetric
 from torchbertscore.metric.gathering import check_signatures
 from torchbertscore.metric.loops import Loop, Place, Stage, Tag, join_trainer
 from torchbertscore.metric.state import Batch
 from torchbertscore.notices import warn
-from torchbertscore.results.scores import CHECK_MEANS, Scores, means_of
-from torchbertscore.scorer import Scorer, engine_of, scorer_of
+from torchbertscore.results.scores import Scores, means_of
+from torchbertscore.scorer import Scorer, scorer_of
 from torchbertscore.scoring.engine import Engine
-from torchbertscore.settings import (
-    MEASURES,
-    EncoderDtype,
-    LongText,
-    Measure,
-    Settings,
-    check_measure,
+from torchbertscore.scoring.keywords import (
+    Device,
+    Idf,
+    Model,
+    repr_of,
+    settings_among,
+    takes_settings,
+    uncompiled,
 )
+from torchbertscore.settings import EncoderDtype, LongText, Measure, Settings, check_measure
 
 _PREFIX = "bertscore_"
 # `forward` may see every training batch, and must leave room for the validation set.
@@ -56,7 +49,16 @@ else:
     _Loggable = object
 
 
-@public
+class _Means(dict[str, Tensor]):
+    """A plain dict, but for the hint that it gives where a key is missing."""
+
+    def __missing__(self, key: str) -> NoReturn:
+        raise KeyError(f"{key!r} is not among {list(self)}; the argument prefix sets their start")
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return OrderedDict, (), None, None, iter(self.items())  # which `weights_only` can load
+
+
 class BERTScore(TextMetric, _Loggable):  # type: ignore[misc]
     """BERTScore over all the examples of all ranks, as a `torchmetrics.Metric`.
 
@@ -80,7 +82,7 @@ class BERTScore(TextMetric, _Loggable):  # type: ignore[misc]
 
     _rebuilt = (
         *TextMetric._rebuilt,  # noqa: SLF001 (inherited)
-        *("_scorer", "_names", "_last_scores", "_key_prefix", "_loops"),
+        *("_engine", "_last_scores", "_key_prefix", "_loops"),
         *("only_measure", "step_means"),
     )
 
@@ -134,15 +136,14 @@ class BERTScore(TextMetric, _Loggable):  # type: ignore[misc]
         check_decoder(decode_with)
         self._decode_with = decode_with
         _check_prefix(prefix)
-        settings = settings_from(model, locals())
+        settings = settings_among(model, locals())
         measure = None if measure is None else check_measure(measure, settings)
-        self._set_up(Scorer(settings), prefix, measure)
+        self._set_up(Engine(settings), prefix, measure)
 
-    def _set_up(self, scorer: Scorer, prefix: str, measure: Measure | None) -> None:
-        self._scorer, self.only_measure = scorer, measure  # the second is internal
-        self._names = (*MEASURES, *(CHECK_MEANS if scorer.settings.entailment else ()))
-        self._names += ("support",) * bool(scorer.settings.support)
-        self._views = torch.nn.ModuleDict({name: MeasureView(self, name) for name in self._names})
+    def _set_up(self, engine: Engine, prefix: str, measure: Measure | None) -> None:
+        self._engine, self.only_measure = engine, measure  # the second is internal
+        views = {name: MeasureView(self, name) for name in mean_names(engine.settings)}
+        self._views = torch.nn.ModuleDict(views)
         self._last_scores: Scores | None = None
         self._key_prefix = prefix  # a nested collection overwrites `.prefix`
         self._loops = [Loop()]  # the metric's own, and then those of the Trainers that are running
@@ -165,15 +166,20 @@ class BERTScore(TextMetric, _Loggable):  # type: ignore[misc]
     @property
     def settings(self) -> Settings:
         """The settings in force."""
-        return self._scorer.settings
+        return self._engine.settings
+
+    @property
+    def engine(self) -> Engine:
+        """Internal. The engine, on the device of the Trainer or else of the metric."""
+        if self.trainer_loop.device is None:
+            warn_of_idle_gpu(self.settings.device, self.device, self._once)
+        self._engine.default_device = self.trainer_loop.device or self.device
+        return self._engine
 
     @property
     def scorer(self) -> Scorer:
         """The `Scorer` behind the metric, for `align` and `explain`. It uses this rank alone."""
-        if self.trainer_loop.device is None:
-            warn_of_idle_gpu(self.settings.device, self.device, self._once)
-        engine_of(self._scorer).default_device = self.trainer_loop.device or self.device
-        return self._scorer
+        return scorer_of(self.engine)
 
     @property
     def last_scores(self) -> Scores | None:
@@ -201,20 +207,14 @@ class BERTScore(TextMetric, _Loggable):  # type: ignore[misc]
         """The same, with the setting `entailment`."""
         return self._view(check_measure("checked_f1", self.settings))
 
-    support: Metric
-    """The same, with the setting `support`."""
-
-    if not TYPE_CHECKING:
-
-        def __getattr__(self, name: str) -> Any:
-            # It is no property, so that a subclass can have a state or a metric of that name.
-            if name == "support" and name in vars(self).get("_names", ()):
-                return self._view(name)
-            return super().__getattr__(name)
+    @property
+    def support(self) -> Metric:
+        """The same, with the setting `support`."""
+        return self._view(check_measure("support", self.settings))
 
     def items(self) -> ItemsView[str, Metric]:
         """The keys and their views, which makes `self.log_dict(metric)` work."""
-        measures = [self.only_measure] if self.only_measure else self._names
+        measures = [self.only_measure] if self.only_measure else self._views
         return {self.key_prefix + name: self._view(name) for name in measures}.items()
 
     @uncompiled
@@ -242,8 +242,7 @@ class BERTScore(TextMetric, _Loggable):  # type: ignore[misc]
         examples = check_examples(
             preds, target, ids, groups, self._decode_with, sources, loop.orientation
         )
-        if self.settings.support:
-            examples.required_sources()
+        self._engine.check_examples(examples)
         self._updated.add(loop.stage)
         self._store(examples, loop.place)
 
@@ -276,11 +275,11 @@ class BERTScore(TextMetric, _Loggable):  # type: ignore[misc]
         """Store a batch as `update` does, and return that batch's own means."""
         self._join_run()
         with self._tentatively(preds, target, ids=ids, groups=groups, sources=sources) as stored:
-            ranks, engine = self._ranks(self.dist_sync_on_step), engine_of(self.scorer)
+            ranks, engine = self._ranks(self.dist_sync_on_step), self.engine
             check_signatures(ranks.gather(engine.signature))
             # A batch's own means cover all of it, so its place in the sampler's order is left out.
             batches = [replace(b, place=Place()).encode() for b in map(Batch.decode, stored)]
-            with engine.pipeline.embedder.cache.limited(_FORWARD_CACHE_SHARE):
+            with engine.embedder.cache.limited(_FORWARD_CACHE_SHARE):
                 scores = engine.score(self._gathered(batches, ranks), ranks)
         self.step_means = {name: self._scalar(mean) for name, mean in means_of(scores).items()}
         self._forward_cache = self._means(scores)
@@ -290,8 +289,7 @@ class BERTScore(TextMetric, _Loggable):  # type: ignore[misc]
     def compute(self) -> Any:
         """The means as 0-d float32 tensors: a dict of three, or the one that `measure` names.
 
-        With `entailment`, the dict also has `checked_f1`, and `contradicted`: the share of examples
-        that contradict their reference. With `support`, it has that too.
+        The dict also has the means of any further measure that the settings turn on.
 
         In a Lightning `Trainer` it scores the validation, test or training epoch that is under way,
         or else the last one that updated the metric, so no `reset()` is needed between them.
@@ -327,7 +325,7 @@ class BERTScore(TextMetric, _Loggable):  # type: ignore[misc]
         updated = {loop.stage} if this_run else self._updated
         result = self._results.local(index, loop, updated, loader) if loop.has_gathered else None
         result = result or self._results.compute(
-            engine_of(self.scorer), ranks, index, loop, updated, loader, self.compute_with_cache
+            self.engine, ranks, index, loop, updated, loader, self.compute_with_cache
         )
         if not loop.is_sanity_check:  # its number is never logged, and its model is untrained
             self._warn(result.warnings | result.failures)
@@ -392,10 +390,10 @@ class BERTScore(TextMetric, _Loggable):  # type: ignore[misc]
         if self.only_measure:
             return self._scalar(scores.mean(self.only_measure))
         means = means_of(scores).items()
-        return {self.key_prefix + name: self._scalar(mean) for name, mean in means}
+        return _Means({self.key_prefix + name: self._scalar(mean) for name, mean in means})
 
     def __repr__(self) -> str:
-        arguments = engine_of(self._scorer).shown_settings()
+        arguments = self._engine.shown_settings()
         arguments |= {"prefix": self._key_prefix, "measure": self.only_measure}
         if self._decode_with is not None:
             arguments["decode_with"] = type(self._decode_with).__name__
@@ -404,19 +402,35 @@ class BERTScore(TextMetric, _Loggable):  # type: ignore[misc]
         return repr_of(self, BERTScore, arguments)
 
     def _saved(self) -> dict[str, Any]:
-        definition = engine_of(self._scorer).definition.to_plain()
+        definition = self._engine.to_plain()
         return {"definition": definition, "prefix": self._key_prefix, "measure": self.only_measure}
 
     def _restore(self, saved: dict[str, Any]) -> None:
-        scorer = scorer_of(Engine(Definition.from_plain(saved["definition"])))
-        self._set_up(scorer, saved["prefix"], saved["measure"])
+        self._set_up(Engine.from_plain(saved["definition"]), saved["prefix"], saved["measure"])
 
     def _share_with(self, twin: Self) -> None:
-        BERTScore._set_up(twin, copy.deepcopy(self._scorer), self._key_prefix, self.only_measure)
+        BERTScore._set_up(twin, copy.copy(self._engine), self._key_prefix, self.only_measure)
+
+    def _from_first_release(self, state: dict[str, Any]) -> dict[str, Any]:
+        if not isinstance(scorer := state.pop("_scorer"), Scorer):
+            raise TypeError("the pickle is damaged: it holds no Scorer")
+        own = {"prefix": state.pop("_key_prefix"), "measure": state.pop("_measure")}
+        own["definition"] = scorer.__getstate__()["values"]
+        # Each dataloader's sharding lay beside the batches. A string stood for an unknown one.
+        shardings = {k: v for k, v in state.pop("_shardings", {}).items() if type(v) is not str}
+        for index, batch in enumerate(map(Batch.decode, state["batches"])):
+            if sharding := shardings.get(batch.place.loader):  # no step was stored, so all make one
+                whole = replace(sharding, batch_size=sharding.samples)
+                place = replace(batch.place, step=1, sharding=whole)
+                state["batches"][index] = replace(batch, place=place).encode()
+        for name in ("_step_means", "_loader", "_apart"):
+            state.pop(name, None)
+        return {"own": own, "attributes": state}
 
 
 # Its pickle is plain values, so a checkpoint that holds one may load with `weights_only=True`.
-torch.serialization.add_safe_globals([BERTScore])
+# The checkpoints of 0.2.0 give the class its short name.
+torch.serialization.add_safe_globals([BERTScore, (BERTScore, "torchbertscore.BERTScore")])
 
 
 def prefix_for_test(prefix: str) -> str:
