@@ -113,6 +113,7 @@ def test_several_answers_for_each_sample_lose_only_those_of_the_padding(second):
         (["abea", "cdbc"], "abecd"),  # as Accelerate pads batches of two
         (["abcde", "abcde"], "abcde"),  # after gather_for_metrics
         (["abcdea", "abcdea"], "abcde"),  # after a gather that keeps the padding
+        (["aaa", "aaa"], "a"),  # a data set that is smaller than a batch
         (["ace", "ace", "bda", "bda"], "acebd"),
         (["ace", "bdc"], "acebdc"),  # a real duplicate, where no padding would be
         (["ace", "ba"], "aceba"),  # padded ranks have equally many

@@ -98,7 +98,8 @@ def test_a_released_checkpoint_with_the_metric_among_its_hyperparameters_loads_p
 def test_the_names_flags_and_hydra_keys_that_were_documented_are_still_there():
     for name in (Path(__file__).parent / "names.txt").read_text().split():
         owner, _, member = name.rpartition(".")
-        if owner and member not in getattr(pkgutil.resolve_name(owner), "__annotations__", ()):
+        bases = getattr(pkgutil.resolve_name(owner or name), "__mro__", ())
+        if not any(member in vars(base).get("__annotations__", ()) for base in bases):
             pkgutil.resolve_name(name)
     assert set(listed(Path(__file__).parent, "flags")) <= set(surface.flags())
     assert set(listed(Path(__file__).parent, "hydra")) <= set(surface.hydra_keys(ROOT / "configs"))

@@ -166,10 +166,11 @@ def _repeated_tail(shards: list[Shard], ranks: int, key: Callable[[_Row], Any]) 
     """The longest tail that repeats the head, if the ranks took turns at blocks of equal size.
 
     `DistributedSampler` deals single samples, and Accelerate whole batches. Both pad until every
-    rank has as many, so they add less than one block for each rank.
+    rank has as many, so they add less than one block for each rank. A single shard is what all
+    ranks gathered, or a data set so small that every rank got all of it.
     """
     length, total, longest = len(shards[0]), sum(map(len, shards)), list[_Row]()
-    if any(len(shard) != length for shard in shards) or (len(shards) == 1 and total % ranks):
+    if any(len(shard) != length for shard in shards):
         return set()
     if [key(row) for shard in shards for row in shard].count(key(shards[0][0])) == 1:
         return set()
@@ -177,7 +178,8 @@ def _repeated_tail(shards: list[Shard], ranks: int, key: Callable[[_Row], Any]) 
         rows = [r for k in range(0, length, block) for s in shards for r in s[k : k + block]]
         keys = list(map(key, rows))
         for size in range(max(1, total - block * len(shards) + 1), total - len(longest)):
-            if all(keys[k] == keys[k % size] for k in range(size, total)):
+            is_even = len(shards) > 1 or total % ranks == 0 or total % size == 0
+            if is_even and all(keys[k] == keys[k % size] for k in range(size, total)):
                 longest = rows[size:]
                 break
     return set(longest)
