@@ -152,7 +152,8 @@ def recurrent_gemma():
 )
 def test_families_that_padding_might_disturb_answer_as_they_do_alone(make):
     found = generate(make(), tokenizer(), SOURCES, max_new_tokens=6)
-    assert found == one_at_a_time(make(), SOURCES) and len(set(found)) > 2
+    # RecurrentGemma carries its state from one call into the next, so each prompt gets a new model.
+    assert found == [one_at_a_time(make(), [text])[0] for text in SOURCES] and len(set(found)) > 2
 
 
 def test_what_generating_leaves_in_modules_is_put_back():

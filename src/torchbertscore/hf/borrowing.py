@@ -86,7 +86,7 @@ def evaluating(model: Any) -> Iterator[None]:
     try:
         for module in training:
             module.training = False
-        with torch.no_grad(), random_state_kept(*_devices_of(model)), _module_state_kept(model):
+        with torch.no_grad(), random_state_kept(*_devices_of(model)):
             yield
     finally:
         for module in training:
@@ -103,7 +103,7 @@ def _devices_of(model: Any) -> set[torch.device]:
 
 
 @contextmanager
-def _module_state_kept(model: Any) -> Iterator[None]:
+def module_state_kept(model: Any) -> Iterator[None]:
     """Put back what generating leaves in modules: position offsets, recurrent states and caches."""
     is_flattened = any(not hasattr(module, "reshard") for module in _fsdp_modules(model))
     modules = [] if is_flattened else list(model.modules())  # FSDP 1 keeps weights as attributes

@@ -115,4 +115,6 @@ def ids_of(row: Row, column: str) -> list[int]:
 def labels_of(row: Any) -> list[int]:
     """The labels that count, with their padding left out."""
     labels = row.get("labels", ()) if isinstance(row, Mapping) else ()
+    if isinstance(labels, str):  # the collator will tokenize it
+        return []
     return [int(label) for label in check_rows(labels, "labels") if label >= 0]

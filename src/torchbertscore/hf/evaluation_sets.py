@@ -64,10 +64,7 @@ class EvaluationSets:
         if content and name in self._kept and self._kept[name][0] == content:
             questions = self._kept[name][1]
         else:
-            # Only TRL's arguments have a `max_length`.
-            cut_at = (
-                getattr(self._trainer.args, "max_length", None) if chosen.is_the_trainers else None
-            )
+            cut_at = self._trls_max_length() if chosen.is_the_trainers else None
             if cut_at:
                 dataset = with_dropped_rows(dataset, name, cut_at)
             reader = Reader(generator.prompter, self._collator(generator.prompter.model), cut_at)
@@ -77,6 +74,11 @@ class EvaluationSets:
         for question in questions:
             generator.options.check(question.prompt, f"the prompt of {name}[{question.id}]")
         return questions
+
+    def _trls_max_length(self) -> int | None:
+        args = self._trainer.args
+        is_trls = any(kind.__module__.startswith("trl.") for kind in type(args).__mro__)
+        return getattr(args, "max_length", None) if is_trls else None
 
     def _collator(self, model: Any) -> Any:
         """The trainer's collator, which gets only the columns that the trainer would give it."""

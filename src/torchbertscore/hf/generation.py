@@ -10,7 +10,14 @@ import torch.distributed as dist
 
 from torchbertscore.distributed import Ranks
 from torchbertscore.encoder import is_out_of_memory, release_memory
-from torchbertscore.hf.borrowing import as_forward, evaluating, is_sharded, seed_sampling, unwrapped
+from torchbertscore.hf.borrowing import (
+    as_forward,
+    evaluating,
+    is_sharded,
+    module_state_kept,
+    seed_sampling,
+    unwrapped,
+)
 from torchbertscore.hf.options import Options, merge_options
 from torchbertscore.hf.prompting import Prompt, Prompter
 from torchbertscore.hf.questions import Reader
@@ -230,7 +237,8 @@ class Generator:
             if isinstance(value, torch.Tensor):
                 value = value.to(model.device, base.dtype if value.is_floating_point() else None)
             keywords[name] = value
-        output = as_forward(model, lambda: model.generate(**keywords))
+        with module_state_kept(model):  # neither training nor the next batch may see that state
+            output = as_forward(model, lambda: model.generate(**keywords))
         width = keywords["input_ids"].shape[1] if "input_ids" in keywords else 0
         rows = output[:, self.options.answer_start(batch[0], width) :].tolist()
         return [self._answer(prompt, ids, room) for prompt, ids in zip(batch, rows, strict=True)]

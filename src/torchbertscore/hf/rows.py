@@ -95,7 +95,8 @@ def with_dropped_rows(dataset: Any, name: str, max_length: int) -> Any:
 
     if content_id(dataset) and dataset.data.num_rows > len(dataset):
         whole = type(dataset)(dataset.data, dataset.info)
-        dropped = sum(map(was_dropped, whole))
+        columns = [name for name in ("prompt_ids", "labels") if name in whole.column_names]
+        dropped = sum(map(was_dropped, whole.select_columns(columns))) if columns else 0
         # If yet more rows are hidden, the user has made a selection of their own.
         return whole if dropped + len(dataset) == len(whole) else dataset
     step = getattr(dataset, "_ex_iterable", None)
