@@ -26,7 +26,7 @@ bertscore = BERTScore("distilbert-base-uncased").to(device)
 
 
 def batches(count: int, seed: int) -> DataLoader:
-    examples = [row | {"id": number} for number, row in enumerate(make_examples(count, seed))]
+    examples = make_examples(count, seed)
     return DataLoader(examples, 4, sampler=DistributedSampler(examples), collate_fn=collate)
 
 
@@ -39,9 +39,9 @@ for batch in batches(16, seed=1):
     optimizer.step()
     optimizer.zero_grad()
 
-for batch in batches(7, seed=2):  # the sampler repeats one of the 7, and its id gives it away
+for batch in batches(7, seed=2):  # the sampler repeats one of the 7, and the metric drops it
     answers = hf.generate(parallel, tokenizer, batch["source"], max_new_tokens=32)
-    bertscore.update(answers, batch["references"], ids=batch["id"])
+    bertscore.update(answers, batch["references"])
 means = bertscore.compute()  # on every rank
 if dist.get_rank() == 0:
     print(f"F1: {means['bertscore_f1']:.6f} on {len(bertscore.scores())} examples")

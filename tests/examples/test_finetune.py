@@ -1,3 +1,4 @@
+import inspect
 import json
 import re
 import shutil
@@ -9,10 +10,9 @@ from hydra import compose, initialize_config_dir
 from hydra.utils import get_object, instantiate
 from transformers import AutoConfig, AutoModelForSeq2SeqLM, AutoTokenizer
 
+from tests.internals.metric import models
 from tests.support import ROOT, SMALL, assert_close, curve, read_wandb, run, start, stop
-from torchbertscore import Scores
-from torchbertscore.catalog import models
-from torchbertscore.settings import SETTING_NAMES, Settings
+from torchbertscore import Scores, Settings
 
 FINETUNE = ROOT / "examples" / "finetune.py"
 
@@ -46,7 +46,7 @@ def test_every_config_composes_and_names_real_targets(path):
         config = compose("finetune", [f"{path.parent.name}={path.stem}"])
     for node in (config.model, config.data, config.data.train, config.trainer, config.logger):
         assert callable(get_object(node._target_))
-    settings = Settings(**{name: config.metric[name] for name in SETTING_NAMES})
+    settings = Settings(**{k: config.metric[k] for k in inspect.signature(Settings).parameters})
     assert models.find(settings.model or models.model_for(settings.lang))
 
 

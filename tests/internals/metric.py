@@ -14,7 +14,7 @@ from torchbertscore.inputs import Examples, check_examples
 from torchbertscore.metric.state import Batch
 from torchbertscore.scoring.engine import Engine
 
-__all__ = ["Examples", "Ranks", "build_parser", "check_examples", "main", "share"]
+__all__ = ["Examples", "Ranks", "build_parser", "check_examples", "main", "models", "share"]
 
 
 def drop_private_name_of_lightning(monkeypatch, name):
