@@ -135,6 +135,7 @@ def tiny(name, **options):
 
 
 def recurrent_gemma():
+    pytest.importorskip("transformers", "5", reason="4.46 itself fails to generate with it")
     sizes = {"lru_width": 32, "intermediate_size": 64, "num_attention_heads": 2}
     return tiny("RecurrentGemma", tie_word_embeddings=False, **sizes)
 

@@ -25,7 +25,6 @@ from torchbertscore.metric.metric import BERTScore
 from torchbertscore.notices import Once, warn
 from torchbertscore.review.reviewer import Reviewer
 from torchbertscore.review.runs import Stage, check_save_dir
-from torchbertscore.scorer import engine_of
 from torchbertscore.settings import check_count
 from torchbertscore.text.chat import answers_alone
 
@@ -143,7 +142,7 @@ class Attachment(TrainerCallback):
         shards = trainer.is_fsdp_enabled or stage == 3 or is_sharded(trainer.model)
         if shards and args.world_size > 1 and any(question.prompt.load for question in questions):
             raise ValueError(SHARDED_MEDIA)
-        engine_of(self._metric.to(args.device).scorer).load()
+        self._metric.to(args.device).engine.load()
         checks.check_scorable(self._metric, questions, name)
         self._extra.try_out([question.references for question in questions])
         # Other models can run only once the trainer has placed or sharded them.
@@ -318,7 +317,7 @@ class Attachment(TrainerCallback):
     def _review(self, prefix: str) -> dict[str, float]:
         trainer, metric, reviewer = self._trainer, self._metric, self._reviewer
         outside: Stage = "test" if prefix.startswith("test") else "validate"
-        with engine_of(metric.scorer).keep_weights():
+        with metric.engine.keep_weights():
             review = reviewer.review(
                 metric.scores(),
                 metric.scorer,
