@@ -8,6 +8,7 @@ import sys
 import pytest
 import yaml
 
+from tests.internals.core import default_model, models
 from tests.released import surface
 from tests.support import DISTILBERT, ROOT, SMALL, start
 from torchbertscore import (
@@ -15,11 +16,12 @@ from torchbertscore import (
     BERTScoreReward,
     BERTScoreWarning,
     Scorer,
+    Settings,
     bert_score,
     calibrate,
 )
-from torchbertscore.catalog import models
-from torchbertscore.settings import SETTING_NAMES, Settings, default_model
+
+SETTING_NAMES = tuple(inspect.signature(Settings).parameters)
 
 
 @pytest.mark.parametrize(

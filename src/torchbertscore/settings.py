@@ -22,7 +22,6 @@ EncoderDtype = Literal["auto", "float32", "float16", "float16-plain", "bfloat16"
 
 MEASURES: tuple[Measure, ...] = ("precision", "recall", "f1")  # those that every score has
 ALL_MEASURES: tuple[Measure, ...] = get_args(Measure)  # TEMPORARY
-NEEDS = {"checked_f1": "entailment", "support": "support"}  # TEMPORARY
 LONG_TEXT: tuple[LongText, ...] = get_args(LongText)
 ENCODER_DTYPES: tuple[EncoderDtype, ...] = get_args(EncoderDtype)
 

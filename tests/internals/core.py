@@ -1,17 +1,21 @@
 """What the tests need of the scorer's insides."""
 
+# ruff: noqa: F401 (tests import these names from here)
+
+from torchbertscore.catalog import models
+from torchbertscore.cli.main import main
 from torchbertscore.distributed import Ranks
 from torchbertscore.encoder import Encoder, Span
 from torchbertscore.inputs import check_examples
 from torchbertscore.measures import EXTRA_MEASURES, ExtraMeasure
+from torchbertscore.results.signs import is_copy, is_off_target, is_repeating
 from torchbertscore.results.statistics import holm, mean_interval
 from torchbertscore.scoring import pairs
 from torchbertscore.scoring.cache import ReferenceCache
 from torchbertscore.scoring.embedder import Embedder
-from torchbertscore.scoring.weights import lookup
+from torchbertscore.scoring.matching import lookup
+from torchbertscore.settings import default_model
 from torchbertscore.text.tokenizer import Tokenizer
-
-__all__ = ["EXTRA_MEASURES", "ExtraMeasure", "ReferenceCache", "Span", "holm", "mean_interval"]
 
 
 def engine_of(owner):
@@ -39,10 +43,20 @@ def score_with_weights(scorer, preds, refs, weights):
 
 def before_embedding(monkeypatch, hook):
     """Call `hook(ids, batch_tokens)` before scoring gives an encoder the ids of some texts."""
-    embed = Encoder.embed
-    monkeypatch.setattr(
-        Encoder, "embed", lambda self, *given: (hook(*given), embed(self, *given))[1]
-    )
+    network_of = Encoder.network.fget
+
+    class Watched:
+        def __init__(self, encoder):
+            self.network = network_of(encoder)
+
+        def __getattr__(self, name):
+            return getattr(self.network, name)
+
+        def embed(self, *given):
+            hook(*given)
+            return self.network.embed(*given)
+
+    monkeypatch.setattr(Encoder, "network", property(Watched))
 
 
 def before_matching(monkeypatch, hook):

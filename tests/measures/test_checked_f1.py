@@ -7,7 +7,8 @@ import transformers
 from lightning.pytorch.callbacks import ModelCheckpoint
 from lightning.pytorch.loggers import WandbLogger
 
-from tests.internals.core import engine_of
+from tests.internals.core import engine_of, main
+from tests.internals.encoder import FAMILIES, pretend_cpu, spoil_fused_layer
 from tests.loops import Module, fit
 from tests.support import (
     DISTILBERT,
@@ -21,10 +22,7 @@ from tests.support import (
 )
 from tests.tiny import save_tiny, save_tiny_nli
 from torchbertscore import BERTScore, BERTScoreReward, BERTScoreWarning, Scorer, Scores, compare
-from torchbertscore.cli.main import main
 from torchbertscore.compat import bert_score
-from torchbertscore.encoder import building, device
-from torchbertscore.encoder.families import FAMILIES
 from torchbertscore.lightning import BERTScoreCallback
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*has no baseline")
@@ -88,7 +86,7 @@ def test_two_token_types_and_the_configs_own_head_are_used(family, fused, tmp_pa
     own = {"pooler_hidden_act": "tanh"} if family != "roberta" else {}
     save_tiny_nli(family, tmp_path, type_vocab_size=2, **own)
     if not fused:
-        monkeypatch.setattr(building, "_fused", lambda *_: None)
+        spoil_fused_layer(monkeypatch)
     preds, refs = ["a [SEP] river", *sentences(3, 0)], sentences(4, 1)
     scores = Scorer(SMALL, entailment=tmp_path).score(preds, refs)
     assert_close(checks(scores), by_transformers(tmp_path, preds, refs), 1e-5)
@@ -223,16 +221,12 @@ def test_the_command_prints_saves_compares_and_reports_it(real, tmp_path, monkey
     ("flags", "wanted", "expected"),
     [
         (["avx512_vnni"], "fastest", "float32"),
-        (["avx512_fp16"], "fastest", "float16-plain"),
-        (["avx512_fp16"], "auto", "float32"),
+        (["avx512_bf16"], "bfloat16", "float32"),
         (["avx512_vnni"], "int8", "float32"),
     ],
 )
 def test_nli_takes_only_dtypes_with_a_bound(flags, wanted, expected, tmp_path, monkeypatch):
-    save_tiny_nli("roberta", tmp_path)
-    faster = dict.fromkeys(["int8", "float16-plain"], "")
-    monkeypatch.setattr(device, "cpu_has", flags.__contains__)
-    monkeypatch.setattr(device, "multiplies_rightly", lambda *_: True)
-    monkeypatch.setattr(device, "_faster_dtypes", lambda w, *_: (faster if w != "auto" else {}, ""))
+    save_tiny_nli("roberta", tmp_path, hidden_size=768)  # a narrower model would keep float32
+    pretend_cpu(monkeypatch, flags, True)
     engine = engine_of(Scorer(DISTILBERT, entailment=tmp_path, encoder_dtype=wanted))
     assert engine.embedders["entailment"].encoder.plan.dtype == expected

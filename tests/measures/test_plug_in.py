@@ -10,12 +10,11 @@ import transformers
 from lightning.pytorch.loggers import CSVLogger
 
 from tests import trainers
-from tests.internals.core import EXTRA_MEASURES, ExtraMeasure
+from tests.internals.core import EXTRA_MEASURES, ExtraMeasure, main
 from tests.loops import Module, Summarizer, expected, fit, loader, logged
 from tests.support import ROOT, SMALL, assert_close, corpus
 from tests.tiny import save_tiny_nli
 from torchbertscore import BERTScore, BERTScoreReward, Scorer, Scores, bert_score, compare, hf
-from torchbertscore.cli.main import main
 from torchbertscore.lightning import BERTScoreCallback
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*has no baseline")

@@ -2,10 +2,10 @@ import html
 import re
 
 import pytest
+from matplotlib import pyplot
 
 from tests.support import SMALL
 from torchbertscore import BERTScoreWarning, Scorer, Scores
-from torchbertscore.results.figures import pyplot
 
 LONG = "the river and the bridge <b>beyond"
 
@@ -34,7 +34,7 @@ def test_unknown_tokens_are_marked_however_few_they_are(scorer):
     alignment = scorer.align("the river 😀", "the 🔥 river")
     assert alignment.unknown == ((3,), (2,)) and alignment.warnings == ()
     assert re.findall("dotted[^>]*unknown to the model.>(.)", alignment.to_html()) == ["😀", "🔥"]
-    pyplot().close(figure := alignment.plot())
+    pyplot.close(figure := alignment.plot())
     assert figure.axes[0].get_xticklabels()[1].get_text() == "(unknown)"
     assert "unknown" not in scorer.align("a", "b").to_html()
 

@@ -1,11 +1,11 @@
 from itertools import pairwise
 
 import pytest
+from matplotlib import pyplot
 from matplotlib.figure import Figure
 
 from tests.support import WORDS
 from torchbertscore import Scorer
-from torchbertscore.results.figures import pyplot
 
 
 @pytest.mark.parametrize("size", [None, (9, 4.5)])
@@ -17,7 +17,7 @@ def test_labels_do_not_overlap_at_40_tokens(scorer, size):
     for labels in (figure.axes[0].get_xticklabels(), figure.axes[0].get_yticklabels()):
         boxes = [label.get_window_extent() for label in labels]
         assert len(boxes) == 40 and not any(a.overlaps(b) for a, b in pairwise(boxes))
-    pyplot().close(figure)
+    pyplot.close(figure)
 
 
 @pytest.mark.browser  # which has Noto Sans CJK installed

@@ -6,13 +6,10 @@ import numpy as np
 import pytest
 
 from benchmarks.data import column, mean_pearson, read_rows
+from tests.internals.core import is_copy, is_off_target, is_repeating, main
+from tests.internals.encoder import BOUNDS, FAMILIES, pretend_cpu
 from tests.support import DISTILBERT, SHARED, SMALL, run
 from torchbertscore import BERTScore, Scorer, calibrate, compare
-from torchbertscore.cli.main import main
-from torchbertscore.encoder import device
-from torchbertscore.encoder.families import family_of
-from torchbertscore.encoder.precision.dtypes import BOUNDS
-from torchbertscore.results.signs import is_copy, is_off_target, is_repeating
 
 pytestmark = pytest.mark.shared
 DATA = SHARED / "data"
@@ -150,7 +147,6 @@ def test_fastest_takes_bfloat16_for_the_one_deberta_that_keeps_its_bound(monkeyp
         warnings.filterwarnings("error", ".*not known to keep")
         exact, low = (Scorer(model, encoder_dtype=d).score(*texts) for d in ("float32", "bfloat16"))
     assert 0 < (low.f1 - exact.f1).abs().max() < BOUNDS["bfloat16"]
-    monkeypatch.setattr(device, "cpu_has", {"avx512_vnni", "avx512_bf16"}.__contains__)
-    monkeypatch.setattr(device, "multiplies_rightly", lambda *_: True)
+    pretend_cpu(monkeypatch, {"avx512_vnni", "avx512_bf16"}, True)
     assert "|dtype:bfloat16|" in Scorer(model, encoder_dtype="fastest").signature
-    assert "bfloat16" not in family_of("deberta-v2").measured
+    assert "bfloat16" not in FAMILIES["deberta-v2"].measured

@@ -76,3 +76,22 @@ class ExtraMeasure:
     def sentences(self, scores: "Scores") -> list[list[tuple[float, str, list[str]]]]:
         """For a report: the value, text and evidence of each sentence of each prediction."""
         return []
+
+
+EXTRA_MEASURES: dict[str, ExtraMeasure] = {}  # by name. The package fills it
+_ALWAYS = ("precision", "recall", "f1")
+
+
+def measure_names() -> tuple[str, ...]:
+    return (*_ALWAYS, *EXTRA_MEASURES)
+
+
+def measures_on(settings: object) -> list[ExtraMeasure]:
+    """The extra measures that these settings, or a command's arguments, turn on."""
+    return [measure for measure in EXTRA_MEASURES.values() if measure.is_on(settings)]
+
+
+def mean_names(settings: object) -> tuple[str, ...]:
+    """The names of the means that scores with these settings have."""
+    measures = measures_on(settings)
+    return (*_ALWAYS, *(m.name for m in measures), *(name for m in measures for name in m.shares))

@@ -347,10 +347,13 @@ def length_ratio(scores: Scores) -> float:
 
 
 def values_of(scores: Scores, measure: str) -> NDArray[np.float64]:
-    if isinstance(measure, str) and measure in EXTRA_MEASURES.keys() - scores.extra.keys():
-        setting = EXTRA_MEASURES[measure].setting
-        raise ValueError(f"these scores have no {measure}; it needs the setting {setting}=True")
-    values: Tensor = getattr(scores, check_choice("measure", measure, measures_of(scores)))
+    if measure not in (present := measures_of(scores)):
+        if extra := EXTRA_MEASURES.get(str(measure)):
+            raise ValueError(
+                f"these scores have no {measure}; it needs the setting {extra.setting}=True"
+            )
+        check_choice("measure", measure, present)
+    values: Tensor = getattr(scores, measure)
     return values.numpy().astype(np.float64)
 
 
@@ -376,8 +379,3 @@ def columns_of(scores: Scores) -> dict[str, list[Any]]:
     columns = {name: getattr(scores, _field(name)) for name in names}
     present = {name: column for name, column in columns.items() if column is not None}
     return {k: v.tolist() if isinstance(v, Tensor) else v for k, v in present.items()}
-
-
-def rows_of(scores: Scores) -> Iterator[dict[str, Any]]:  # TEMPORARY
-    columns = columns_of(scores)
-    return (dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True))

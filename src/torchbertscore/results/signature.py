@@ -3,16 +3,17 @@
 bert-score's hash code, which the drop-ins return and the command line prints, is here too.
 """
 
-from collections.abc import Mapping
 from importlib.metadata import version
 from typing import TYPE_CHECKING
 
-from torchbertscore.measures import EXTRA_MEASURES
+from torchbertscore.io.formats import digest
+from torchbertscore.measures import EXTRA_MEASURES, measures_on
 from torchbertscore.settings import Settings
 from torchbertscore.version import __version__
 
 if TYPE_CHECKING:
     from torchbertscore.results.scores import Scores
+    from torchbertscore.scoring.engine import Engine
 
 # Given the weights, these barely move a score, so scores that differ only in them can be compared.
 _INCIDENTAL = frozenset({"revision", "dtype", "sentencex", "transformers", "torchbertscore"})
@@ -20,12 +21,40 @@ _INCIDENTAL = frozenset({"revision", "dtype", "sentencex", "transformers", "torc
 _ADDED = frozenset({"checksum", "config", "tokenization"})
 
 
-def make_signature(fields: Mapping[str, object]) -> str:
-    return "|".join(
-        f"{name}:{str(value).replace('|', '_')}"
-        for name, value in fields.items()
-        if value is not None
-    )
+def signature_of(engine: "Engine", dtype: str) -> str:
+    import transformers
+
+    files, settings = engine.files, engine.settings
+    idf = "references" if settings.idf else "no"
+    if engine.idf is not None:
+        idf = digest([engine.idf.documents, sorted(engine.idf.frequencies.items())])
+    baseline = "no"
+    if engine.baseline is not None:
+        baseline = ",".join(f"{value:.8g}" for value in engine.baseline[-1])
+    prefix_space = None
+    if files.vocabulary.changed_by(settings.prefix_space):
+        prefix_space = "yes" if settings.prefix_space else "no"
+    fields = {
+        "model": engine.name,
+        "layer": settings.num_layers if engine.output == "last" else engine.output,
+        "idf": idf,
+        "baseline": baseline,
+        "long_text": settings.long_text,
+        "max_length": settings.max_length,
+        "tokenizer": "fast" if files.lacks_sentencepiece else None,
+        "prefix_space": prefix_space,
+        "weights": files.weights,
+        "checksum": files.checksum,
+        "config": files.config_digest,
+        "tokenization": files.tokenizer_digest,
+        **{k: v for m in measures_on(settings) for k, v in m.signature(engine).items()},
+        "revision": settings.revision,
+        "dtype": dtype,
+        "transformers": transformers.__version__,
+        "torchbertscore": __version__,
+    }
+    present = {name: str(value) for name, value in fields.items() if value is not None}
+    return "|".join(f"{name}:{value.replace('|', '_')}" for name, value in present.items())
 
 
 def _fields(signature: str, measure: str | None = "f1") -> dict[str, str]:

@@ -30,11 +30,8 @@ class Embedder:
     once: Once
     may_use_cpu: bool = True  # if the device is full. Otherwise `run` raises
 
-    plan = property(lambda self: self.encoder.plan)  # TEMPORARY
-    faults = property(lambda self: self.encoder.faults)  # TEMPORARY
-
     def _encode(self, texts: Sequence[Tokens]) -> list[Span]:  # TEMPORARY
-        return self.encoder.embed([text.ids for text in texts], self.batch_tokens)
+        return self.encoder.network.embed([text.ids for text in texts], self.batch_tokens)
 
     def run(
         self,
@@ -145,7 +142,7 @@ class Embedder:
         at_once = max(1, self.batch_tokens // limit)
         for first in range(0, len(windows), at_once):
             some = windows[first : first + at_once]
-            spans = self.encoder.embed([window.ids for window in some], self.batch_tokens)
+            spans = self.encoder.network.embed([window.ids for window in some], self.batch_tokens)
             if slab is None:
                 slab = spans[0].slab.new_empty(len(text.ids), *spans[0].slab.shape[1:])
             for (_, start, stop), span in zip(some, spans, strict=True):
@@ -153,11 +150,3 @@ class Embedder:
                 filled += stop - start
         assert slab is not None
         return Span(slab, 0, filled)
-
-
-def __getattr__(name: str) -> object:  # TEMPORARY
-    if name != "Flag":
-        raise AttributeError(name)
-    from torchbertscore.scoring.pairs import Flag
-
-    return Flag

@@ -25,27 +25,24 @@ from torchbertscore.encoder import (
     choose_device,
     is_folder,
     is_out_of_memory,
-    open_model,
 )
 from torchbertscore.inputs import Examples
-from torchbertscore.io.formats import digest
 from torchbertscore.measures import measures_on
 from torchbertscore.measures.base import Share
 from torchbertscore.notices import Once, collected_warnings
 from torchbertscore.results.alignment import Alignment
 from torchbertscore.results.scores import Scores, extra_columns, host_tensor
-from torchbertscore.results.signature import differences, make_signature
+from torchbertscore.results.signature import differences, signature_of
 from torchbertscore.scoring import resolving
 from torchbertscore.scoring.cache import ReferenceCache
 from torchbertscore.scoring.embedder import Embedder
 from torchbertscore.scoring.explain import explain_pairs, scored_lengths
-from torchbertscore.scoring.nli import NliModel, label_columns
-from torchbertscore.scoring.pairs import Flag, Pair, score_pairs
-from torchbertscore.scoring.weights import Frequencies, Weighting, weighting_for
+from torchbertscore.scoring.matching import Frequencies, Weighting, weighting_for
+from torchbertscore.scoring.nli import NliModel
+from torchbertscore.scoring.pairs import Flag, Pair, score_examples
 from torchbertscore.settings import Settings
 from torchbertscore.text.idf import IdfTable
-from torchbertscore.text.tokenizer import MAX_WINDOWED_TOKENS, Tokenizer, Tokenizes
-from torchbertscore.version import __version__
+from torchbertscore.text.tokenizer import MAX_WINDOWED_TOKENS, Tokenizes
 
 _TEXTS_PER_BLOCK = 1024  # tokenized at a time, to count them
 _FULL_RANKS = (
@@ -95,15 +92,10 @@ class Engine:
     is_known = False  # whether `name` stands for the model of that name, and not for a folder's
     _language_checks: Mapping[str, LanguageCheck] = {}  # by the setting that was left open
 
-    def __init__(self, settings: Settings, output: Output = "last", **own: Any) -> None:
-        if not isinstance(settings, Settings):  # TEMPORARY
-            made = self.with_own_model(settings.settings, *own.values()) if own else settings
-            vars(self).update(vars(made))
-            return
+    def __init__(self, settings: Settings, output: Output = "last") -> None:
         self._start(resolving.with_default_models(settings), output)
         if settings.device is not None:
             check_device(settings.device, settings.encoder_dtype)
-        self._open_models()
         self._resolve()
         # Where the user named no model, a language that the default lacks is refused.
         self._check_languages([k for k in self._files if getattr(settings, k) in (None, True)])
@@ -146,21 +138,9 @@ class Engine:
 
     # Finding and loading the models
 
-    def _open_models(self) -> None:
-        """A folder that was found before is read from where it was, also after a `chdir`."""
-        labels = {m.setting: m.nli_labels for m in measures_on(self.settings) if m.nli_labels}
-        found = {}
-        for setting in ("model", *labels):
-            name, before = getattr(self.settings, setting), self._files.get(setting)
-            where = str(before.folder) if before and before.is_local else name
-            revision = self.settings.revision if setting == "model" else None
-            found[setting] = open_model(replace(self.settings, model=where, revision=revision))
-            if setting in labels:
-                label_columns(found[setting], labels[setting], f"{setting} is {name!r}")
-        self._files = found
-
     def _resolve(self) -> None:
-        """Fill in and check what depends on the model's files."""
+        """Find the models, and fill in and check what depends on their files."""
+        self._files = resolving.open_models(self.settings, self._files)
         settings, files = self.settings, self._files["model"]
         entry = resolving.catalog_entry(settings, files)
         name = entry.name if entry else str(settings.model)
@@ -182,21 +162,26 @@ class Engine:
         # With `idf=True`, the weights come from the references instead.
         self._weighting = None if self.settings.idf is True else weighting_for(tokenizer, table)
 
+    def _refresh(self) -> None:
+        """Find a pickle's models on this machine, or read files that changed before they loaded."""
+        if self._own:
+            return
+        if not self._files:
+            files = resolving.open_models(self.settings, {})
+            self._use(resolving.tokenizer(self.settings, files["model"]))
+            self._files = files  # last, since another thread may be looking
+            return
+        current = (*self._files.values(),)
+        ours = (built.values() for key, built in list(self._built.items()) if key[1:] == current)
+        is_loaded = any(embedder.encoder.is_loaded for embedder in chain(*ours))
+        if not is_loaded and any(files.has_changed() for files in current):
+            self._resolve()
+
     @property
     def files(self) -> ModelFiles:
         """The model's files as they are now, or as they were when the weights loaded."""
-        if not self._files:  # a pickle finds this machine's copy of the model
-            self._open_models()
-            self._use(resolving.tokenizer(self.settings, self._files["model"]))
-        elif not self._is_loaded() and any(files.has_changed() for files in self._files.values()):
-            self._open_models()
-            self._resolve()
+        self._refresh()
         return self._files["model"]
-
-    def _is_loaded(self) -> bool:
-        files = (*self._files.values(),)
-        ours = (built for key, built in list(self._built.items()) if key[1:] == files)
-        return any(embedder.encoder.is_loaded for built in ours for embedder in built.values())
 
     @property
     def device(self) -> torch.device:
@@ -207,10 +192,12 @@ class Engine:
         """On the current device: "encoder", then each NLI model by its setting. None is loaded."""
         if self._own:
             return self._own
-        files, device = self.files, choose_device(self.settings.device, self.default_device)
+        self._refresh()
+        device = choose_device(self.settings.device, self.default_device)
         key = device[0], *self._files.values()
         if key not in self._built:
-            self._built.setdefault(key, self._build(files, device))  # another thread may be quicker
+            built = resolving.embedders(self.settings, self._files, self.output, device, self.once)
+            self._built.setdefault(key, built)  # another thread may be quicker
         return self._built[key]
 
     @property
@@ -224,29 +211,8 @@ class Engine:
     @property
     def tokenizer(self) -> Tokenizes:
         """The encoder's. Asking for it starts no GPU."""
-        if not self._own:
-            self.files  # noqa: B018 (finds them, if need be)
+        self._refresh()
         return self._tokenizer
-
-    def _build(self, files: ModelFiles, device: tuple[torch.device, str]) -> dict[str, Embedder]:
-        settings, offload = self.settings, bool(self.settings.offload)
-        how = settings.encoder_dtype, device, offload
-        encoder = Encoder.of(files, settings.num_layers or 0, self.output, *how)
-        cache = ReferenceCache(settings.cache_bytes, on_host=offload)
-        shared = cache, settings.batch_tokens or encoder.plan.batch_tokens, self.once
-        built = {"encoder": Embedder(self._tokenizer, encoder, *shared)}
-        for measure in measures_on(settings):
-            if nli := self._files.get(setting := measure.setting):
-                built[setting] = NliModel(
-                    # As transformers tokenizes, which is how the model was trained.
-                    Tokenizer(nli.vocabulary.with_prefix_space(False), nli.max_length, "truncate"),
-                    Encoder.of(nli, nli.depth, "labels", *how, f"the NLI model for {setting}"),
-                    *shared,
-                    name=getattr(settings, setting),
-                    files=nli,
-                    columns=label_columns(nli, measure.nli_labels, setting),
-                )
-        return built
 
     def load(self) -> None:
         """Load and check the encoder and the NLI models now. No other rank takes part."""
@@ -347,7 +313,7 @@ class Engine:
             work = partial(
                 self._score_share, examples, mine, ranks.rank, weighting, key, may_use_cpu
             )
-            answers = ranks.split(work)
+            answers = ranks.gather(work)[: ranks.size]
             parts += filter(None, answers)
             if all(answers):
                 break
@@ -369,7 +335,9 @@ class Engine:
         self.warn_of(found.flags, found.extra)
 
         # Rescale.
-        return found._replace(values=rescale(found.values, self.baseline), frequencies=frequencies)
+        if self.baseline is not None:
+            found = found._replace(values=rescale(found.values, self.baseline))
+        return found._replace(frequencies=frequencies)
 
     def _score_share(
         self,
@@ -377,7 +345,7 @@ class Engine:
         rows: list[int],
         rank: int,
         weighting: Weighting,
-        weights_key: Hashable,
+        key: Hashable,
         may_use_cpu: bool,
     ) -> _Part | None:
         """Score these rows, with the extra measures. None if the device has no room for that."""
@@ -389,16 +357,9 @@ class Engine:
             both = ((row, text) for row in rows for text in examples.references[row])
             self.refuse_long_texts("target", (x for x in both if x[1] not in embedder.cache.tokens))
         nli_models = {k: replace(v, may_use_cpu=may_use_cpu) for k, v in self.nli_models.items()}
-        numbers: dict[Pair, int] = {}
-        places = [
-            numbers.setdefault((prediction, reference), len(numbers))
-            for prediction, texts in zip(mine.predictions, mine.references, strict=True)
-            for reference in texts
-        ]
         try:
             with collected_warnings() as warned:
-                by_pair = score_pairs(embedder, list(numbers), weighting, weights_key, progress)
-                values, best, flags = _best_of(by_pair[places], list(map(len, mine.references)))
+                values, best, flags = score_examples(embedder, mine, weighting, key, progress)
                 given = Share(
                     mine.predictions,
                     [texts[k] for texts, k in zip(mine.references, best.tolist(), strict=True)],
@@ -512,40 +473,7 @@ class Engine:
 
     def signature(self, dtype: str | None = None) -> str:
         """Of scores that were computed in `dtype`, which by default is the planned one."""
-        import transformers
-
-        files = self.files
-        settings = self.settings
-        idf = "references" if settings.idf else "no"
-        if self.idf is not None:
-            idf = digest([self.idf.documents, sorted(self.idf.frequencies.items())])
-        baseline = "no"
-        if self.baseline is not None:
-            baseline = ",".join(f"{value:.8g}" for value in self.baseline[-1])
-        prefix_space = None
-        if files.vocabulary.changed_by(settings.prefix_space):
-            prefix_space = "yes" if settings.prefix_space else "no"
-        return make_signature(
-            {
-                "model": self.name,
-                "layer": settings.num_layers if self.output == "last" else self.output,
-                "idf": idf,
-                "baseline": baseline,
-                "long_text": settings.long_text,
-                "max_length": settings.max_length,
-                "tokenizer": "fast" if files.lacks_sentencepiece else None,
-                "prefix_space": prefix_space,
-                "weights": files.weights,
-                "checksum": files.checksum,
-                "config": files.config_digest,
-                "tokenization": files.tokenizer_digest,
-                **{k: v for m in measures_on(settings) for k, v in m.signature(self).items()},
-                "revision": settings.revision,
-                "dtype": dtype or self._dtype(),
-                "transformers": transformers.__version__,
-                "torchbertscore": __version__,
-            }
-        )
+        return signature_of(self, dtype or self._dtype())
 
     def shown_settings(self) -> dict[str, Any]:
         """For a `repr`: the settings, without a length that is the model's own limit."""
@@ -584,23 +512,11 @@ class Engine:
         self._start(Settings(**stored), values["output"])
         self.name = values["name"]
         # Older releases stored neither of these two.
-        self.is_known = bool(values.get("is_known") or stored["known_as"]) or not is_folder(
-            stored["model"]
-        )
+        is_known = values.get("is_known") or stored["known_as"] or not is_folder(stored["model"])
+        self.is_known = bool(is_known)
         self._check_languages(values.get("default_models", []))
         self.baseline = None if values["baseline"] is None else np.array(values["baseline"])
         return self
-
-
-def _best_of(
-    pairs: NDArray[np.void], counts: list[int]
-) -> tuple[NDArray[np.float64], NDArray[np.int64], NDArray[np.uint8]]:
-    """From the records of each example's pairs: its values, best reference and flags."""
-    starts = np.cumsum([0, *counts])[:-1]
-    # The pairs by example, and within each example with the highest F1 first.
-    by_f1 = np.lexsort((-pairs["values"][:, -1, 2], np.repeat(starts, counts)))
-    values = np.maximum.reduceat(pairs["values"], starts)
-    return values, by_f1[starts] - starts, np.bitwise_or.reduceat(pairs["flags"], starts)
 
 
 def _share_of_rest(

@@ -10,9 +10,8 @@ from numpy.typing import NDArray
 from torchbertscore.catalog.baselines import rescale
 from torchbertscore.results.alignment import MAX_PLOTTED_TOKENS, Alignment, TokenMatch
 from torchbertscore.scoring.embedder import Embedder
-from torchbertscore.scoring.matching import best_matches, with_f1
+from torchbertscore.scoring.matching import Weighting, best_matches, with_f1
 from torchbertscore.scoring.pairs import Pair, Weighed, blocks_of, weigh, with_content
-from torchbertscore.scoring.weights import Weighting
 from torchbertscore.text.tokenizer import Tokenizer, Tokens
 
 _CHARACTERS_PER_BLOCK = 2**15  # embedded together

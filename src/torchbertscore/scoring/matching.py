@@ -1,7 +1,11 @@
-"""Greedy matching of unit-length embeddings, in blocks of bounded size."""
+"""From embeddings to precision and recall: token weights, and greedy matching in bounded blocks."""
 
-from collections.abc import Iterator, Sequence
+import hashlib
+import math
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -9,9 +13,47 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from torchbertscore.encoder import Span, join, upload
-from torchbertscore.text.tokenizer import Ids
+from torchbertscore.text.tokenizer import Ids, Tokenizes, Tokens
 
 _SIMILARITIES_PER_TOKEN = 1024  # a block of similarities takes about as much memory as a pack
+
+Weighting = Callable[[Ids], NDArray[np.float64]]
+
+
+class Frequencies(NamedTuple):
+    documents: int
+    counts: Mapping[int, int]  # for each token, the documents that contain it
+
+    @classmethod
+    def total(cls, parts: Sequence["Frequencies"]) -> "Frequencies":
+        counts = sum((Counter(part.counts) for part in parts), Counter[int]())
+        return cls(sum(part.documents for part in parts), dict(counts))
+
+    def digest(self) -> bytes:
+        table = np.array([(-1, self.documents), *sorted(self.counts.items())], np.int64)
+        return hashlib.sha256(table.tobytes()).digest()
+
+
+def lookup(weights: Mapping[int, float], default: float) -> Weighting:
+    known = sorted(weights)
+    keys = np.array([*known, np.iinfo(np.int64).max], dtype=np.int64)
+    values = np.array([*(weights[key] for key in known), default], dtype=np.float64)
+
+    def weigh(ids: Ids) -> NDArray[np.float64]:
+        places = np.searchsorted(keys, ids)
+        return np.where(keys[places] == ids, values[places], default)
+
+    return weigh
+
+
+def weighting_for(tokenizer: Tokenizes, frequencies: Frequencies | None) -> Weighting:
+    """1 for each token, or `log((N + 1) / (df + 1))`; and 0 for CLS and SEP."""
+    if frequencies is None:
+        return lambda ids: np.where(tokenizer.is_marker(ids), 0.0, 1.0)
+    total = frequencies.documents + 1
+    idf = {token: math.log(total / (count + 1)) for token, count in frequencies.counts.items()}
+    rarity = lookup(idf, default=math.log(total))
+    return lambda ids: np.where(tokenizer.is_marker(ids), 0.0, rarity(ids))
 
 
 @dataclass(frozen=True)
@@ -26,12 +68,23 @@ class Bank:
 
     @classmethod
     def of(
-        cls, spans: Sequence[Span], weights: NDArray[np.float32], device: torch.device
-    ) -> "Bank":
+        cls, texts: list[Tokens], spans: list[Span], weighting: Weighting, device: torch.device
+    ) -> tuple["Bank", NDArray[np.bool_]]:
+        """The bank, in which each text's weights add up to 1; and which texts had no weight.
+
+        Such a text is weighted evenly over its content, where bert-score divides by 0.
+        """
         slab, starts = join(spans, device)
         lengths = np.array([span.length for span in spans])
-        places = np.stack([starts, lengths.cumsum() - lengths, lengths], 1)
-        return cls(slab, upload(weights, device), upload(places, device), starts, lengths)
+        firsts = lengths.cumsum() - lengths
+        weights = weighting(np.concatenate([text.ids for text in texts]))
+        weightless = np.add.reduceat(weights, firsts) == 0
+        for k in np.flatnonzero(weightless).tolist():
+            weights[firsts[k] + texts[k].start : firsts[k] + texts[k].stop] = 1
+        weights /= np.repeat(np.add.reduceat(weights, firsts), lengths)
+        shares = upload(weights.astype(np.float32), device)
+        places = upload(np.stack([starts, firsts, lengths], 1), device)
+        return cls(slab, shares, places, starts, lengths), weightless
 
     def text(self, number: int) -> tuple[Tensor, Tensor]:
         """One text's embeddings `[tokens, layers, width]` and weights `[tokens]`."""

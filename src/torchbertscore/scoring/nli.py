@@ -106,6 +106,7 @@ def _classify(nli: NliModel, pairs: list[Pair]) -> Iterator[Tensor]:
     """A row for each pair: its labels' probabilities, then 1 if it was cut."""
     for block in blocks_of(pairs, _CHARACTERS_PER_BLOCK):
         inputs, was_cut = nli.inputs(block)
-        found = torch.cat([span.rows for span in nli.encoder.embed(inputs, nli.batch_tokens)])[:, 0]
+        spans = nli.encoder.network.embed(inputs, nli.batch_tokens)
+        found = torch.cat([span.rows for span in spans])[:, 0]
         cut = upload(np.array(was_cut, np.float32), found.device)
         yield torch.stack([*(found[:, column] for column in nli.columns), cut], 1)

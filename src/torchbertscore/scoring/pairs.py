@@ -12,9 +12,9 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from torchbertscore.encoder import Span, upload
+from torchbertscore.inputs import Examples
 from torchbertscore.scoring.embedder import Embedder
-from torchbertscore.scoring.matching import Bank, match_all, match_pairs, with_f1
-from torchbertscore.scoring.weights import Weighting, normalized_weights
+from torchbertscore.scoring.matching import Bank, Weighting, match_all, match_pairs, with_f1
 from torchbertscore.text.tokenizer import Tokens
 
 Pair = tuple[str, str]  # a prediction and one reference
@@ -64,24 +64,31 @@ def weigh(
             flags[text] |= Flag.MOSTLY_UNKNOWN.value
     if not spans:
         return Weighed(None, {}, flags)
-    weights, weightless = normalized_weights([texts[text] for text in spans], weighting)
+    contents = [texts[text] for text in spans]
+    bank, weightless = Bank.of(contents, [*spans.values()], weighting, embedder.encoder.device)
     for text in compress(spans, weightless.tolist()):
         flags[text] |= Flag.WEIGHTLESS.value
-    bank = Bank.of(list(spans.values()), weights, embedder.encoder.device)
     return Weighed(bank, {text: number for number, text in enumerate(spans)}, flags)
 
 
-def score_pairs(
+def score_examples(
     embedder: Embedder,
-    pairs: list[Pair],
+    examples: Examples,
     weighting: Weighting,
     weights_key: Hashable,
     progress: bool | None,
-) -> NDArray[np.void]:
-    """For each distinct pair, a record of its raw `values`, `[layers, 3]`, and its `flags`.
+) -> tuple[NDArray[np.float64], NDArray[np.int64], NDArray[np.uint8]]:
+    """Each example's raw values `[layers, 3]`, its best reference, and its flags.
 
-    The cache holds the bytes of such records, under a key that stands for the weighting.
+    Each distinct pair is scored once. The cache holds its record as bytes, under `weights_key`.
     """
+    numbers: dict[Pair, int] = {}
+    places = [
+        numbers.setdefault((prediction, reference), len(numbers))
+        for prediction, references in zip(examples.predictions, examples.references, strict=True)
+        for reference in references
+    ]
+    pairs = list(numbers)
     cache, flags = embedder.cache, dict[str, int]()
     keys = [(weights_key, *pair) for pair in pairs]
     stored = cache.find_scores(keys)
@@ -98,7 +105,12 @@ def score_pairs(
         # The oldest are evicted first. A pair seen twice will likely return, so it goes last.
         order = np.argsort(~is_new, kind="stable").tolist()
         cache.keep_scores({keys[row]: records[row] for row in order})
-    return found
+    found, counts = found[places], list(map(len, examples.references))
+    starts = np.cumsum([0, *counts])[:-1]
+    # The pairs by example, and within each example with the highest F1 first.
+    by_f1 = np.lexsort((-found["values"][:, -1, 2], np.repeat(starts, counts)))
+    values = np.maximum.reduceat(found["values"], starts)
+    return values, by_f1[starts] - starts, np.bitwise_or.reduceat(found["flags"], starts)
 
 
 def _match_steps(

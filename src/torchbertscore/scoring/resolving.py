@@ -1,12 +1,18 @@
-"""Filling in the settings that were left out, and checking them against a model's files."""
+"""From settings to models: the defaults, the files, the checks against them, and the embedders."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
+import torch
+
 from torchbertscore.catalog import models
-from torchbertscore.encoder import ModelFiles
+from torchbertscore.encoder import Encoder, ModelFiles, Output, open_model
 from torchbertscore.measures import measures_on
-from torchbertscore.notices import warn
+from torchbertscore.notices import Once, warn
+from torchbertscore.scoring.cache import ReferenceCache
+from torchbertscore.scoring.embedder import Embedder
+from torchbertscore.scoring.nli import NliModel, label_columns
 from torchbertscore.settings import Settings, default_model
 from torchbertscore.text.idf import IdfTable
 from torchbertscore.text.tokenizer import Tokenizer
@@ -80,3 +86,44 @@ def idf_table(settings: Settings, files: ModelFiles) -> IdfTable | None:
             "has another; make a new one with `torchbertscore calibrate idf`"
         )
     return table
+
+
+def open_models(settings: Settings, before: Mapping[str, ModelFiles]) -> dict[str, ModelFiles]:
+    """By the setting that names each. A folder of `before` is found again after a `chdir`."""
+    labels = {m.setting: m.nli_labels for m in measures_on(settings) if m.nli_labels}
+    found = {}
+    for setting in ("model", *labels):
+        name, old = getattr(settings, setting), before.get(setting)
+        where = str(old.folder) if old and old.is_local else name
+        revision = settings.revision if setting == "model" else None
+        found[setting] = open_model(replace(settings, model=where, revision=revision))
+        if setting in labels:
+            label_columns(found[setting], labels[setting], f"{setting} is {name!r}")
+    return found
+
+
+def embedders(
+    settings: Settings,
+    files: Mapping[str, ModelFiles],
+    output: Output,
+    device: tuple[torch.device, str],
+    once: Once,
+) -> dict[str, Embedder]:
+    """The encoder's and the NLI models', which share one cache. It loads no weights."""
+    how = settings.encoder_dtype, device, bool(settings.offload)
+    encoder = Encoder.of(files["model"], settings.num_layers or 0, output, *how)
+    cache = ReferenceCache(settings.cache_bytes, on_host=bool(settings.offload))
+    shared = cache, settings.batch_tokens or encoder.plan.batch_tokens, once
+    built = {"encoder": Embedder(tokenizer(settings, files["model"]), encoder, *shared)}
+    for measure in measures_on(settings):
+        if nli := files.get(setting := measure.setting):
+            built[setting] = NliModel(
+                # As transformers tokenizes, which is how the model was trained.
+                Tokenizer(nli.vocabulary.with_prefix_space(False), nli.max_length, "truncate"),
+                Encoder.of(nli, nli.depth, "labels", *how, f"the NLI model for {setting}"),
+                *shared,
+                name=getattr(settings, setting),
+                files=nli,
+                columns=label_columns(nli, measure.nli_labels, setting),
+            )
+    return built

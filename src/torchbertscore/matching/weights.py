@@ -1,3 +1,0 @@
-"""TEMPORARY: old names."""
-
-from torchbertscore.scoring.weights import *  # noqa: F403

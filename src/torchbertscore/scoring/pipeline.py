@@ -1,3 +1,0 @@
-"""TEMPORARY: old names."""
-
-from torchbertscore.scoring.engine import LayerScores  # noqa: F401
