@@ -237,8 +237,10 @@ def test_a_subclass_has_its_own_attributes_also_in_a_pickle(scorer):
 
 
 def test_scorers_share_one_encoder_and_pickles_hold_none(scorer):
-    ours, theirs = (engine_of(s).embedder.encoder.load() for s in (scorer, Scorer(SMALL, idf=True)))
-    assert ours is theirs is not None
+    ours, theirs = (
+        engine_of(s).embedder.encoder.network for s in (scorer, Scorer(SMALL, idf=True))
+    )
+    assert ours is theirs
     stored = pickle.dumps(scorer)
     assert len(stored) < 5000
     assert_close(pickle.loads(stored).score(*corpus(4)), scorer.score(*corpus(4)))

@@ -17,7 +17,7 @@ from torchbertscore.inputs import (
     check_text,
 )
 from torchbertscore.io.files import MAX_CHARACTERS
-from torchbertscore.io.formats import Pickled, public
+from torchbertscore.io.formats import Pickled
 from torchbertscore.measures import EXTRA_MEASURES, measures_on
 from torchbertscore.results.scores import values_of
 from torchbertscore.results.signs import SIGNS
@@ -51,7 +51,6 @@ class _Options(NamedTuple):
     floor_failures: bool = False
 
 
-@public
 class BERTScoreReward(Pickled):
     """A reward function for TRL's `GRPOTrainer` and the like: each completion's BERTScore.
 

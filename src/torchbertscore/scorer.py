@@ -18,15 +18,13 @@ from torchbertscore.inputs import (
     check_text,
     check_texts,
 )
-from torchbertscore.io.files import PathLike
-from torchbertscore.io.formats import Pickled, public
+from torchbertscore.io.formats import Pickled
 from torchbertscore.notices import collected_warnings
 from torchbertscore.results.alignment import Alignment
 from torchbertscore.results.scores import PairwiseScores, Scores, host_tensor
 from torchbertscore.scoring.engine import Engine
+from torchbertscore.scoring.explain import explain_pairs
 from torchbertscore.scoring.keywords import (
-    Device,
-    Idf,
     Model,
     SettingKeywords,
     repr_of,
@@ -35,11 +33,10 @@ from torchbertscore.scoring.keywords import (
     uncompiled,
 )
 from torchbertscore.scoring.pairs import score_all
-from torchbertscore.settings import EncoderDtype, LongText, Settings
+from torchbertscore.settings import Settings
 from torchbertscore.text.chat import Chat
 
 
-@public
 class Scorer(Pickled):
     """Scores text with one encoder, and keeps no examples.
 
@@ -54,35 +51,9 @@ class Scorer(Pickled):
 
     _orientation = Orientation()  # calls of `bert_score` share this one
 
-    @takes_settings()
-    def __init__(
-        self,
-        model: Model = None,
-        *,
-        lang: str | None = None,
-        num_layers: int | None = None,
-        known_as: str | None = None,
-        revision: str | None = None,
-        idf: Idf = False,
-        rescale_with_baseline: bool = False,
-        baseline_path: PathLike | None = None,
-        long_text: LongText = "window",
-        max_length: int | None = None,
-        device: Device | None = None,
-        encoder_dtype: EncoderDtype = "auto",
-        batch_tokens: int | None = None,
-        cache_bytes: int | None = 2**30,
-        offload: bool | None = False,
-        progress: bool | None = None,
-        trust_remote_code: bool = False,
-        prefix_space: bool | None = None,
-        token: str | bool | None = None,
-        cache_dir: PathLike | None = None,
-        local_files_only: bool = False,
-        entailment: bool | PathLike = False,
-        support: bool | PathLike = False,
-    ) -> None:
-        self._engine = Engine(settings_among(model, locals()))
+    @takes_settings(offload=False)
+    def __init__(self, model: Model = None, **settings: Unpack[SettingKeywords]) -> None:
+        self._engine = Engine(settings_among(model, settings))
         self._orientation = Orientation()
 
     @property
@@ -165,10 +136,11 @@ class Scorer(Pickled):
         """Each token's best match, similarity and weight, which add up to the pair's score."""
         pred = check_text(pred, "pred", expected="one string or chat")
         ref = check_text(ref, "ref", expected="one string or chat")
-        self._engine.check_language([(ref,)])
-        (alignment,), flags = self._engine.align([(pred, ref)], self._engine.weighting_among([ref]))
+        engine = self._engine
+        engine.check_language([(ref,)])
+        (alignment,), flags = explain_pairs(engine, [(pred, ref)], engine.weighting_among([ref]))
         with collected_warnings() as warned:
-            self._engine.warn_of(flags, {})
+            engine.warn_of(flags, {})
         return replace(alignment, warnings=tuple(warned))
 
     @uncompiled
@@ -191,6 +163,12 @@ class Scorer(Pickled):
     def _restore_values(self, values: dict[str, Any]) -> None:
         vars(self).update(values["subclass"], _engine=Engine.from_plain(values))
 
+    def _from_first_release(self, state: dict[str, Any]) -> dict[str, Any]:
+        ours = ("_definition", "_home", "_once", "_source", "_pipelines")
+        gone = (*ours, "_given_tokenizer", "_given_encoder")
+        engine: Engine = state["_definition"]
+        return engine.to_plain() | {"subclass": {k: v for k, v in state.items() if k not in gone}}
+
     def __deepcopy__(self, memo: dict[int, Any]) -> "Scorer":
         # Copies share the cache: `MetricTracker` makes one every epoch, and keeps them all.
         twin = object.__new__(type(self))
@@ -199,12 +177,6 @@ class Scorer(Pickled):
 
     def __repr__(self) -> str:
         return repr_of(self, Scorer, self._engine.shown_settings())
-
-
-def engine_of(scorer: Scorer) -> Engine:  # TEMPORARY
-    """For the package's own use. Functions, so that the public class has only public members."""
-    engine: Engine = vars(scorer)["_engine"]
-    return engine
 
 
 def scorer_of(engine: Engine) -> Scorer:
@@ -232,3 +204,9 @@ def bert_score(
     scores = scorer_of(engine).score(preds, target, sources=sources)
     engine.keep_loaded()
     return scores
+
+
+def engine_of(scorer: Scorer) -> Any:  # TEMPORARY
+    engine = vars(scorer)["_engine"]
+    engine.definition = engine
+    return engine

@@ -9,7 +9,7 @@ from dataclasses import InitVar, dataclass, fields
 from typing import Any, Literal, TypeVar, cast, get_args
 
 from torchbertscore.catalog import models
-from torchbertscore.io.formats import Record, public
+from torchbertscore.io.formats import Record
 from torchbertscore.measures import EXTRA_MEASURES, measure_names
 from torchbertscore.notices import warn
 from torchbertscore.text.idf import IdfTable
@@ -21,7 +21,6 @@ LongText = Literal["truncate", "window", "error"]
 EncoderDtype = Literal["auto", "float32", "float16", "float16-plain", "bfloat16", "int8", "fastest"]
 
 MEASURES: tuple[Measure, ...] = ("precision", "recall", "f1")  # those that every score has
-ALL_MEASURES: tuple[Measure, ...] = get_args(Measure)  # TEMPORARY
 LONG_TEXT: tuple[LongText, ...] = get_args(LongText)
 ENCODER_DTYPES: tuple[EncoderDtype, ...] = get_args(EncoderDtype)
 
@@ -39,7 +38,6 @@ class _Token:
 _TOKEN: Any = _Token()
 
 
-@public
 @dataclass(frozen=True)
 class Settings(Record):
     """The keyword arguments that `BERTScore`, `Scorer` and `bert_score` share.

@@ -21,7 +21,7 @@ def test_align_warns_once_and_each_alignment_carries_the_warning():
 
 @pytest.mark.filterwarnings("ignore::torchbertscore.BERTScoreWarning")
 def test_the_unscored_tail_is_known_to_alignments_and_saved_scores(tmp_path):
-    scorer = Scorer(SMALL, max_length=7)
+    scorer = Scorer(SMALL, max_length=7, long_text="truncate")
     alignment = scorer.align("a river", LONG)
     assert alignment.unscored == ("", "<b>beyond") and "&lt;b&gt;beyond" in alignment.to_html()
     scorer.score(["a river", "鲸鱼"], [["a", LONG], ["b"]]).save(tmp_path / "s")

@@ -5,9 +5,9 @@ import gc
 import pytest
 import torch
 
-from tests.internals.core import cache_of
+from tests.internals.core import cache_of, engine_of
 from tests.support import assert_close, sentences
-from tests.tiny import save_tiny
+from tests.tiny import save_tiny, save_tiny_nli
 from torchbertscore import BERTScore, Scorer, Settings, bert_score
 from torchbertscore.compat import bert_score as drop_in
 
@@ -48,3 +48,13 @@ def test_a_metric_from_settings_and_the_functions_leave_nothing_on_the_gpu(bert)
     drop_in.score(*texts, model_type=str(bert), num_layers=2, device="cuda")
     gc.collect()
     assert torch.cuda.memory_allocated() == before
+
+
+@pytest.mark.filterwarnings("ignore:.*has no baseline")
+@pytest.mark.parametrize(
+    ("wanted", "used"), [("fastest", "float16-plain"), ("bfloat16", "float32")]
+)
+def test_an_nli_model_takes_a_lower_dtype_only_for_fastest(bert, wanted, used, tmp_path):
+    nli = save_tiny_nli("roberta", tmp_path)
+    engine = engine_of(Scorer(bert, entailment=nli, device="cuda", encoder_dtype=wanted))
+    assert engine.embedders["entailment"].encoder.plan.dtype == used

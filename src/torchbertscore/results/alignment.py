@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from torchbertscore.io.formats import Record, public
+from torchbertscore.io.formats import Record
 from torchbertscore.results.figures import draw_heatmap
 
 if TYPE_CHECKING:
@@ -24,7 +24,6 @@ _UNDERLINE = "text-decoration:underline dotted 2px"
 Shade = tuple[str, float, str, bool]
 
 
-@public
 class TokenMatch(NamedTuple):
     """A token and its best match on the other side.
 
@@ -43,7 +42,6 @@ class TokenMatch(NamedTuple):
     special: bool
 
 
-@public
 @dataclass(frozen=True, eq=False)
 class Alignment(Record):
     """The result of `Scorer.align`. In a notebook it shows as coloured text.

@@ -13,7 +13,7 @@ from torch import Tensor
 
 from torchbertscore.inputs import Label, label_order
 from torchbertscore.io import files
-from torchbertscore.io.formats import Record, public
+from torchbertscore.io.formats import Record
 from torchbertscore.measures import EXTRA_MEASURES, ExtraMeasure
 from torchbertscore.results.score_file import read_scores, write_scores
 from torchbertscore.results.signs import SIGNS, checkable_signs
@@ -25,8 +25,6 @@ if TYPE_CHECKING:
     import pandas as pd
 
     from torchbertscore.measures.support import Claim
-
-CHECK_MEANS = ("checked_f1", "contradicted")  # TEMPORARY
 
 # The columns that are no measure's own, by their names in files and data frames.
 _KINDS: dict[str, type] = {
@@ -52,7 +50,6 @@ def host_tensor(values: Any, dtype: torch.dtype = torch.float32) -> Tensor:
         return torch.tensor(values, dtype=dtype, device="cpu")
 
 
-@public
 class PairwiseScores(NamedTuple):
     """The result of `Scorer.pairwise`: three `[len(preds), len(target)]` float32 matrices."""
 
@@ -73,7 +70,6 @@ class _ExtraColumns(Record):
     claims: "list[list[Claim]] | None"
 
 
-@public
 @dataclass(frozen=True, eq=False, repr=False)
 class Scores(_ExtraColumns):
     """The score of each example, in input order. A metric that was given ids uses id order.

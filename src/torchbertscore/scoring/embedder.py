@@ -30,9 +30,6 @@ class Embedder:
     once: Once
     may_use_cpu: bool = True  # if the device is full. Otherwise `run` raises
 
-    def _encode(self, texts: Sequence[Tokens]) -> list[Span]:  # TEMPORARY
-        return self.encoder.network.embed([text.ids for text in texts], self.batch_tokens)
-
     def run(
         self,
         job: Callable[[Self, list[T]], Iterable[Tensor | NDArray[np.float64]]],
@@ -127,7 +124,7 @@ class Embedder:
         found = {text: self.cache.spans.get(text) or known.get(text) for text in texts}
         limit = self.tokenizer.max_length
         short = [t for t, span in found.items() if span is None and len(texts[t].ids) <= limit]
-        spans = self._encode([texts[text] for text in short])
+        spans = self.encoder.network.embed([texts[text].ids for text in short], self.batch_tokens)
         found.update(zip(short, spans, strict=True))
         return {text: span or self._in_windows(texts[text]) for text, span in found.items()}
 

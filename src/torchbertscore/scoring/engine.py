@@ -39,7 +39,7 @@ from torchbertscore.scoring.embedder import Embedder
 from torchbertscore.scoring.explain import explain_pairs, scored_lengths
 from torchbertscore.scoring.matching import Frequencies, Weighting, weighting_for
 from torchbertscore.scoring.nli import NliModel
-from torchbertscore.scoring.pairs import Flag, Pair, score_examples
+from torchbertscore.scoring.pairs import Flag, score_examples
 from torchbertscore.settings import Settings
 from torchbertscore.text.idf import IdfTable
 from torchbertscore.text.tokenizer import MAX_WINDOWED_TOKENS, Tokenizes
@@ -124,17 +124,6 @@ class Engine:
         self._own = {"encoder": embedder}
         self._use(tokenizer)
         return self
-
-    definition = property(lambda self: self)  # TEMPORARY
-
-    @property
-    def pipeline(self) -> Any:  # TEMPORARY
-        from types import SimpleNamespace
-
-        embedders = list(self.embedders.values())
-        return SimpleNamespace(
-            embedder=self.embedder, embedders=embedders, count=lambda t, _: self.count(t)
-        )
 
     # Finding and loading the models
 
@@ -409,15 +398,6 @@ class Engine:
             if count:
                 self.once.warn(message, f"texts in {count} of {len(flags)} {unit} {message}")
 
-    def align(
-        self, pairs: Sequence[Pair], weighting: Weighting
-    ) -> tuple[list[Alignment], NDArray[np.uint8]]:
-        """Each pair's alignment, and its flags."""
-        baseline, floor = np.zeros(3), self.unrelated_f1 or 0.3
-        if self.baseline is not None:
-            baseline, floor = self.baseline[-1], 0.0
-        return explain_pairs(self.embedder, pairs, weighting, baseline, floor)
-
     def explain(self, scores: Scores) -> list[Alignment]:
         """Align each example with its best reference, weighted as its whole run was."""
         if unlike := differences(scores, self.signature()):
@@ -428,7 +408,7 @@ class Engine:
             weighting = self.weighting_among(list(chain.from_iterable(scores.references)))
         else:
             weighting = weighting_for(self.embedder.tokenizer, Frequencies(*scores.frequencies))
-        return self.align(pairs, weighting)[0]
+        return explain_pairs(self, pairs, weighting)[0]
 
     # Weighing tokens
 

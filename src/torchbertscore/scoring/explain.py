@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,17 +14,20 @@ from torchbertscore.scoring.matching import Weighting, best_matches, with_f1
 from torchbertscore.scoring.pairs import Pair, Weighed, blocks_of, weigh, with_content
 from torchbertscore.text.tokenizer import Tokenizer, Tokens
 
+if TYPE_CHECKING:
+    from torchbertscore.scoring.engine import Engine
+
 _CHARACTERS_PER_BLOCK = 2**15  # embedded together
 
 
 def explain_pairs(
-    embedder: Embedder,
-    pairs: Sequence[Pair],
-    weighting: Weighting,
-    baseline: NDArray[np.float64],
-    floor: float,
+    engine: "Engine", pairs: Sequence[Pair], weighting: Weighting
 ) -> tuple[list[Alignment], NDArray[np.uint8]]:
-    """Each pair's alignment, and its flags. `baseline` is `[3]`, and 0 for raw scores."""
+    """Each pair's alignment, and its flags."""
+    # The floor is about the similarity of unrelated tokens, on the scale of the scores.
+    baseline, floor = np.zeros(3), engine.unrelated_f1 or 0.3
+    if engine.baseline is not None:
+        baseline, floor = engine.baseline[-1], 0.0
     alignments: dict[Pair, Alignment] = {}
     flags: dict[str, int] = {}
 
@@ -38,7 +41,7 @@ def explain_pairs(
             del found  # before the next block needs its memory
             yield np.array([alignments[pair].f1 for pair in block])
 
-    embedder.run(align, pairs)
+    engine.embedder.run(align, pairs)
     by_pair = np.array([flags[pred] | flags[ref] for pred, ref in pairs], np.uint8)
     return [alignments[pair] for pair in pairs], by_pair
 

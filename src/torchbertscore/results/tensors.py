@@ -1,3 +1,0 @@
-"""TEMPORARY: old names."""
-
-from torchbertscore.results.scores import host_tensor  # noqa: F401
