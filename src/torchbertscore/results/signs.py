@@ -78,7 +78,6 @@ def _looks_unlike(prediction: str, references: Sequence[str]) -> bool:
 
 class Sign(NamedTuple):
     test: Callable[[str, Sequence[str], str | None], bool]
-    can_check: Callable[[Sequence[str], str | None], bool]  # given the references and the source
     key: str  # under which its share is logged
     label: str  # in the report
     clause: str  # as in "3 of 4 predictions ..."
@@ -86,23 +85,10 @@ class Sign(NamedTuple):
 
 # By the attribute of `Scores` that marks it.
 SIGNS = {
-    "is_repeating": Sign(
-        is_repeating,
-        lambda references, source: True,
-        "repeating",
-        "repeats itself",
-        "repeat themselves",
-    ),
-    "is_copy": Sign(
-        is_copy,
-        lambda references, source: bool(source),
-        "copies",
-        "copies the source",
-        "are copies of their source",
-    ),
+    "is_repeating": Sign(is_repeating, "repeating", "repeats itself", "repeat themselves"),
+    "is_copy": Sign(is_copy, "copies", "copies the source", "are copies of their source"),
     "is_off_target": Sign(
         is_off_target,
-        lambda references, source: any(map(has_language, references)),
         "off_target",
         "wrong language",
         "are in another language than their references",
@@ -114,8 +100,11 @@ def checkable_signs(
     references: Sequence[Sequence[str]], sources: Sequence[str | None] | None
 ) -> list[str]:
     """The signs that some example can be checked for. A share of 0 would misreport the others."""
-    given = sources or [None] * len(references)
-    return [name for name, sign in SIGNS.items() if any(map(sign.can_check, references, given))]
+    can_check = {
+        "is_copy": any(sources or ()),
+        "is_off_target": any(has_language(text) for texts in references for text in texts),
+    }
+    return [name for name in SIGNS if references and can_check.get(name, True)]
 
 
 def failure_warnings(examples: Examples) -> dict[str, str]:

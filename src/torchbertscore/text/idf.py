@@ -5,12 +5,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from torchbertscore.io.files import PathLike, parse_json, read_text, write_whole
-from torchbertscore.io.formats import Record, check_stamp, public, stamp
+from torchbertscore.io.formats import Record, check_stamp, stamp
 
 _VERSION = 1
 
 
-@public
 @dataclass(frozen=True)
 class IdfTable(Record):
     """How many texts of a corpus contain each token. Pass it, or its file, as the `idf` setting.
