@@ -1,12 +1,17 @@
 """What an offline W&B run's own records hold after training with the callback."""
 
+from warnings import catch_warnings
+
 import lightning as L
 import pytest
 from lightning.pytorch.callbacks import ModelCheckpoint
 from lightning.pytorch.loggers import WandbLogger
 
 from tests.loops import QUIET, Module, expected, fit, loader
-from tests.support import MEASURES, assert_close, curve, read_wandb
+from tests.support import MEASURES, SMALL, assert_close, curve, read_wandb
+from tests.trainers import causal_trainer
+from torchbertscore import BERTScore
+from torchbertscore.hf import attach
 from torchbertscore.lightning import BERTScoreCallback
 
 pytestmark = pytest.mark.filterwarnings("error::torchbertscore.BERTScoreWarning")
@@ -42,6 +47,11 @@ def finished(logger):
     return read_wandb(logger.save_dir)
 
 
+def visible_keys(run):
+    keys = {key.partition(".")[0] for row in run["history"] for key in row if "bertscore" in key}
+    return keys - {metric.name for metric in run["metrics"] if metric.options.hidden}
+
+
 @pytest.mark.parametrize(
     ("module", "steps"),
     [
@@ -57,10 +67,9 @@ def test_wandb_shows_three_keys_and_plain_numbers_and_drops_no_row(scorer, logge
     run = finished(logger)
     assert [row["mine"] for row in run["history"] if "mine" in row] == list(range(6))
 
-    keys = {key.partition(".")[0] for row in run["history"] for key in row if "bertscore" in key}
-    hidden = {metric.name for metric in run["metrics"] if metric.options.hidden}
-    assert keys - hidden == {f"bertscore_{measure}" for measure in MEASURES}
-    assert {"bertscore_f1_low", "bertscore_f1/a", "bertscore_f1_histogram"} <= keys
+    assert visible_keys(run) == {f"bertscore_{measure}" for measure in MEASURES}
+    keys = {key for row in run["history"] for key in row}
+    assert {"bertscore_f1_low", "bertscore_f1/a", "bertscore_f1_histogram.bins"} <= keys
     assert "bertscore_copies" not in keys  # with no sources, it could not be checked
 
     means = [expected(scorer, 10, epoch).mean() for epoch in range(3)]
@@ -69,6 +78,20 @@ def test_wandb_shows_three_keys_and_plain_numbers_and_drops_no_row(scorer, logge
     assert not any(metric.summary.max for metric in run["metrics"])
     assert all(isinstance(value, int | float) for value in summary.values())
     assert_close([summary["bertscore_f1"], summary["bertscore_best_f1"]], [means[2], means[1]])
+
+
+def test_wandb_shows_three_keys_of_a_transformers_trainer(tmp_path):
+    import wandb
+
+    options = {"eval_strategy": "steps", "eval_steps": 1, "max_steps": 2, "report_to": "wandb"}
+    trainer = causal_trainer(tmp_path / "out", **options)
+    attach(trainer, BERTScore(SMALL), max_new_tokens=4)
+    with wandb.init(dir=tmp_path, mode="offline"), catch_warnings(action="ignore"):
+        trainer.train()
+    run = read_wandb(tmp_path)
+    assert visible_keys(run) == {f"eval/bertscore_{measure}" for measure in MEASURES}
+    rows = [row for row in run["history"] if "eval/bertscore_f1_histogram.bins" in row]
+    assert [row["train/global_step"] for row in rows if "eval/loss" in row] == [1, 2]
 
 
 def test_wandb_keeps_each_validations_step_where_the_module_logs_only_its_loss(logger):

@@ -12,6 +12,7 @@ import matplotlib.pyplot as plt
 import numpy as np
 import pytest
 from scipy import stats
+from transformers import TrainerCallback
 
 from tests.internals.paper import save_run
 from tests.support import DISTILBERT, SMALL, assert_close, sentences
@@ -207,9 +208,15 @@ def test_regressions_go_to_the_last_epoch_also_after_the_best_was_evaluated_agai
 
 
 def test_regressions_after_a_trainer_has_loaded_its_best_model(cli, tmp_path):
+    class Diverging(TrainerCallback):
+        def on_step_end(self, args, state, control, model, **_):
+            if state.global_step == state.max_steps:
+                model.lm_head.weight.data.neg_()
+
     options = {"metric_for_best_model": "bertscore_f1", "load_best_model_at_end": True}
     options |= {"eval_strategy": "steps", "save_strategy": "steps", "max_steps": 12}
     trainer = causal_trainer(tmp_path / "out", eval_steps=3, save_steps=3, **options)
+    trainer.add_callback(Diverging())
     attach(trainer, BERTScore(SMALL), max_new_tokens=6, save_dir="run")
     trainer.train()
     trainer.evaluate()
