@@ -1,7 +1,6 @@
 """What the tests of text and of the catalog cannot reach through public names."""
 
 from torchbertscore.catalog import models
-from torchbertscore.catalog.languages import language_warning
 from torchbertscore.results.scores import length_ratio, sign_shares
 from torchbertscore.text import language, splitters
 from torchbertscore.text.splitters import WordTable, splits_at_spaces
@@ -25,7 +24,7 @@ def use_as_default(monkeypatch, lang, model):
 
 def would_refuse(model, references):
     """What a first `update` decides, without the cost of a metric for each batch."""
-    return language_warning(model, [[text] for text in references]) is not None
+    return models.language_warning(model, [[text] for text in references]) is not None
 
 
 def reload_languages_at_each_use(monkeypatch):
