@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from torchbertscore.inputs import label_order
-from torchbertscore.io.formats import Record, public
+from torchbertscore.io.formats import Record
 from torchbertscore.results.scores import Scores, host_tensor, values_of
 from torchbertscore.results.signature import differences
 from torchbertscore.results.statistics import mean_interval, sign_flip_p_value
@@ -17,7 +17,6 @@ from torchbertscore.settings import Measure, check_count
 NOISE = 1e-6  # batching alone moves a score by this much, which is no evidence of a difference
 
 
-@public
 @dataclass(frozen=True)
 class Comparison(Record):
     """The result of `compare(a, b)`.

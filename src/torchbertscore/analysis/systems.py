@@ -9,10 +9,6 @@ from torchbertscore.results.signs import SIGNS
 _RARE = 0.01  # signs mark up to this share of good predictions by mistake
 
 
-def named_systems(scores: Mapping[str, Scores], names: Mapping[str, str]) -> list[System]:
-    return as_seeds(System(names.get(key, key), [value]) for key, value in scores.items())
-
-
 def each_run(systems: Iterable[System]) -> dict[str, Scores]:
     """The seeds of each system, one by one."""
     return {
@@ -48,11 +44,3 @@ def as_seeds(systems: Iterable[System]) -> list[System]:
         earlier = joined.get(name, System(name, []))
         joined[name] = System(name, [*earlier.runs, *runs], [*earlier.steps, *steps])
     return list(joined.values())
-
-
-def load_saved(paths, names, measure, key):  # type: ignore  # until the tests have switched
-    import importlib
-
-    return importlib.import_module("torchbertscore.sweeps.saved").Saved.load(
-        paths, names, measure, key, False
-    )

@@ -78,8 +78,8 @@ def check(args: Namespace) -> None:
 
 def run(args: Namespace) -> None:
     from torchbertscore.analysis import regressions, tables
-    from torchbertscore.analysis.ranking import rank_systems
-    from torchbertscore.analysis.systems import each_run, named_systems
+    from torchbertscore.analysis.ranking import System, rank_systems
+    from torchbertscore.analysis.systems import as_seeds, each_run
     from torchbertscore.cli.arguments import is_first_rank
     from torchbertscore.cli.scoring import engine_from, print_warnings, score_systems
     from torchbertscore.report import write_report
@@ -93,7 +93,8 @@ def run(args: Namespace) -> None:
         _check_names(args, [names.get(name, name) for name in args.texts])
         engine = engine_from(args)
         scorer: Scorer | None = scorer_of(engine)
-        systems = named_systems(score_systems(args, engine), names)
+        scored = score_systems(args, engine).items()
+        systems = as_seeds(System(names.get(name, name), [scores]) for name, scores in scored)
     if not is_first_rank(args):
         return
     if args.texts:

@@ -1,1 +1,0 @@
-from torchbertscore.review.summary import *  # noqa: F403
