@@ -1,7 +1,7 @@
 """What any trainer does with an evaluation's scores: figures, the best epoch, tables, a folder."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -90,6 +90,7 @@ class Reviewer:
         suffix: str = "",
         checkpoint: str | None = None,
         aliases: Sequence[str] = (),
+        more: Mapping[str, float] | None = None,
     ) -> Review:
         """Sum up the scores and test them against the best epoch. Call it on every rank.
 
@@ -105,10 +106,11 @@ class Reviewer:
             prefix: Stands before each figure's name in its key, and `suffix` after it.
             checkpoint: The path that was loaded for an evaluation outside training.
             aliases: The names under which the user logs this F1, which `compare --key` takes too.
+            more: The trainer's own figures by name, which are logged like the others.
         """
         ordered, key = in_fixed_order(scores), f"{prefix}f1{suffix}"
         rival = self._rival(key, ordered)
-        figures = figures_of(ordered, rival, self.confidence)
+        figures = figures_of(ordered, rival, self.confidence) | dict(more or {})
         if stage == "fit" and (rival is None or figures["f1_vs_best"] > 0):
             overall = {k: v for k, v in figures.items() if "/" not in k and "vs_best" not in k}
             self.best[key] = stored_epoch(ordered, epoch) | {"figures": overall | {"step": step}}
