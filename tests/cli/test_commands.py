@@ -200,10 +200,13 @@ def test_saved_scores_are_scored_again_with_all_their_columns(cli, scorer, name)
     assert saved(cli, f"-c {name} -r o.txt").predictions == PREDS
 
 
-def test_saved_scores_that_lost_lines_are_refused(cli, scorer):
+def test_saved_scores_that_are_damaged_are_refused(cli, scorer):
     scorer.score(PREDS, REFS).save("s.jsonl")
     Path("s.jsonl").write_bytes(b"\n".join(Path("s.jsonl").read_bytes().split(b"\n")[:3]))
     assert "s.jsonl holds 2 of its 6 examples" in cli("score --data s.jsonl", status=1)
+    scorer.score("a", "b").save("s.jsonl")
+    Path("s.jsonl").write_text(Path("s.jsonl").read_text().replace('"a"', "null"))
+    assert "s.jsonl, line 2: prediction is null" in cli("score --data s.jsonl", status=1)
 
 
 def test_control_characters_in_names_are_escaped(cli):

@@ -5,6 +5,7 @@ import io
 import os
 import sys
 import warnings
+from argparse import Namespace
 from collections.abc import Sequence
 from importlib import import_module
 from typing import Any
@@ -24,8 +25,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     with warnings.catch_warnings(), collected_warnings() as args.warnings:  # for the report
         warnings.showwarning = _show_warning
         try:
-            args.texts = checked_texts(args)
-            status: int | None = _import_command(args.command).run(args)
+            status: int | None = _prepare(args).run(args)
             sys.stdout.flush()
         except BrokenPipeError:  # the reader, such as `head`, has seen enough
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
@@ -39,11 +39,12 @@ def main(argv: Sequence[str] | None = None) -> int:
     return status or 0
 
 
-def _import_command(name: str) -> Any:
-    """A command is imported last, so that --help and mistakes never wait for torch."""
-    gc.disable()  # importing torch makes many objects and no garbage
+def _prepare(args: Namespace) -> Any:
+    """Read the texts, and only then import the command, so that no mistake waits for torch."""
+    gc.disable()  # both make many objects that last, which would set off collections in vain
     try:
-        return import_module(f"torchbertscore.cli.{name}")
+        args.texts = checked_texts(args)
+        return import_module(f"torchbertscore.cli.{args.command}")
     finally:
         gc.enable()
 

@@ -93,7 +93,12 @@ def _from_one_table(args: Namespace, others: dict[str, str]) -> dict[str, Texts]
     roles = read_roles(file, required, {role: role for role in stored if role not in others})
     if stored and not (others or args.pred_column or args.ref_column):  # exactly as they were
         columns = {role: [row.cells[0] for row in rows] for role, rows in roles.items()}
-        return {stem: Texts(columns["pred"], columns["ref"], *map(columns.get, stored))}
+        predictions = [_system_text(row, 0, None, "prediction") for row in roles["pred"]]
+        references = [
+            [text_in(text, row.where, "a reference") for text in listed(row.cells[0])]
+            for row in roles["ref"]
+        ]
+        return {stem: Texts(predictions, references, *map(columns.get, stored))}
     for preds, refs in zip(roles["pred"], roles["ref"], strict=True):
         for pred, ref in product(preds.cells, refs.cells):
             if isinstance(pred, dict) and isinstance(ref, dict) and pred.keys() & ref.keys():

@@ -124,7 +124,7 @@ def _json_rows(text: str, name: str, columns: Sequence[Column]) -> list[Row]:
         (_, header), *objects = objects
         if len(objects) != header.get("examples"):
             raise ValueError(
-                f"{name} holds {len(objects)} of its {header.get('examples')} examples"
+                f"{name} holds {len(objects)} of its {header.get('examples')!r} examples"
             )
     elif len(objects) == 1 and (items := _items_of(objects[0][1], name, columns)) is not None:
         objects = [(f"{name}, item {key!r}", item) for key, item in items.items()]
