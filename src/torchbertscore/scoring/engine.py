@@ -146,7 +146,7 @@ class Engine:
         self._use(tokenizer)
 
     def _use(self, tokenizer: Tokenizes) -> None:
-        table = self.idf and Frequencies(self.idf.documents, self.idf.frequencies)
+        table = Frequencies(self.idf.documents, self.idf.frequencies) if self.idf else None
         self._tokenizer = tokenizer
         # With `idf=True`, the weights come from the references instead.
         self._weighting = None if self.settings.idf is True else weighting_for(tokenizer, table)
@@ -391,7 +391,7 @@ class Engine:
             Flag.WEIGHTLESS: "have only tokens of weight 0, as when each occurs in every "
             "reference, and were weighted evenly",
         }
-        counts = {message: np.count_nonzero(flags & flag) for flag, message in messages.items()}
+        counts = {text: int(np.count_nonzero(flags & flag)) for flag, text in messages.items()}
         for measure in measures_on(self.settings):
             counts |= {text: sum(extra.get(mask, ())) for mask, text in measure.warnings.items()}
         for message, count in counts.items():
