@@ -1,6 +1,6 @@
 """Scores on a GPU against those on the CPU."""
 
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from functools import cache
 
 import pytest
@@ -9,7 +9,7 @@ from safetensors.torch import load_file, save_file
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from tests.cuda.devices import IS_AMPERE, ON_GPU, PAIRED_GAINS, on
-from tests.internals.encoder import FAMILIES, cached_embeddings, plan_of
+from tests.internals.encoder import FAMILIES, cached_embeddings, encoder_of, model_of, plan_of
 from tests.support import assert_close, corpus, sentences
 from tests.tiny import MODELS, save_tiny, save_tiny_nli
 from torchbertscore import BERTScoreReward, calibrate
@@ -141,6 +141,17 @@ def test_threads_can_share_an_encoder_that_each_offloads(bert):
         results = list(pool.map(lambda scorer: scorer.score(*corpus(20)), scorers * 3))
     for scores in results:
         assert_close(scores, on("cpu", bert).score(*corpus(20)), 1e-5)
+
+
+def test_no_thread_offloads_the_weights_while_another_uses_them(bert):
+    scorer, other = on("cuda", bert), on("cuda", bert, offload=True)
+    with ThreadPoolExecutor(1) as pool:
+        with encoder_of(scorer).running():
+            scoring = pool.submit(other.score, *corpus(2))
+            wait([scoring], timeout=0.5)
+            assert all(weight.is_cuda for weight in model_of(scorer).buffers())
+        scoring.result()
+    assert not any(weight.is_cuda for weight in model_of(scorer).buffers())
 
 
 def test_pairwise_alignments_and_windows_agree_with_the_cpu(bert):

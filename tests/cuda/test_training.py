@@ -71,7 +71,7 @@ def test_a_validation_with_forward_and_wandb_tables_uploads_once(metric, uploads
     logger, module = WandbLogger(save_dir=tmp_path, offline=True), EachStep(metric)
     options = CUDA | {"logger": logger, "num_sanity_val_steps": 0}
     try:
-        fit(module, BERTScoreCallback(), epochs=2, **options)
+        fit(module, BERTScoreCallback(worst=5, followed=5), epochs=2, **options)
     finally:
         logger.experiment.finish()
     assert uploads.count(3) == 2

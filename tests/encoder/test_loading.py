@@ -43,7 +43,10 @@ def add_word(folder):
 
 
 BIAS = "encoder.layer.0.output.LayerNorm.bias"
-TEXTS = ["The river voted slowly.", "a riverbridge voted slowly"], ["the green train opened.", "a river"]
+TEXTS = (
+    ["The river voted slowly.", "a riverbridge voted slowly"],
+    ["the green train opened.", "a river"],
+)
 CHANGES = {
     "bias": (change_bias, "checksum"),
     "config": (lambda folder: edit_config(folder, hidden_act="relu"), "config"),

@@ -28,15 +28,14 @@ from torchbertscore.encoder import (
     plan,
     proof,
 )
+from torchbertscore.encoder.building import convert
 from torchbertscore.encoder.device import best_device
 from torchbertscore.encoder.isolation import isolated
+from torchbertscore.encoder.linear import Linear
+from torchbertscore.encoder.lower_dtypes import HalfLinear, Int8Linear, Moments, PairedLinear
 from torchbertscore.encoder.network import Network
 from torchbertscore.encoder.packed import attention, bert, model
 from torchbertscore.encoder.plan import has_kernel, kernel_fault
-from torchbertscore.encoder.precision.conversion import convert
-from torchbertscore.encoder.precision.half import HalfLinear, PairedLinear
-from torchbertscore.encoder.precision.int8 import Int8Linear
-from torchbertscore.encoder.precision.linear import Linear, Moments
 from torchbertscore.scoring import matching, pairs
 
 CALIBRATION_TEXT = models.data_file("calibration.txt")

@@ -1,10 +1,11 @@
 """Putting a network together on the CPU, and checking it against transformers' forward."""
 
 import logging
+from collections.abc import Callable
 from copy import deepcopy
 from dataclasses import replace
 from functools import partial
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 from torch import Tensor, nn
@@ -14,12 +15,20 @@ from torchbertscore.encoder.batching import MAX_PADDING, pad
 from torchbertscore.encoder.classifier import Head
 from torchbertscore.encoder.device import CPU
 from torchbertscore.encoder.families import FAMILIES
+from torchbertscore.encoder.linear import Linear, PrepackedLinear, is_conv1d, linear_layers
 from torchbertscore.encoder.loading import (
     Checkpoint,
     find_final_norm,
     is_causal,
     load_model,
     refuse_zeros,
+)
+from torchbertscore.encoder.lower_dtypes import (
+    HALF_DTYPES,
+    HalfLinear,
+    Int8Linear,
+    Moments,
+    PairedLinear,
 )
 from torchbertscore.encoder.model_files import ModelFiles
 from torchbertscore.encoder.network import Network
@@ -28,7 +37,6 @@ from torchbertscore.encoder.packed.bert import BertLayer, PackedBert
 from torchbertscore.encoder.packed.deberta import PackedDeberta
 from torchbertscore.encoder.packed.model import PackedModel, PaddedModel
 from torchbertscore.encoder.plan import Plan
-from torchbertscore.encoder.precision.conversion import convert
 from torchbertscore.text.tokenizer import Ids, Tokenizer
 
 # The last layer alone; every layer as the model gives it; each with the final norm applied; or, for
@@ -180,3 +188,34 @@ def _probes(files: ModelFiles) -> list[Ids]:
     longest = min(getattr(files.config, "local_attention", 0) // 2 + 12, files.max_length)
     wrapped = np.array([*vocabulary.prefix, *words, *vocabulary.suffix], dtype=np.int64)
     return [np.resize(wrapped, longest), np.resize(wrapped[::-1], max(1, longest // 2))]
+
+
+def convert(model: nn.Module, plan: Plan, packed: bool, calibrate: Callable[[], object]) -> None:
+    """Swap the linear layers. Embeddings, norms and the residual stream stay float32.
+
+    `calibrate` runs the model on a fixed text, so that no constant depends on the user's.
+    """
+    if plan.dtype == "float32" and not plan.native:
+        return
+    moments = {name: Moments() for name in linear_layers(model)}
+    if plan.dtype not in ("float32", "float16"):
+        hooks = [model.get_submodule(n).register_forward_pre_hook(moments[n]) for n in moments]
+        calibrate()
+        for hook in hooks:
+            hook.remove()
+    for name, seen in moments.items():  # by name, so that each old weight is freed at once
+        if seen.count or plan.dtype != "int8":
+            model.set_submodule(name, _converted(model.get_submodule(name), plan, seen, packed))
+
+
+def _converted(old: Any, plan: Plan, seen: Moments, packed: bool) -> Linear:
+    weight: Tensor = old.weight.data.T if is_conv1d(old) else old.weight.data
+    bias = None if old.bias is None else old.bias.data
+    if plan.dtype == "float32":
+        return PrepackedLinear(weight, bias)
+    if plan.dtype == "float16":
+        return PairedLinear(weight, bias, plan.native)
+    if plan.dtype == "int8":
+        return Int8Linear(weight, bias, seen, plan.native)
+    prepack = plan.native and plan.dtype == "bfloat16" and not plan.is_accelerated
+    return HalfLinear(weight, bias, seen, HALF_DTYPES[plan.dtype], plan.native, packed, prepack)

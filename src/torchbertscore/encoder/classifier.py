@@ -4,7 +4,6 @@ from copy import deepcopy
 from typing import Any
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
 from torchbertscore.encoder.isolation import OwnRandomNumbers
@@ -13,49 +12,41 @@ from torchbertscore.encoder.model_files import ModelFiles
 
 
 class Head(nn.Module):
-    """From the first token's last hidden state to each label's probability, in float32."""
+    """transformers' own classifier in float32, with its encoder taken out."""
 
     def __init__(self, files: ModelFiles) -> None:
-        from transformers.activations import ACT2FN
+        from transformers import AutoModelForSequenceClassification as Classifier
 
         super().__init__()
-        names = files.family.head
-        assert names is not None
-        checkpoint = Checkpoint(files, files.config.model_type)
-        tensors = {}
-        for part, name in (("dense", names.dense), ("out", names.out)):
-            for kind in ("weight", "bias"):
-                if f"{name}.{kind}" not in checkpoint:
-                    raise ValueError(
-                        f"the weights in {files.folder} lack {name}.{kind}, so the model has no "
-                        "trained classifier"
-                    )
-                tensors[f"{name}.{kind}"] = checkpoint.take(f"{name}.{kind}")
-                self.register_buffer(f"{part}_{kind}", tensors[f"{name}.{kind}"])
-        self._activation = ACT2FN[getattr(files.config, "pooler_hidden_act", names.activation)]
-        self._check(files, tensors)
-
-    def _check(self, files: ModelFiles, tensors: dict[str, Tensor]) -> None:
-        """Compare with transformers' classifier, given these tensors and a small, random body."""
-        from transformers import AutoModelForSequenceClassification
-
-        config = deepcopy(files.config)
-        config.pad_token_id, config.vocab_size, config.num_hidden_layers = 0, 2, 1
-        options: dict[str, Any] = {"trust_remote_code": files.trust_remote_code}
+        config = deepcopy(files.config)  # with the smallest encoder, since that is thrown away
+        config.pad_token_id, config.vocab_size, config.num_hidden_layers = 0, 2, 0
         with OwnRandomNumbers():
-            model = AutoModelForSequenceClassification.from_config(config, **options).float().eval()
-        ids = torch.ones(1, 2, dtype=torch.int64)
-        with reading(files.folder):
-            model.load_state_dict(tensors, strict=False)
-        error = self(model.base_model(ids)[0][:, 0]) - model(ids).logits.softmax(-1)
-        if not error.abs().max() < 1e-5:
+            model = Classifier.from_config(config, trust_remote_code=files.trust_remote_code)
+        setattr(model, model.base_model_prefix, _NoEncoder())
+        self.model = model.float().eval().requires_grad_(False)
+        checkpoint, names = Checkpoint(files, model.base_model_prefix), list(model.state_dict())
+        if missing := [name for name in names if name not in checkpoint]:
             raise ValueError(
-                f"the classifier in {files.folder} is not the usual one of a "
-                f"{config.model_type} model, so its probabilities would be wrong; use another model"
+                f"the weights in {files.folder} lack {missing[0]}, so the model has no trained "
+                "classifier"
+            )
+        with reading(files.folder):
+            model.load_state_dict({name: checkpoint.take(name) for name in names})
+        states = torch.arange(2.0 * config.hidden_size).sin().view(1, 2, -1)
+        if not (self(states) - self(states[:, :1])).abs().max() < 1e-5:
+            raise ValueError(
+                f"the classifier in {files.folder} reads more than the first token, so its "
+                "probabilities would be wrong; use another model"
             )
 
-    def forward(self, first: Tensor) -> Tensor:
-        """`[texts, width]` to `[texts, labels]`."""
-        get = self.get_buffer
-        hidden = self._activation(F.linear(first.float(), get("dense_weight"), get("dense_bias")))
-        return F.linear(hidden, get("out_weight"), get("out_bias")).softmax(-1)
+    def forward(self, states: Tensor) -> Tensor:
+        """From last hidden states `[texts, tokens, width]` to probabilities `[texts, labels]`."""
+        logits: Tensor = self.model(inputs_embeds=states.float(), return_dict=True).logits
+        return logits.softmax(-1)
+
+
+class _NoEncoder(nn.Module):
+    def forward(self, *_: Any, inputs_embeds: Tensor, **__: Any) -> Any:
+        from transformers.modeling_outputs import BaseModelOutput
+
+        return BaseModelOutput(last_hidden_state=inputs_embeds)

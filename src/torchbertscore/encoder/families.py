@@ -41,19 +41,6 @@ _DEBERTA_LAYER = LayerNames(
 )
 
 
-class HeadNames(NamedTuple):
-    """A classifier on the first token: a linear layer, an activation and another linear layer."""
-
-    dense: str
-    activation: Literal["tanh", "gelu", "relu"]
-    out: str
-
-
-_DEBERTA_HEAD = HeadNames("pooler.dense", "gelu", "classifier")
-_DISTILBERT_HEAD = HeadNames("pre_classifier", "relu", "classifier")
-_ROBERTA_HEAD = HeadNames("classifier.dense", "tanh", "classifier.out_proj")
-
-
 @dataclass(frozen=True)
 class Family:
     # How texts are laid end to end. None means token-sorted, padded batches.
@@ -81,8 +68,8 @@ class Family:
     computed: tuple[str, ...] = ()
     # Its layers are one list, one layer that is run many times, or a list for each part.
     layers: Literal["list", "repeated", "parts"] = "list"
-    # Its classifier, if it can serve as the NLI model.
-    head: HeadNames | None = None
+    # What its classifier reads, if it can serve as the NLI model.
+    head: Literal["first token"] | None = None
     # Why transformers 5 cannot run it.
     refusal: str | None = None
 
@@ -94,8 +81,8 @@ class Family:
 
 # Not in float16 by default, since the larger ones are known to overflow it.
 _T5 = Family("t5", sentencepiece="t5", loader="AutoModelForTextEncoding")
-_DEBERTA = Family("deberta", _DEBERTA_LAYER, head=_DEBERTA_HEAD)
-_ROBERTA = Family("positions", LayerNames(), roberta_positions=True, head=_ROBERTA_HEAD)
+_DEBERTA = Family("deberta", _DEBERTA_LAYER, head="first token")
+_ROBERTA = Family("positions", LayerNames(), roberta_positions=True, head="first token")
 
 FAMILIES = {
     "albert": Family("positions", sentencepiece="albert", measured=_FLOAT16, layers="repeated"),
@@ -109,7 +96,7 @@ FAMILIES = {
     "deberta": replace(_DEBERTA, prefix_space=False),
     # mDeBERTa-v3-base exceeds the bound of bfloat16, and DeBERTa-v3-base reaches that of int8.
     "deberta-v2": replace(_DEBERTA, sentencepiece="plain", measured=_BOTH_FLOAT16),
-    "distilbert": Family("positions", _DISTILBERT_LAYER, measured=_ALL, head=_DISTILBERT_HEAD),
+    "distilbert": Family("positions", _DISTILBERT_LAYER, measured=_ALL, head="first token"),
     "electra": Family("positions", LayerNames()),
     "gpt2": Family("positions", prefix_space=True),
     "led": Family(prefix_space=False),

@@ -23,40 +23,31 @@ _HALF_SUMS = (
 )
 
 
-class _Switches:
-    """The process-wide switches. A caller sets those in its way, and the last to leave restores."""
-
-    def __init__(self) -> None:
-        self._lock = threading.Lock()
-        self._callers = 0
-        self._undo = ExitStack()
-
-    @contextmanager
-    def held(self, on_cuda: bool) -> Iterator[None]:
-        with self._lock:
-            self._callers += 1
-        try:
-            with self._lock:
-                _float32_by_default(self._undo)
-                _exact_products(self._undo, on_cuda)
-                _own_attention(self._undo, on_cuda)
-                _suspend_deepspeed(self._undo)
-            yield
-        finally:
-            with self._lock:
-                self._callers -= 1
-                if not self._callers:
-                    self._undo.close()
-
-
-_switches = _Switches()
 _loading = threading.RLock()
+# The switches are process-wide. A caller sets those in its way, and the last to leave restores all.
+_switching = threading.Lock()
+_callers: list[None] = []
+_restore = ExitStack()
+
+
+def _leave() -> None:
+    with _switching:
+        _callers.pop()
+        if not _callers:
+            _restore.close()
 
 
 @contextmanager
 def isolated(device: torch.device) -> Iterator[None]:
     """Run in true float32, without gradients, whatever the trainer has switched on."""
-    with _switches.held(device.type == "cuda"), ExitStack() as stack:
+    with ExitStack() as stack:
+        with _switching:
+            _callers.append(None)
+            stack.callback(_leave)
+            _float32_by_default(_restore)
+            _exact_products(_restore, device.type == "cuda")
+            _own_attention(_restore, device.type == "cuda")
+            _suspend_deepspeed(_restore)
         # The rest concerns this thread alone.
         # Tensors made in inference mode would carry it into the cache and into later training.
         stack.enter_context(torch.inference_mode(False))

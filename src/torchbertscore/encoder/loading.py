@@ -13,8 +13,8 @@ from safetensors import safe_open
 from torch import Tensor, nn
 
 from torchbertscore.encoder.isolation import OwnRandomNumbers, undisturbed_loading
+from torchbertscore.encoder.linear import linear_layers
 from torchbertscore.encoder.model_files import ModelFiles
-from torchbertscore.encoder.precision.conversion import linear_layers
 
 _HUGE_PAGE = 2**21
 _UNUSED = ("pooler", "decoder", "position_ids")

@@ -74,7 +74,8 @@ class Network:
     def _spans(self, states: list[Tensor], pack: Pack) -> list[Span]:
         """From the hidden states, which are `[1, tokens, width]` each, to each text's span."""
         if self.head is not None:
-            slab = self.head(states[-1][0, upload(pack.offsets[:-1], pack.device)])[:, None]
+            first = states[-1][0, upload(pack.offsets[:-1], pack.device)]
+            slab = self.head(first[:, None])[:, None]
             return [Span(slab, row, 1) for row in range(len(slab))]
         if self.final_norm is not None:
             states = [*map(self.final_norm, states[:-1]), states[-1]]
@@ -98,7 +99,7 @@ class Network:
     def _upload(self) -> None:
         if not self._host:
             tensors = list(chain(self.model.parameters(), self.model.buffers()))
-            tensors += self.head.buffers() if self.head else ()
+            tensors += self.head.parameters() if self.head else ()
             for tensor in tensors:  # one at a time, so that the host never holds all of them twice
                 tensor.data = pinned(tensor.data, self.plan.device)
             self._host = [(tensor, tensor.data) for tensor in tensors]

@@ -15,7 +15,7 @@ from torchbertscore.encoder.device import CPU, check_dtype, is_out_of_memory
 from torchbertscore.encoder.families import Family
 from torchbertscore.encoder.isolation import isolated
 from torchbertscore.encoder.kernels import cpu_has
-from torchbertscore.encoder.precision.half import HALF_DTYPES, PairedLinear
+from torchbertscore.encoder.lower_dtypes import HALF_DTYPES, PairedLinear
 
 # One kernel call for a whole pack; a few calls on padded copies; or one call for each length.
 Attention = Literal["variable-length", "padded", "by length"]

@@ -2,6 +2,7 @@
 
 import json
 import platform
+import warnings
 from argparse import Namespace
 from dataclasses import asdict
 from importlib.metadata import version
@@ -19,6 +20,7 @@ from torchbertscore.encoder import Plan
 from torchbertscore.inputs import Examples
 from torchbertscore.io.formats import stamp
 from torchbertscore.measures import EXTRA_MEASURES
+from torchbertscore.notices import BERTScoreWarning
 from torchbertscore.scoring.engine import Engine
 from torchbertscore.version import __version__
 
@@ -58,6 +60,9 @@ def _check_ranks(args: Namespace, ranks: Ranks) -> list[Report]:
 
     def load() -> Finding:
         engine = engine_from(args, offload=True)
+        engine.load()
+        # Later warnings would be about our own texts and settings. `main` restores the filters.
+        warnings.simplefilter("ignore", BERTScoreWarning)
         finding = checks.runs_as_planned(engine)
         own.update({key: embedder.encoder.plan for key, embedder in engine.embedders.items()})
         own.update(hardware=_name_of(own["encoder"].device), signature=engine.signature())

@@ -2,7 +2,6 @@
 
 import gc
 import time
-import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -16,7 +15,6 @@ from torchbertscore.cli.check.checks import PREDICTIONS, REFERENCES, plain
 from torchbertscore.distributed import Ranks
 from torchbertscore.encoder import BOUNDS, CPU, has_kernel
 from torchbertscore.inputs import Examples
-from torchbertscore.notices import BERTScoreWarning
 from torchbertscore.scoring.engine import Engine
 
 # A sample ends at this many characters, so that a large file takes no longer than a small one.
@@ -47,8 +45,7 @@ def measure_dtypes(engine: Engine, texts: Examples | None, in_use: str) -> list[
     exact = np.empty(0)  # float32's F1
     for dtype in ("float32", *(name for name in BOUNDS if has_kernel(name, device))):
         gc.collect()
-        with _peak_memory(device) as peak, warnings.catch_warnings():
-            warnings.simplefilter("ignore", BERTScoreWarning)  # the table says the same
+        with _peak_memory(device) as peak:
             try:
                 f1, seconds, faults = _timed(plain(engine, encoder_dtype=dtype), examples)
             except (RuntimeError, ValueError) as error:
@@ -107,7 +104,7 @@ def _peak_memory(device: torch.device) -> Iterator[Callable[[], int | None]]:
     On a CPU these are the bytes of the whole process, which only Linux can tell.
     """
     if device.type == "cuda":
-        torch.cuda.reset__peak_memory_stats(device)
+        torch.cuda.reset_peak_memory_stats(device)
         yield lambda: torch.cuda.max_memory_allocated(device)
     elif device.type == "mps":  # it keeps no record, but holds on to what it has once taken
         yield torch.mps.driver_allocated_memory

@@ -15,9 +15,9 @@ from torch import Tensor, nn
 
 from torchbertscore.encoder.device import CPU, upload
 from torchbertscore.encoder.families import Family, LayerNames
+from torchbertscore.encoder.linear import Linear, is_gelu, round_rows
 from torchbertscore.encoder.loading import own_copy
 from torchbertscore.encoder.packed.attention import Pack, Rule, attend
-from torchbertscore.encoder.precision.linear import Linear, is_gelu, round_rows
 from torchbertscore.text.tokenizer import Ids
 
 Read = Callable[[str], Tensor]  # gives a layer's tensors by name

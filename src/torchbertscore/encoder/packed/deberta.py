@@ -12,9 +12,9 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from torchbertscore.encoder.families import LayerNames
+from torchbertscore.encoder.linear import Linear
 from torchbertscore.encoder.packed.attention import Pack, Rule
 from torchbertscore.encoder.packed.bert import BertLayer, PackedBert, Read
-from torchbertscore.encoder.precision.linear import Linear
 
 
 class PackedDeberta(PackedBert):

@@ -10,8 +10,8 @@ from torch import Tensor, nn
 from torchbertscore.encoder.batching import pad
 from torchbertscore.encoder.device import upload
 from torchbertscore.encoder.families import Family
+from torchbertscore.encoder.linear import InPlaceGelu, is_gelu
 from torchbertscore.encoder.packed.attention import Pack, Rule, attend
-from torchbertscore.encoder.precision.linear import InPlaceGelu, is_gelu
 from torchbertscore.text.tokenizer import Ids
 
 _IMPLEMENTATION = "torchbertscore_packed"

@@ -84,24 +84,16 @@ def is_gelu(activation: object) -> bool:
     return type(activation).__name__ == "GELUActivation"
 
 
-class Moments:
-    """The mean and spread of each input channel of a layer, gathered by a forward hook."""
+def linear_layers(model: nn.Module) -> list[str]:
+    """The names of the linear layers within the model's transformer layers."""
+    return [
+        name
+        for name, module in model.named_modules()
+        if (isinstance(module, nn.Linear | Linear) or is_conv1d(module))
+        and not any(part in name for part in ("embed", "pooler"))
+    ]
 
-    def __init__(self) -> None:
-        self.count = 0
-        self.sum = self.squares = torch.zeros((), dtype=torch.float64)
 
-    def __call__(self, _: nn.Module, inputs: tuple[Tensor, ...]) -> None:
-        rows = inputs[0].flatten(0, -2).double()
-        self.count += len(rows)
-        self.sum = self.sum + rows.sum(0)
-        self.squares = self.squares + rows.square().sum(0)
-
-    @property
-    def mean(self) -> Tensor:
-        return (self.sum / self.count).float()
-
-    @property
-    def deviation(self) -> Tensor:
-        variance = self.squares / self.count - (self.sum / self.count).square()
-        return variance.clamp(min=0).sqrt().float()
+def is_conv1d(module: nn.Module) -> bool:
+    """GPT-2's linear layer, whose weight is `[in, out]`."""
+    return type(module).__name__ == "Conv1D"

@@ -1,1 +1,0 @@
-"""Linear layers for each dtype and kernel, and the choice among them."""
