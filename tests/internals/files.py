@@ -4,8 +4,7 @@ import torchbertscore.io.files
 import torchbertscore.report.selection
 from torchbertscore.analysis.ranking import System, rank_systems
 from torchbertscore.cli.arguments import build_parser
-from torchbertscore.cli.main import main
-from torchbertscore.cli.preflight import checked_texts
+from torchbertscore.cli.main import checked_texts, main
 from torchbertscore.cli.reading import Texts
 from torchbertscore.io.files import File, read_file, split_lines
 from torchbertscore.io.tables import read_table

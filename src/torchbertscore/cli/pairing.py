@@ -10,14 +10,7 @@ from typing import Any, NamedTuple
 
 from torchbertscore.cli import reading
 from torchbertscore.cli.arguments import listed
-from torchbertscore.cli.reading import (
-    PREDICTION,
-    REFERENCE,
-    Roles,
-    Texts,
-    columns_named,
-    read_roles,
-)
+from torchbertscore.cli.reading import PREDICTION, REFERENCE, Roles, Texts, read_roles
 from torchbertscore.io.files import File
 from torchbertscore.io.tables import Column, MissingColumnError, Row, has_column, is_saved_scores
 from torchbertscore.measures import measures_on
@@ -86,8 +79,8 @@ def _from_one_table(args: Namespace, others: dict[str, str]) -> dict[str, Texts]
     file = reading.read_input(args.data, args.encoding)
     stem = Path(file.name.removesuffix(".gz")).stem
     required = {
-        "pred": columns_named(args.pred_column, PREDICTION),
-        "ref": columns_named(args.ref_column, REFERENCE),
+        "pred": reading.columns_named(args.pred_column, PREDICTION),
+        "ref": reading.columns_named(args.ref_column, REFERENCE),
     } | {role: [[name]] for role, name in others.items()}
     stored = ("id", "group", "source") if is_saved_scores(reading.text_of(file)) else ()
     roles = read_roles(file, required, {role: role for role in stored if role not in others})
@@ -152,7 +145,7 @@ def _read_side(file: File, side: str, args: Namespace, others: dict[str, str]) -
         lines = enumerate(reading.read_lines(file, f"--{side}_column"), 1)
         roles = {side: [Row(f"{file.name}, line {number}", [line]) for number, line in lines]}
     else:
-        required = {side: columns_named(asked, PREDICTION if side == "pred" else REFERENCE)}
+        required = {side: reading.columns_named(asked, PREDICTION if side == "pred" else REFERENCE)}
         required |= {"id": [[others["id"]]]} if "id" in others else {}
         try:
             roles = read_roles(file, required, {k: v for k, v in others.items() if k != "id"})

@@ -31,13 +31,12 @@ def engine_from(args: Namespace, **defaults: Any) -> Engine:
     return engine
 
 
-def scorer_from(args: Namespace, **defaults: Any) -> Scorer:
-    return scorer_of(engine_from(args, **defaults))
+def scorer_from(args: Namespace) -> Scorer:
+    return scorer_of(engine_from(args))
 
 
 def score_systems(args: Namespace, engine: Engine) -> dict[str, Scores]:
     """In the input's order. The warnings stay in the scores, for `print_warnings` to show."""
-    engine = vars(engine).get("_engine", engine)  # TEMPORARY, until compare passes an engine
     systems = {}
     with launched_ranks(args) as ranks:
         for name, (preds, refs, ids, groups, sources) in args.texts.items():
@@ -46,9 +45,8 @@ def score_systems(args: Namespace, engine: Engine) -> dict[str, Scores]:
             with warnings.catch_warnings(action="ignore", category=BERTScoreWarning):
                 scores = engine.score(examples, ranks)
             rows = {label: row for row, label in enumerate(scores.ids or [])}
-            systems[name] = (
-                scores.select(map(rows.__getitem__, dict.fromkeys(ids))) if ids else scores
-            )
+            given_order = [rows[label] for label in dict.fromkeys(ids or [])]
+            systems[name] = scores.select(given_order) if ids else scores
     return systems
 
 

@@ -122,6 +122,14 @@ class BERTScore(TextMetric):
         if saved["baseline"] is not None:
             self._job.baseline = np.array(saved["baseline"])
 
+    def _from_first_release(self, state: dict[str, Any]) -> dict[str, Any]:
+        job = state["_job"]  # it alone held the arguments
+        arguments = {attribute: getattr(job, name) for name, attribute in ATTRIBUTES.items()}
+        return {
+            "own": {"baseline": None if job.baseline is None else job.baseline.tolist()},
+            "attributes": state | arguments | {"batch_size": 64, "num_threads": 0},
+        }
+
     def _share_with(self, twin: Self) -> None:
         vars(twin)["_job"] = self._job
 

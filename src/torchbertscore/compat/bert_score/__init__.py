@@ -12,8 +12,6 @@ __all__ = ["BERTScorer", "__version__", "plot_example", "score"]
 # The release that this stands in for, since clients check it. The hash holds our own version.
 __version__ = "0.3.13"
 
-BERTScorer.__module__ = __name__  # the public name, for pickles
-
 
 @uncompiled
 def score(

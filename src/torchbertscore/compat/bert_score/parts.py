@@ -14,7 +14,7 @@ import torch
 from torchbertscore.encoder import ModelFiles, open_model
 from torchbertscore.notices import warn
 from torchbertscore.scoring.engine import Engine
-from torchbertscore.scoring.weights import Weighting, lookup, weighting_for
+from torchbertscore.scoring.matching import Weighting, lookup, weighting_for
 from torchbertscore.settings import Settings
 
 USE_A_FOLDER = "save the model and its tokenizer in a folder, and pass that as model_type"

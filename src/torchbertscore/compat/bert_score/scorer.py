@@ -277,8 +277,12 @@ class BERTScorer(Pickled):
         for name in ("_idf", "_idf_dict"):
             if isinstance(weights := getattr(self, name), tuple):
                 setattr(self, name, parts.with_default(*weights))
-        if self._found_baseline and self._found_baseline[0] is None:  # stored without its key
-            self._found_baseline = self._baseline_key(), self._found_baseline[1]
+
+    def _from_first_release(self, state: dict[str, Any]) -> dict[str, Any]:
+        baseline = state.pop("_scorer").__getstate__()["values"]["baseline"]
+        kept = {k: v for k, v in state.items() if k not in ("_weights", "use_custom_baseline")}
+        vars(self).update(kept, _settings={}, _rescale_with_baseline=baseline is not None)
+        return {"_found_baseline": baseline and (self._baseline_key(), baseline)}
 
     def __repr__(self) -> str:
         sizes = f"batch_size={self.batch_size}, nthreads={self.nthreads}"
