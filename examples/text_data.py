@@ -8,9 +8,7 @@ import lightning as L
 from torch.utils.data import DataLoader, DistributedSampler
 
 from torchbertscore import collate
-from torchbertscore.io.files import read_file
-from torchbertscore.io.tables import Row, read_table, record_rows
-from torchbertscore.text.cells import label_in, references_in, source_in
+from torchbertscore.text.cells import read_examples
 
 Example = dict[str, Any]
 
@@ -20,9 +18,8 @@ def from_file(
 ) -> list[Example]:
     """Read any table that `torchbertscore score --data` reads, or all that match a pattern."""
     paths = [path] if Path(path).exists() else sorted(glob(path)) or [path]
-    files = (read_file(name, encoding, "data.train.encoding") for name in paths)
-    columns = [[name] for name in (source, target, group) if name]
-    return _examples([row for file in files for row in read_table(file, columns)], source)
+    tables = (read_examples(name, source, target, group, encoding=encoding) for name in paths)
+    return [example for table in tables for example in table]
 
 
 def from_hub(
@@ -30,22 +27,7 @@ def from_hub(
 ) -> list[Example]:
     from datasets import load_dataset
 
-    columns = [[name] for name in (source, target, group) if name]
-    return _examples(record_rows(load_dataset(path, split=split, **options), path, columns), source)
-
-
-def _examples(rows: list[Row], source: str) -> list[Example]:
-    examples = []
-    for row in rows:
-        if not any(row.cells):
-            continue
-        text, targets, *label = row.cells
-        example = {
-            "source": source_in(text, row.where, source),
-            "references": references_in([targets], row),
-        }
-        examples.append(example | ({"group": str(label_in(label[0]))} if label else {}))
-    return examples
+    return read_examples(load_dataset(path, split=split, **options), source, target, group)
 
 
 class TextData(L.LightningDataModule):

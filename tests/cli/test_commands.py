@@ -292,7 +292,7 @@ def test_flags_reach_the_settings(cli):
 def test_a_long_text_is_scored_whole_by_default(cli):
     start = "the river " * 300
     line = "score", "-c", start + "bridge " * 99, "-r", start + "apples " * 99
-    assert not cli(*line).endswith("F1: 1.000000\n")
+    assert re.search(r"_long_text=window P: .* F1: 0\.\d+$", cli(*line))
     assert cli(*line, "--long_text", "truncate").endswith("F1: 1.000000\n")
 
 

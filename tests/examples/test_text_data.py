@@ -32,8 +32,18 @@ def test_a_list_in_a_cell_is_several_references(read):
 
 @pytest.mark.parametrize(
     ("row", "message"),
-    [(b"a", "has 1 fields"), (b"a, b,c", "has 3 fields"), (b"\xe9,b", "data.train.encoding")],
+    [(b"a", "has 1 fields"), (b"a, b,c", "has 3 fields"), (b"\xe9,b", "the argument `encoding`")],
 )
 def test_a_bad_row_names_its_line(read, row, message):
     with pytest.raises(ValueError, match=f"t.csv, line 3.*{message}"):
         read("t.csv", b"source,target\nx,y\n" + row + b"\n")
+
+
+def test_a_data_set_is_read_as_a_file_is(tmp_path, monkeypatch):
+    monkeypatch.setattr("datasets.config.HF_HUB_OFFLINE", True)  # or it would count a download
+    from_hub = runpy.run_path(str(ROOT / "examples" / "text_data.py"))["from_hub"]
+    (path := tmp_path / "t.jsonl").write_text('{"q": ["a", "b"], "answers": {"text": ["c", "d"]}}')
+    options = {"data_files": str(path), "cache_dir": str(tmp_path)}
+    assert from_hub("json", "train", "q", "answers.text", **options) == [
+        {"source": "a\n\nb", "references": ["c", "d"]}
+    ]

@@ -30,6 +30,8 @@ def run(args: Namespace) -> None:
     if args.report:
         write_report(args.report, systems, scorer_of(engine), warnings=args.warnings)
     code = hashcode(engine.settings)
+    if engine.settings.long_text == "window" and not scores.all_fit:
+        code += "_long_text=window"  # bert-score would have cut some text, and given another score
     measures = measures_of(scores)
     segments = zip(*(values_of(scores, measure).tolist() for measure in measures), strict=True)
     if args.json:

@@ -2,16 +2,54 @@
 
 import ast
 import json
+import os
 import re
 import reprlib
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
-from torchbertscore.io.files import MAX_CHARACTERS
-from torchbertscore.io.tables import Row
+from torchbertscore.io.files import MAX_CHARACTERS, PathLike, read_file
+from torchbertscore.io.tables import Row, read_table, record_rows
 from torchbertscore.text.chat import answer_text, is_chat, prompt_text
+
+
+def read_examples(
+    table: PathLike | Iterable[Mapping[str, Any]],
+    source: str,
+    references: str,
+    group: str | None = None,
+    *,
+    encoding: str | None = None,
+) -> list[dict[str, Any]]:
+    """Read a data set as the command line reads tables, with a dict for each row.
+
+    Each dict has the `source`, a list of `references`, and if it was asked for the `group`. A
+    list of them is a data set for a `DataLoader` with `collate`. Empty rows are left out.
+
+    Args:
+        table: A JSONL, JSON, CSV, TSV, Parquet or `.xlsx` file, or rows that are dicts, such as
+            a `datasets.Dataset`.
+        source: The column of the inputs. `a.b` names a nested field.
+        references: The column that holds a reference, or a list of them.
+        group: A column of labels.
+        encoding: Of the file. Default: UTF-8, UTF-16 or UTF-32.
+    """
+    columns = [[name] for name in (source, references, group) if name]
+    if isinstance(table, str | os.PathLike):
+        rows = read_table(read_file(table, encoding, "the argument `encoding`"), columns)
+    else:
+        rows = record_rows(table, "the table", columns)
+    return [
+        {
+            "source": source_in(row.cells[0], row.where, source),
+            "references": references_in(row.cells[1:2], row),
+        }
+        | ({"group": str(label_in(row.cells[2]))} if group else {})
+        for row in rows
+        if any(row.cells)
+    ]
 
 
 def text_in(cell: Any, where: str, column: str) -> str:
