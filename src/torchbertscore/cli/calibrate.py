@@ -5,7 +5,7 @@ from importlib.util import find_spec
 
 from torchbertscore.cli import reading
 from torchbertscore.cli.arguments import setting_keywords
-from torchbertscore.io.tables import number, read_table
+from torchbertscore.io.tables import Column, number, read_table
 from torchbertscore.notices import warn
 from torchbertscore.results.figures import save_figure
 from torchbertscore.text.cells import label_in, references_in, text_in
@@ -39,11 +39,13 @@ def _corpus(args: Namespace) -> list[str]:
 
 
 def _layer(args: Namespace) -> None:
-    columns = {
+    columns: dict[str, list[Column]] = {
         "pred": reading.columns_named(args.pred_column, reading.PREDICTION),
         "ref": reading.columns_named(args.ref_column, reading.REFERENCE),
         "human": [[args.human_column]],
-    } | ({"group": [[args.group_column]]} if args.group_column else {})
+    }
+    if args.group_column:
+        columns["group"] = [[args.group_column]]
     file = reading.read_input(args.data, args.encoding)
     roles = reading.read_roles(file, columns, {} if args.group_column else {"group": "pair"})
     rows = roles["pred"]

@@ -87,7 +87,7 @@ def read_lines(file: File, column_flag: str) -> list[str]:
 
 
 def read_roles(
-    file: File, required: Mapping[str, list[Column]], optional: Mapping[str, str] | None = None
+    file: File, required: Mapping[str, Sequence[Column]], optional: Mapping[str, str] | None = None
 ) -> Roles:
     """The columns of each required role, and of those optional ones that the table has."""
     roles = dict(required)

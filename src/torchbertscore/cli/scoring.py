@@ -25,7 +25,8 @@ from torchbertscore.text.cells import escaped
 
 def engine_from(args: Namespace, **defaults: Any) -> Engine:
     given = {name: value for name, value in setting_keywords(args).items() if value is not None}
-    engine = Engine(Settings(**({"offload": False} | defaults | given)))
+    keywords: dict[str, Any] = {"offload": False, **defaults, **given}
+    engine = Engine(Settings(**keywords))
     if args.verbose and is_first_rank(args):
         print(engine.signature(), file=sys.stderr)
     return engine
