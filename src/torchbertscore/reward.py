@@ -1,6 +1,7 @@
 """BERTScore as a reward function for reinforcement learning."""
 
 import threading
+import time
 from collections import deque
 from contextlib import suppress
 from dataclasses import dataclass
@@ -34,6 +35,8 @@ from torchbertscore.settings import Measure, Settings, check_measure
 from torchbertscore.text.chat import answer_text, answers_alone, is_chat, last_answer, reasoning_of
 
 Sample = tuple[str, tuple[str, ...], str | None]  # a completion, its references and its source
+
+_PAUSE = 0.01  # seconds
 
 
 @dataclass
@@ -118,6 +121,7 @@ class BERTScoreReward(Pickled):
         self.__name__ = options.name or f"bertscore_{options.measure}{suffix}"  # trainers read it
         self._waiting: deque[_Call] = deque()
         self._lock = threading.Lock()
+        self._last_calls = 0  # how many were scored together last time
 
     @property
     def settings(self) -> Settings:
@@ -217,10 +221,13 @@ class BERTScoreReward(Pickled):
         """Threads take turns, and each scores all the calls that have been waiting."""
         call = _Call(samples)
         self._waiting.append(call)
+        if self._last_calls > 1:
+            time.sleep(_PAUSE)  # the threads that were answered with this one tend to call again
         with self._lock:
             if call.rewards is not None:
                 return call.rewards
             calls = [self._waiting.popleft() for _ in range(len(self._waiting))]
+            self._last_calls = len(calls)
             if len(calls) > 1:
                 # After an error, each thread scores its own call, and so gets its own error.
                 with suppress(Exception):

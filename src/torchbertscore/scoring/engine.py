@@ -15,7 +15,6 @@ from numpy.typing import NDArray
 
 from torchbertscore.catalog import models
 from torchbertscore.catalog.baselines import find_baselines, rescale
-from torchbertscore.catalog.languages import LanguageCheck, language_warning
 from torchbertscore.distributed import Ranks, share
 from torchbertscore.encoder import (
     Encoder,
@@ -90,7 +89,7 @@ class Engine:
     baseline: NDArray[np.float64] | None  # [layers, 3]
     idf: IdfTable | None
     is_known = False  # whether `name` stands for the model of that name, and not for a folder's
-    _language_checks: Mapping[str, LanguageCheck] = {}  # by the setting that was left open
+    _language_checks: Mapping[str, models.LanguageCheck] = {}  # by the setting that was left open
 
     def __init__(self, settings: Settings, output: Output = "last") -> None:
         self._start(resolving.with_default_models(settings), output)
@@ -111,7 +110,9 @@ class Engine:
         self._own: dict[str, Embedder] = {}  # in their place, for a model that was given
 
     def _check_languages(self, settings: Iterable[str]) -> None:
-        self._language_checks = {k: LanguageCheck(getattr(self.settings, k), k) for k in settings}
+        self._language_checks = {
+            k: models.LanguageCheck(getattr(self.settings, k), k) for k in settings
+        }
 
     @classmethod
     def with_own_model(cls, settings: Settings, tokenizer: Tokenizes, model: Any) -> Self:
@@ -251,7 +252,7 @@ class Engine:
         notes = {"ids": message} if (message := examples.repeated_ids_warning()) else {}
         examples = examples.by_id()
         notes |= examples.leftover_warnings()
-        if self.is_known and (message := language_warning(self.name, examples.references)):
+        if self.is_known and (message := models.language_warning(self.name, examples.references)):
             notes["language"] = message
         with collected_warnings() as warned:
             found = self.score_layers(examples, ranks)
