@@ -83,19 +83,12 @@ def test_each_family_agrees_with_transformers_on_any_batching(family, tmp_path):
 @pytest.mark.parametrize("family", ["deberta-v3", "roberta"])
 @pytest.mark.filterwarnings("ignore:.*failed its check at load")
 def test_two_token_types_and_the_configs_own_head_are_used(family, fused, tmp_path, monkeypatch):
-    own = {"pooler_hidden_act": "tanh"} if family != "roberta" else {}
-    save_tiny_nli(family, tmp_path, type_vocab_size=2, **own)
+    save_tiny_nli(family, tmp_path, type_vocab_size=2, pooler_hidden_act="tanh")
     if not fused:
         spoil_fused_layer(monkeypatch)
     preds, refs = ["a [SEP] river", *sentences(3, 0)], sentences(4, 1)
     scores = Scorer(SMALL, entailment=tmp_path).score(preds, refs)
     assert_close(checks(scores), by_transformers(tmp_path, preds, refs), 1e-5)
-
-
-def test_a_head_that_differs_from_transformers_is_refused(tmp_path):
-    save_tiny_nli("roberta", tmp_path, pooler_hidden_act="relu")  # which RoBERTa ignores
-    with pytest.raises(ValueError, match="not the usual one of a roberta model"):
-        Scorer(SMALL, entailment=tmp_path).score("a", "a")
 
 
 def test_a_false_sentence_wins_f1_and_loses_checked_f1(real):

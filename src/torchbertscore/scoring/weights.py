@@ -1,3 +1,0 @@
-"""TEMPORARY: old names."""
-
-from torchbertscore.scoring.matching import *  # noqa: F403
