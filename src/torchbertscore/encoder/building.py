@@ -100,7 +100,7 @@ def _fused(files: ModelFiles, num_layers: int, output: Output, plan: Plan) -> Ne
     # The calibration text's hidden states and pack. They are made on first use: float32 needs none.
     calibration: tuple[Tensor, Pack] | None = None
 
-    def calibrate(layer: BertLayer) -> None:
+    def calibrate(layer: nn.Module) -> None:
         nonlocal calibration
         if calibration is None:
             texts = sorted(calibration_texts(files), key=len, reverse=True)

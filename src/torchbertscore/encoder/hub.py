@@ -19,7 +19,7 @@ from torchbertscore.catalog import models
 from torchbertscore.encoder import location
 from torchbertscore.encoder.families import family_of
 from torchbertscore.io.files import read_text
-from torchbertscore.settings import Settings
+from torchbertscore.settings import Settings, keywords_of
 
 _UNWRITABLE = (errno.EROFS, errno.EACCES, errno.EPERM, errno.ENOTDIR, errno.ENOSPC, errno.EDQUOT)
 _HAS_LISTINGS = hasattr(huggingface_hub, "get_cached_repo_tree")  # older versions record none
@@ -34,6 +34,8 @@ def hub_folder(settings: Settings) -> Path:
     entry = models.find(model)
     names = [entry.name, entry.full_name] if entry else [model]
     caches = _cache_dirs(settings)
+    token = keywords_of(settings)["token"]
+    token = token.strip() if isinstance(token, str) else token
     copies: list[Path] = []
     try:
         lookup, revision = huggingface_hub.try_to_load_from_cache, settings.revision
@@ -45,7 +47,6 @@ def hub_folder(settings: Settings) -> Path:
                 return folder
         if settings.local_files_only:
             raise errors.OfflineModeIsEnabled
-        token = settings.token.strip() if isinstance(settings.token, str) else settings.token
         if not copies:
             options: dict[str, Any] = {"cache_dir": caches[0], "revision": revision, "token": token}
             config = huggingface_hub.hf_hub_download(names[0], "config.json", **options)
@@ -64,7 +65,7 @@ def hub_folder(settings: Settings) -> Path:
             missing = ", ".join(_required_but_missing(copies[0], settings))
             state = f"lacks {missing} in the cache ({copies[0]})"
         # An HTTP client quotes a header that it refuses, and the token is in one.
-        is_secret = isinstance(settings.token, str) and "Bearer" in f"{error} {error.__cause__}"
+        is_secret = isinstance(token, str) and "Bearer" in f"{error} {error.__cause__}"
         message = f"model {model!r}{at} {state}, and {_cause_and_remedy(error, settings)}"
         raise ValueError(message) from (None if is_secret else error)
 
@@ -154,7 +155,7 @@ def _has(folder: Path, *patterns: str) -> bool:
 
 def _complete(folder: Path, token: str | bool | None, settings: Settings) -> Path:
     """Fetch what the copy lacks, file by file: only those requests are retried by the library."""
-    repository = _repository(folder) | {"token": token}
+    repository: dict[str, Any] = _repository(folder) | {"token": token}
 
     def fetch(file: str) -> bool:
         try:

@@ -10,7 +10,6 @@ import torch
 from torch import Tensor
 
 from torchbertscore.catalog import models
-from torchbertscore.catalog.languages import language_warning
 from torchbertscore.distributed import Ranks
 from torchbertscore.encoder import BOUNDS, NLI_BOUNDS
 from torchbertscore.inputs import Examples, check_examples
@@ -52,7 +51,7 @@ def attempt(name: str, check: Callable[..., Finding], *arguments: Any) -> dict[s
 
 def plain(engine: Engine, **changes: Any) -> Engine:
     """The same encoder on the same device, for raw scores, with no cache and nothing left there."""
-    no_nli_models = dict.fromkeys(_nli_models(engine), False)
+    no_nli_models: dict[str, Any] = dict.fromkeys(_nli_models(engine), False)
     return Engine(replace(engine.settings, **_PLAIN | no_nli_models | changes))
 
 
@@ -87,7 +86,7 @@ def reads_the_language(engine: Engine, texts: Examples | None) -> Finding:
     if texts is None:
         return Finding(None, "no files were given")
     references = texts.references
-    if engine.is_known and (message := language_warning(engine.name, references)):
+    if engine.is_known and (message := models.language_warning(engine.name, references)):
         return Finding(False, message)
     sample = [own[0] for own in references[:: len(references) // _SAMPLE + 1]]
     unknown = sum(tokens.mostly_unknown for tokens in plain(engine).tokenizer(sample))

@@ -81,6 +81,7 @@ def _timed(engine: Engine, examples: Examples) -> tuple[NDArray[np.float64], flo
 
 def _sample(texts: Examples | None, characters: int) -> Examples:
     """Seeded random examples of the user's, or else our own, numbered so that none repeats."""
+    rows: list[tuple[str, tuple[str, ...]]]
     if texts is None:
         own = list(zip(PREDICTIONS, REFERENCES, strict=True)) * 200
         rows = [(f"{k}. {pred}", (f"{k}. {ref}",)) for k, (pred, ref) in enumerate(own)]
