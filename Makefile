@@ -48,7 +48,8 @@ SOME_CUDA_TESTS := tests/cuda/test_scores.py tests/cuda/test_costs.py tests/cuda
 	-k "auto_at or flash or kernels or sdpa or stepped_around or (tf32_on and modernbert)"
 
 test-simulated: .venv/.dev
-	$(SIMULATED) $(BIN)/python $(SIMULATE) -n 2 tests/cuda --ignore tests/cuda/test_two_gpus.py
+	$(SIMULATED) $(BIN)/python $(SIMULATE) -n 2 tests/cuda tests/scoring/test_gpu_memory.py \
+		--ignore tests/cuda/test_two_gpus.py
 	$(SIMULATED) SIM_CC=7.5 $(BIN)/python $(SIMULATE) -n 2 $(SOME_CUDA_TESTS)
 	$(SIMULATED) SIM_GPUS=2 $(BIN)/python $(SIMULATE) -n 2 tests/cuda/test_two_gpus.py \
 		tests/cuda/test_ranks.py -k "not nccl"

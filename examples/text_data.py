@@ -7,8 +7,7 @@ from typing import Any
 import lightning as L
 from torch.utils.data import DataLoader, DistributedSampler
 
-from torchbertscore import collate
-from torchbertscore.text.cells import read_examples
+from torchbertscore import collate, read_examples
 
 Example = dict[str, Any]
 

@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from torchbertscore.scorer import Scorer, bert_score
     from torchbertscore.settings import Settings
     from torchbertscore.sweeps.results import RunComparison, compare_runs
+    from torchbertscore.text.cells import read_examples
     from torchbertscore.text.idf import IdfTable
 
 __all__ = [
@@ -41,6 +42,7 @@ __all__ = [
     "collate",
     "compare",
     "compare_runs",
+    "read_examples",
 ]
 
 # Names load on first use, so that `torchbertscore --help` does not wait for torch.
@@ -61,6 +63,7 @@ _HOMES = {
     "collate": "inputs",
     "compare": "analysis.comparison",
     "compare_runs": "sweeps.results",
+    "read_examples": "text.cells",
 }
 
 _moved.forward_old_modules()

@@ -2,10 +2,7 @@
 
 import hashlib
 import json
-from importlib import import_module
-from typing import Any, TypeVar
-
-C = TypeVar("C", bound=type)
+from typing import Any
 
 _PICKLE_VERSION = 2  # 1 had the extra measures' columns as fields of `Scores`, and 0.1.0 had none
 
@@ -33,11 +30,6 @@ def digest(value: object) -> str:
     return hashlib.sha256(json.dumps(value).encode()).hexdigest()[:16]
 
 
-def public(cls: C) -> C:
-    """TEMPORARY"""
-    return cls
-
-
 class Pickled:
     """The base of every class of ours that users may pickle: plain values under a version."""
 
@@ -49,7 +41,7 @@ class Pickled:
 
     def _from_first_release(self, state: dict[str, Any]) -> dict[str, Any]:
         """Today's values, from a pickle of 0.1.0. That holds the object's attributes."""
-        return import_module("torchbertscore.migrations").from_first_release(type(self), state)  # type: ignore[no-any-return]
+        return state
 
     def __getstate__(self) -> dict[str, Any]:
         return stamp("pickle", _PICKLE_VERSION) | {"values": self._pickled_values()}
