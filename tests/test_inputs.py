@@ -183,11 +183,11 @@ def test_collate_keeps_chats_whole():
 def test_sources_follow_their_examples_and_are_never_scored(scorer, tmp_path):
     preds, target = ["the bridge", "a train", "green"], ["the bridge", "winter", "green apples"]
     scores = scorer.score(preds, target, ids=[2, 0, 1], sources=["é\n=1", [QUESTION], None])
-    assert scores.sources == ["q", None, "é\n=1"]
+    assert scores.sources == ["é\n=1", "q", None]
     plain = scorer.score(preds, target, ids=[2, 0, 1])
     assert torch.equal(scores.f1, plain.f1)
-    assert scores.select([2, 0]).sources == ["é\n=1", "q"]
-    assert scores.to_dataframe()["source"][2] == "é\n=1"
+    assert scores.select([1, 0]).sources == ["q", "é\n=1"]
+    assert scores.to_dataframe()["source"][0] == "é\n=1"
     assert "source" not in plain.to_dataframe()
     for original in (scores, plain):
         original.save(tmp_path / "scores.jsonl")

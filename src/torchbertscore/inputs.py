@@ -111,10 +111,10 @@ class Orientation:
             return
         elif (name, type(rows[0])) in self.proven:
             return  # as for a short last batch
-        elif list(map(tuple, rows)) == list(zip(*rows, strict=True)):
+        elif (square := list(map(_letters, rows))) == list(zip(*square, strict=True)):
             return  # it is the same either way
         elif self.collated is not None:
-            is_transposed = set(map(tuple, rows)) <= set(_text_columns(self.collated))
+            is_transposed = set(square) <= set(_text_columns(self.collated))
         else:  # `default_collate` makes tuples, but so does `zip`, in undoing it
             is_transposed = type(rows[0]) is tuple and count >= self.batch_size
         if is_transposed:
@@ -129,9 +129,14 @@ class Orientation:
 _ANY_CALLER = Orientation()  # for the functions, which have no state of their own
 
 
+def _letters(texts: Sequence[str]) -> tuple[str, ...]:
+    """What is left of each text after any lower-casing, stripping or tokenizing."""
+    return tuple("".join(filter(str.isalnum, text.casefold())) or text for text in texts)
+
+
 def _text_columns(batch: Any) -> Iterator[tuple[str, ...]]:
     if isinstance(batch, list | tuple) and _is_text(batch):
-        yield tuple(batch)
+        yield _letters(batch)
     elif isinstance(batch, Mapping | list | tuple):
         for part in batch.values() if isinstance(batch, Mapping) else batch:
             yield from _text_columns(part)

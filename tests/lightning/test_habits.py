@@ -1,11 +1,13 @@
 """Loops as people write them: `update` in the step, `compute()` at the end, and little else."""
 
 import pickle
+from types import SimpleNamespace
 
 import lightning as L
 import pytest
 import torch
-from lightning.pytorch.callbacks import ModelCheckpoint
+import yaml
+from lightning.pytorch.callbacks import ModelCheckpoint, OnExceptionCheckpoint
 from lightning.pytorch.loggers import CSVLogger, WandbLogger
 from torch.utils.data import DataLoader
 from torchmetrics import MetricCollection
@@ -96,6 +98,48 @@ def test_a_validation_without_updates_never_repeats_an_earlier_score(scorer):
     assert [value.isnan() for value in module.found["val"]] == [False, True, False]
 
 
+@pytest.mark.parametrize("validates", [False, True])
+def test_training_may_be_scored_and_reset_as_each_validation_starts(scorer, validates):
+    class Closing(ByHand):
+        def validation_step(self, batch, batch_idx):
+            if validates:
+                super().validation_step(batch, batch_idx)
+
+        def on_validation_epoch_start(self):
+            self.note("train")
+
+        on_train_epoch_end = on_validation_epoch_end = lambda self: None
+
+    fit(module := Closing(trains=True, resets="end"), val_check_interval=1)
+    assert_close(module.found["train"], expected(scorer, 8).f1.view(2, 4).mean(1).repeat(3))
+
+
+def test_one_hook_may_read_the_validation_key_in_a_test_and_ids_may_restart(scorer):
+    class Reading(Module):
+        def test_step(self, batch, batch_idx, dataloader_idx):
+            self.bertscore.update(batch["pred"], batch["refs"], ids=batch["x"].long())
+
+        def on_test_epoch_end(self):
+            self.log("f", self.bertscore.compute()["val/f1"])
+
+    data = [loader(4), loader(4, seed=1)]
+    found = L.Trainer(**QUIET).test(Reading(BERTScore(SMALL, prefix="val/")), data)
+    assert_close(found[0]["f"], sum(expected(scorer, 4, seed=k).mean() for k in (0, 1)) / 2)
+
+
+def test_a_resumed_validation_is_whole_also_for_a_metric_that_is_no_attribute(scorer, tmp_path):
+    class Failing(Module):
+        def validation_step(self, batch, batch_idx):
+            super().validation_step(batch, 1 // (batch_idx - 2))
+
+    saver = OnExceptionCheckpoint(tmp_path, "broken")
+    with pytest.raises(ZeroDivisionError):
+        fit(Failing(SimpleNamespace(update=BERTScore(SMALL).update)), saver, num_sanity_val_steps=0)
+    metric = BERTScore(SMALL)
+    fit(Module(SimpleNamespace(update=metric.update)), epochs=1, resume=tmp_path / "broken.ckpt")
+    assert_close(metric.scores(), expected(scorer, 10))
+
+
 def test_a_logged_collection_gives_each_dataloader_its_own(scorer):
     collection = MetricCollection({"f1": BERTScore(SMALL, measure="f1")})
     found = fit(Module(collection, "dict"), validation=[loader(10), loader(5, seed=1)])
@@ -159,8 +203,8 @@ def test_references_that_default_collate_transposed_are_refused_in_the_first_ste
         def validation_step(self, batch, batch_idx):
             predictions, references = batch
             references = list(zip(*references, strict=True)) if undone else references
-            # Older releases of torch turn tuples into lists as they pin a batch.
-            self.bertscore.update(predictions, references if undone else map(list, references))
+            shouted = [[text.upper() for text in column] for column in references]
+            self.bertscore.update(predictions, references if undone else shouted)
             self.log_dict(self.bertscore)
 
     data = DataLoader([(f"{k} dogs", [f"{k} dogs", f"{k} cats"]) for k in range(count)], batch_size)
@@ -182,6 +226,7 @@ def test_no_checkpoint_and_no_file_of_wandb_holds_text_unless_asked(tmp_path, pe
 
     metric = BERTScore(SMALL, token="hf_Zollinger")
     metric.persistent(persistent)
+    metric.update("Zollinger", "a baseline")
     rows = [(f"Zollinger has {k} ulcers", f"Zollinger had {k} of them") for k in range(5)]
     data, logger = (
         DataLoader(rows, 2, collate_fn=collate),
@@ -199,5 +244,7 @@ def test_no_checkpoint_and_no_file_of_wandb_holds_text_unless_asked(tmp_path, pe
     telling = {path.suffix for path in files if b"ollinger" in path.read_bytes()}
     assert {".wandb", ".ckpt", ".yaml"} <= {path.suffix for path in files}
     assert telling == ({".ckpt"} if persistent else set())
+    (logged_settings,) = tmp_path.rglob("hparams.yaml")
+    assert bool(yaml.unsafe_load(logged_settings.read_text())["bertscore"].batches) == persistent
     assert len(metric.scores()) == 5
     assert bool(pickle.loads(pickle.dumps(metric)).batches) == persistent

@@ -67,6 +67,11 @@ def in_plain_loop(*ranks):
 FIRST, SECOND = (0, "ace", "ACE"), (1, "bda", "BDA")
 
 
+def test_rows_that_the_ranks_gathered_count_once():
+    assert in_trainer((0, "acebda", "ACEBDA"), (1, "acebda", "ACEBDA")) == ("acebd", False)
+    assert in_trainer((0, "acebda", "ACEBDA"), (1, "", "")) == ("acebd", False)
+
+
 def test_replicas_that_saw_the_same_samples_count_once():
     assert in_trainer(FIRST, FIRST, SECOND, SECOND) == ("abcde", False)
 
@@ -116,7 +121,6 @@ def test_several_answers_for_each_sample_lose_only_those_of_the_padding(second):
         (["aaa", "aaa"], "a"),  # a data set that is smaller than a batch
         (["ace", "ace", "bda", "bda"], "acebd"),
         (["ace", "bdc"], "acebdc"),  # a real duplicate, where no padding would be
-        (["ace", "ba"], "aceba"),  # padded ranks have equally many
         (["abc", "xyz ABC"], "abcxyz"),  # each rank's own answers
         (["abab"], "abab"),
     ],
@@ -125,5 +129,6 @@ def test_without_a_trainer_or_ids_the_texts_show_replicas_and_padding(ranks, exp
     assert in_plain_loop(*ranks) == (expected, False)
 
 
-def test_a_tail_with_other_predictions_counts_and_says_so():
+def test_a_repeat_that_may_be_padding_counts_and_says_so():
+    assert in_plain_loop("ace", "ba") == ("aceba", True)
     assert in_plain_loop("ace", "bdx BDA") == ("acebdx", True)

@@ -79,6 +79,17 @@ class OwnExamples(Module):
         super().validation_step(collate(own), 0)
 
 
+class OwnLoop(Module):
+    """Goes through a dataloader of its own at the end."""
+
+    def validation_step(self, batch, batch_idx):
+        pass
+
+    def on_validation_epoch_end(self):
+        for batch in loader(5, sampler=self.sampler):
+            super().validation_step(batch, 0)
+
+
 class SelfFed(Module):
     def validation_step(self, dataloader_iter):
         for batch, _, _ in dataloader_iter:
@@ -128,6 +139,11 @@ def check_all(trainer, devices):
         module.count = count
         (result,), _ = validate(loader(COUNT, seed=1), module)
         assert_close(result["bertscore_f1"], expected(scorer, count).mean())
+    for sampler in (None, DistributedSampler(range(5))):
+        (module := OwnLoop()).sampler = sampler
+        validate(loader(12, seed=1), module)
+        scores = module.bertscore.scores()
+        assert_close([len(scores), scores.mean()], [5, expected(scorer, 5).mean()])
     validate(loader(COUNT), callbacks=[holder := Holder()])
     assert_close(holder.metrics["text"].scores(), expected(scorer, COUNT))
     own = rows(COUNT)[dist.get_rank() :: devices]

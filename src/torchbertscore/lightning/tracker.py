@@ -8,12 +8,13 @@ from dataclasses import replace
 from importlib import import_module
 from itertools import count, islice
 from typing import Any
-from weakref import WeakSet
+from weakref import WeakSet, WeakValueDictionary
 
 from torch.nn import Module
 from torchmetrics import Metric, MetricTracker
 
 from torchbertscore.distributed import Ranks
+from torchbertscore.inputs import Orientation
 from torchbertscore.lightning import internals, sampling
 from torchbertscore.metric.base import MeasureView, restored_states
 from torchbertscore.metric.loops import TRAINING, Loader, Loop, Place, Stage
@@ -23,6 +24,7 @@ from torchbertscore.notices import Once
 _tracked: WeakSet[Any] = WeakSet()  # Trainers; the Tuner takes their callbacks away for a while
 _runs = count()
 _MOST_MEMBERS = 1000  # a longer list holds data, not metrics
+_HIDDEN_METRIC = "torchbertscore.has_metric"
 _ONE_NUMBER = (
     "self.log needs one number, and a BERTScore has three. Log metric.f1, or all of them with "
     'self.log_dict(metric). In a MetricCollection, give each BERTScore a measure: measure="f1"'
@@ -38,22 +40,28 @@ class Tracker:
 
     def __init__(self, package: str) -> None:
         self._package, self._once = package, Once()
-        self._following = ExitStack()
+        self._followed: WeakValueDictionary[int, BERTScore] = WeakValueDictionary()  # by id
         self._weights = ExitStack()  # keeps them on the device through a validation or test
         self._clear()
 
     def _clear(self) -> None:
         self._weights.close()
-        self._following.close()
-        self._loop = Loop()
-        self._metrics: list[BERTScore] = []
+        for metric in self._metrics:
+            metric.leave_loop(self._loop)
+        self._followed.clear()
+        self._loop: Loop = Loop()
+        self._had_hidden_metric = False  # by the checkpoint that was loaded
         self._steps: Counter[Loader] = Counter()
-        self._places: dict[Loader, tuple[list[Any], Place]] = {}  # with the dataloaders
+        self._places: dict[Loader, tuple[list[Any], Place, Orientation]] = {}  # with the loaders
         self._batch: Any = None  # of the step under way
         self._streams: list[int] = []  # dataloaders that may have left a rank without a batch
         self._missed: list[tuple[internals.Logged, Any]] = []  # values that only other ranks log
         self._repeated_batches = 0  # that a resumed validation had run before its checkpoint
         self._restored: list[tuple[Metric, dict[str, Any]]] = []
+
+    @property
+    def _metrics(self) -> list[BERTScore]:
+        return list(self._followed.values())
 
     def __reduce__(self) -> tuple[Any, ...]:  # `ddp_spawn` pickles the Trainer
         return tracker_for, (self._package,)
@@ -64,10 +72,18 @@ class Tracker:
         trainer.callbacks = [self, *(c for c in trainer.callbacks if not isinstance(c, Tracker))]
         _tracked.add(trainer)
 
+    def on_save_checkpoint(self, trainer: Any, module: Any, checkpoint: dict[str, Any]) -> None:
+        """A resumed run must know of a metric that only its first `update` would reveal."""
+        if self._followed and set(self._followed) - set(map(id, metrics_in(trainer).values())):
+            checkpoint[_HIDDEN_METRIC] = True
+
+    def on_load_checkpoint(self, trainer: Any, module: Any, checkpoint: dict[str, Any]) -> None:
+        self._had_hidden_metric = _HIDDEN_METRIC in checkpoint
+
     def on_train_start(self, trainer: Any, module: Any) -> None:
         self.on_train_epoch_start(trainer, module)  # Lightning skips it when it resumes in an epoch
         self._loop.continues_epoch = True
-        if self._metrics:
+        if self._metrics or self._had_hidden_metric:
             self._repeated_batches = internals.restart_validation(trainer)
 
     def on_train_epoch_start(self, trainer: Any, module: Any) -> None:
@@ -79,7 +95,7 @@ class Tracker:
         self._repeated_batches = 0
         self._start_step(trainer, TRAINING, batch)
 
-    def on_train_batch_end(self, trainer: Any, module: Any, *_: Any, **__: Any) -> None:
+    def _end_step(self, trainer: Any, module: Any, *_: Any, **__: Any) -> None:
         self._batch = self._loop.orientation.collated = None
         if self._metrics and self._loop.place.step == 1:
             for logged in internals.logged_metrics(trainer):
@@ -94,6 +110,7 @@ class Tracker:
         self._steps, self._places = Counter({TRAINING: self._steps[TRAINING]}), {}
         self._loop.is_sanity_check, self._loop.is_test = trainer.sanity_checking, trainer.testing
         self._start_run(trainer, "evaluation", 0)
+        self._loop.is_starting = True
         if not self._metrics:
             return
         loaders = internals.evaluation_loaders(trainer)
@@ -106,6 +123,7 @@ class Tracker:
     def on_validation_batch_start(
         self, trainer: Any, module: Any, batch: Any, batch_idx: int, dataloader_idx: int = 0
     ) -> None:
+        self._loop.is_starting = False
         self._join_other_ranks(trainer, dataloader_idx - 1)
         self._loop.has_gathered = False
         if self._repeated_batches and not self._steps[0]:
@@ -118,11 +136,11 @@ class Tracker:
 
     def on_validation_batch_end(self, trainer: Any, module: Any, *_: Any, **__: Any) -> None:
         self._take_back_repeated_batch()
-        self.on_train_batch_end(trainer, module)
+        self._end_step(trainer, module)
 
     def on_validation_epoch_end(self, trainer: Any, module: Any) -> None:
         self._take_back_repeated_batch()
-        self._restored, self._repeated_batches = [], 0
+        self._restored, self._repeated_batches, self._loop.is_starting = [], 0, False
         loaders = len(internals.evaluation_loaders(trainer)) if self._metrics else 1
         self._join_other_ranks(trainer, loaders)
         while self._missed:
@@ -139,6 +157,7 @@ class Tracker:
         for metric in self._metrics:
             metric.forget_batches(lambda tag: tag.run == self._loop.place.run and not tag.restored)
 
+    on_train_batch_end = _end_step
     on_test_start = on_validation_start
     on_test_batch_start = on_validation_batch_start
     on_test_batch_end = on_validation_batch_end
@@ -159,11 +178,11 @@ class Tracker:
 
     def follow(self, trainer: Any, metric: BERTScore) -> None:
         """Give the metric this Trainer's loop, once that has begun."""
-        if not self._loop.runs or any(metric is other for other in self._metrics):
+        if not self._loop.runs or id(metric) in self._followed:
             return
-        self._metrics.append(metric)
+        self._followed[id(metric)] = metric
         self._loop.device = trainer.strategy.root_device
-        self._following.enter_context(metric.following(self._loop))
+        metric.join_loop(self._loop)
         self._describe_place(trainer)
         metric.engine.load()  # damaged weights must not wait for the first epoch's end
 
@@ -193,7 +212,7 @@ class Tracker:
         loop = self._loop
         if loader == TRAINING:
             loop.place, loop.open_loader = Place(loader, loop.runs.get("training"), step), None
-            loop.is_sanity_check = False
+            loop.is_sanity_check = loop.is_test = False
         else:
             loop.place, loop.open_loader = Place(loader, loop.runs.get("evaluation"), step), loader
         if self._metrics:
@@ -201,14 +220,19 @@ class Tracker:
 
     def _describe_place(self, trainer: Any) -> None:
         """Add what the dataloaders tell of their samples."""
-        place, orientation = self._loop.place, self._loop.orientation
+        place = self._loop.place
         if place.loader not in self._places:
             loaders = _feeding(trainer, place.loader)
-            self._places[place.loader] = loaders, sampling.place_in(loaders)
-        loaders, known = self._places[place.loader]
+            size = max(map(sampling.batch_size, loaders), default=0)
+            self._places[place.loader] = (
+                loaders,
+                sampling.place_in(loaders),
+                Orientation(None, size),
+            )
+        loaders, known, orientation = self._places[place.loader]
         self._loop.place = replace(place, size=known.size, sharding=known.sharding)
         orientation.collated = self._batch if all(map(sampling.transposes, loaders)) else None
-        orientation.batch_size = max(map(sampling.batch_size, loaders), default=0)
+        self._loop.orientation = orientation
 
     def _take_back_repeated_batch(self) -> None:
         """A resumed validation starts over, but restored metrics already hold its first batches."""
@@ -217,7 +241,7 @@ class Tracker:
                 setattr(metric, name, copy.deepcopy(state))
 
     def _before_gather(self, trainer: Any) -> None:
-        if self._streams and internals.is_between_loaders(trainer):
+        if self._streams and not self._loop.is_starting and internals.is_between_loaders(trainer):
             self._join_other_ranks(trainer, self._loop.place.loader or 0)
 
     def _join_other_ranks(self, trainer: Any, last_loader: int) -> None:
@@ -269,8 +293,8 @@ def track(trainer: Any, metric: BERTScore | None = None) -> None:
         package = next(p for p in packages if p in ("lightning.pytorch", "pytorch_lightning"))
         trainer.callbacks = [tracker := tracker_for(package), *trainer.callbacks]
         if metric is not None and not trainer.predicting:  # the run is already under way
-            start = tracker.on_train_epoch_start if trainer.training else tracker.on_test_start
-            start(trainer, trainer.lightning_module)
+            hook = "on_train_epoch_start" if trainer.training else "on_validation_start"
+            getattr(tracker, hook)(trainer, trainer.lightning_module)
     _tracked.add(trainer)
     if tracker is not None and metric is not None:
         tracker.follow(trainer, metric)

@@ -19,9 +19,8 @@ from torchbertscore.distributed import Ranks
 from torchbertscore.encoder import gpu_count
 from torchbertscore.inputs import Examples
 from torchbertscore.io.formats import Pickled
-from torchbertscore.metric.gathering import ResultCache, gather_batches, gather_examples
+from torchbertscore.metric.gathering import ResultCache, Warnings, gather_batches, gather_examples
 from torchbertscore.metric.loops import Place, Tag, join_trainer
-from torchbertscore.metric.merging import Warnings
 from torchbertscore.metric.state import Batch, BatchIndex, as_tensor
 from torchbertscore.notices import Once
 from torchbertscore.results.scores import host_tensor, means_of
@@ -236,7 +235,8 @@ class TextMetric(Pickled, PlainMetric):
     def _pickled_values(self) -> dict[str, Any]:
         attributes = self._attributes(vars(self))
         # Lightning pickles a module's hyperparameters into each checkpoint, and into its logs.
-        if attributes.pop("_has_trainer", False) and not self._persistent["batches"]:
+        has_trainer = attributes.pop("_has_trainer", False) or join_trainer()
+        if has_trainer and not self._persistent["batches"]:
             attributes |= {"batches": [], "_update_count": 0}
         return {"own": self._saved(), "attributes": attributes}
 

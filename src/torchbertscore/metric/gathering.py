@@ -4,7 +4,7 @@ import hashlib
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import ClassVar
+from typing import Any, ClassVar
 from weakref import WeakSet
 
 from torch import Tensor
@@ -12,13 +12,25 @@ from torch import Tensor
 from torchbertscore.distributed import Ranks
 from torchbertscore.inputs import Examples
 from torchbertscore.io.formats import digest
-from torchbertscore.metric.loops import Kind, Loader, Loop, Stage, Tag
-from torchbertscore.metric.merging import Warnings, merge
+from torchbertscore.metric.loops import TRAINING, Kind, Loader, Loop, Stage, Tag
+from torchbertscore.metric.merging import Row, Shard, without_repeats
 from torchbertscore.metric.state import Batch, BatchIndex, as_bytes
 from torchbertscore.results.scores import Scores
 from torchbertscore.results.signature import differences
 from torchbertscore.results.signs import failure_warnings
 from torchbertscore.scoring.engine import Engine
+
+Warnings = dict[str, str]  # by topic
+
+_MAY_REPEAT = (
+    "the ranks seem to repeat some samples, as a sampler's padding does, and their texts do not "
+    "show which. So an example may count twice; pass ids to update(), and each counts once"
+)
+_OTHER_RANKS_MISSING = (
+    "the restored state holds the examples of only {} of {} ranks, and what the others had "
+    "collected is missing from this score. Save inside `with metric.sync_context():` on every "
+    "rank, or call reset() after loading"
+)
 
 
 def gather_batches(ranks: Ranks, batches: Sequence[Tensor]) -> Iterator[tuple[int, bytes]]:
@@ -40,10 +52,59 @@ def gather_batches(ranks: Ranks, batches: Sequence[Tensor]) -> Iterator[tuple[in
 
 
 def gather_examples(ranks: Ranks, batches: Sequence[Tensor]) -> tuple[Examples, Warnings]:
-    decoded = [(holder, Batch.decode(batch)) for holder, batch in gather_batches(ranks, batches)]
-    if ranks.size == 1:  # a stand-in for `dist_sync_fn` repeats this process, and means it
-        decoded = [(0, batch) for _, batch in decoded]
-    return merge(decoded)
+    """The examples that one process would have seen, and what to warn of."""
+    loaders: dict[int, dict[Any, Shard]] = {}
+    restored: dict[int | None, int] = {}  # each saving rank, and how many ranks its run had
+    for holder, stored in gather_batches(ranks, batches):
+        batch = Batch.decode(stored)
+        place, absent = batch.place, [None] * len(batch.examples)
+        # A stand-in for `dist_sync_fn` repeats this process, and its copies are meant to count.
+        rank = batch.rank if batch.rank is not None else min(holder, ranks.size - 1)
+        run = None if place.run is None else (place.run, batch.restored)
+        shards = loaders.setdefault(TRAINING - 1 if place.loader is None else place.loader, {})
+        examples = zip(*(column or absent for column in vars(batch.examples).values()), strict=True)
+        shards.setdefault((rank, run), []).extend(Row(e, e[1], place) for e in examples)
+        if batch.restored:
+            restored[batch.rank] = batch.ranks
+    warnings: Warnings = {}
+    if len(restored) < (saved_by := max(restored.values(), default=0)):
+        warnings["restored"] = _OTHER_RANKS_MISSING.format(len(restored), saved_by)
+    parts = {loader: _rows_that_count(loaders[loader], warnings) for loader in sorted(loaders)}
+    joined = _as_examples([row for rows in parts.values() for row in rows])
+    ids = [{row.example[2] for row in rows} for rows in parts.values()]
+    if joined.ids and sum(map(len, ids)) > len(set(joined.ids)):  # each dataloader counts from 0
+        named = (f"{loader}/{row.example[2]}" for loader, rows in parts.items() for row in rows)
+        joined = replace(joined, ids=list(named))
+    return joined.by_id(), warnings
+
+
+def _rows_that_count(shards: dict[Any, Shard], warnings: Warnings) -> list[Row]:
+    """Of one dataloader. Repeated ids are left for `by_id` to drop."""
+    rows, ranks = [row for s in shards.values() for row in s], len({rank for rank, _ in shards})
+    if not (examples := _as_examples(rows)).ids:
+        rows, is_sure = without_repeats(list(shards.values()), ranks)
+        if not is_sure:
+            warnings["padding"] = _MAY_REPEAT
+        return rows
+    # Padding explains an id with two predictions, but only if it lies in a rank's last update.
+    last_updates = {id(shard[-1].place) for shard in shards.values()} if ranks > 1 else set()
+    updates: dict[int, list[int]] = {}
+    for number, row in enumerate(rows):
+        updates.setdefault(id(row.place) if id(row.place) in last_updates else 0, []).append(number)
+    for message in filter(None, map(examples.repeated_ids_warning, updates.values())):
+        warnings["ids"] = message
+    return rows
+
+
+def _as_examples(rows: Sequence[Row]) -> Examples:
+    predictions, references, *extras = ([row.example[k] for row in rows] for k in range(5))
+    named = len(rows) - extras[0].count(None)
+    if 0 < named < len(rows):
+        raise ValueError(
+            f"{named} of {len(rows)} examples came with ids; pass ids in every update, or in none"
+        )
+    given = (column if column.count(None) < len(column) else None for column in extras)
+    return Examples(predictions, references, *given)
 
 
 def check_signatures(signatures: Sequence[str]) -> None:
@@ -122,6 +183,9 @@ class ResultCache:
         self._results[kinds] = tags, result
         self._since_last_update.add(self)
         return result
+
+    def has_scored(self, stage: Stage) -> bool:
+        return any(kind.stage == stage for kinds in self._results for kind in kinds)
 
     @property
     def results(self) -> list[Result]:

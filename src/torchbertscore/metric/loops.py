@@ -87,6 +87,8 @@ class Loop:
     updated: dict[int, set[Stage]] = field(default_factory=dict)
     # The dataloader whose steps are under way in a validation or test.
     open_loader: Loader = None
+    # Whether a validation or test has begun, and its first step has not.
+    is_starting: bool = False
     # Whether training was resumed inside this epoch, so that a checkpoint's batches belong to it.
     continues_epoch: bool = False
     is_sanity_check: bool = False
@@ -118,14 +120,16 @@ class Loop:
         In a stage that updates the metric, they are those of the run under way. Elsewhere, as
         after `fit`, they are those of the latest run that has any.
         """
-        stages: list[Stage] = [self.stage, "evaluation", "training", "outside"]
+        now = "training" if self.is_starting else self.stage  # a hook may close training's score
+        stages: list[Stage] = [now, "evaluation", "training", "outside"]
         if loader is not None:
             stages = ["evaluation"]
-        elif self.stage == "outside" and self.runs and "outside" not in updated:
+        elif now == "outside" and self.runs and "outside" not in updated:
             del stages[0]  # what came before the Trainer must not hide what came in it
-        if stages[0] == self.stage and self.stage in updated:
-            choices = [(self.stage, False)]
-            loader = self.open_loader if loader is None else loader
+        if stages[0] == now and now in updated:
+            choices = [(now, False)]
+            if loader is None and now == "evaluation":
+                loader = self.open_loader
         else:
             choices = [(stage, is_past) for stage in stages for is_past in (False, True)]
         for choice in choices:

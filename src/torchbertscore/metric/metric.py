@@ -3,10 +3,9 @@
 import copy
 import re
 from collections import OrderedDict
-from collections.abc import Callable, ItemsView, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, ItemsView, Mapping
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, NoReturn, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import torch
 from torch import Tensor
@@ -50,9 +49,11 @@ else:
 
 
 class _Means(dict[str, Tensor]):
-    """A plain dict, but for the hint that it gives where a key is missing."""
+    """A plain dict, but for what it does where a key is missing."""
 
-    def __missing__(self, key: str) -> NoReturn:
+    def __missing__(self, key: str) -> Tensor:
+        if prefix_for_test(str(key)) in self:  # a hook that serves both validation and test
+            return self[prefix_for_test(key)]
         raise KeyError(f"{key!r} is not among {list(self)}; the argument prefix sets their start")
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -307,7 +308,8 @@ class BERTScore(TextMetric, _Loggable):  # type: ignore[misc]
         Lightning does after logging it, see `last_scores`.
 
         Args:
-            dataloader_idx: Score only what came from this Lightning dataloader.
+            dataloader_idx: Score only what came from this Lightning dataloader. Every rank must
+                ask for it, unless that dataloader's own mean has been computed.
         """
         result = self._results.local(
             self._indexed(), self.trainer_loop, self._updated, dataloader_idx
@@ -341,11 +343,13 @@ class BERTScore(TextMetric, _Loggable):  # type: ignore[misc]
     def reset(self) -> None:
         """Forget the examples. The reference cache and `last_scores` stay.
 
-        In a Lightning validation or test, the examples of the training epoch around it stay too.
+        In a Lightning validation or test, the examples of the training epoch around it stay too,
+        unless they have just been scored.
         """
         loop = self.trainer_loop
-        spares_training = loop.open_loader is not None or (
-            loop.stage == "evaluation" and "evaluation" in self._updated
+        is_evaluated = loop.open_loader is not None or "evaluation" in self._updated
+        spares_training = (
+            loop.stage == "evaluation" and is_evaluated and not self._results.has_scored("training")
         )
 
         def is_kept(tag: Tag) -> bool:
@@ -364,15 +368,14 @@ class BERTScore(TextMetric, _Loggable):  # type: ignore[misc]
             twin._key_prefix = _check_prefix(prefix)  # noqa: SLF001 (of this class)
         return twin
 
-    @contextmanager
-    def following(self, loop: Loop) -> Iterator[None]:
-        """Internal. Follow a Trainer's loop, and then go back to the one that it interrupted."""
+    def join_loop(self, loop: Loop) -> None:
+        """Internal. Follow a Trainer's loop."""
         self._loops.append(loop)
         self._has_trainer = True
-        try:
-            yield
-        finally:
-            self._loops = [Loop(runs=loop.runs), *(x for x in self._loops[1:] if x is not loop)]
+
+    def leave_loop(self, loop: Loop) -> None:
+        """Internal. Go back to the loop that this one interrupted, or else to the metric's own."""
+        self._loops = [Loop(runs=loop.runs), *(x for x in self._loops[1:] if x is not loop)]
 
     def _place_to_merge(self) -> Place:
         """The run that `compute` means now."""
