@@ -42,6 +42,7 @@ class Tracker:
         self._package, self._once = package, Once()
         self._followed: WeakValueDictionary[int, BERTScore] = WeakValueDictionary()  # by id
         self._weights = ExitStack()  # keeps them on the device through a validation or test
+        self.has_hidden_metric = False  # that only its first `update` revealed
         self._clear()
 
     def _clear(self) -> None:
@@ -50,7 +51,6 @@ class Tracker:
             metric.leave_loop(self._loop)
         self._followed.clear()
         self._loop: Loop = Loop()
-        self._had_hidden_metric = False  # by the checkpoint that was loaded
         self._steps: Counter[Loader] = Counter()
         self._places: dict[Loader, tuple[list[Any], Place, Orientation]] = {}  # with the loaders
         self._batch: Any = None  # of the step under way
@@ -73,17 +73,16 @@ class Tracker:
         _tracked.add(trainer)
 
     def on_save_checkpoint(self, trainer: Any, module: Any, checkpoint: dict[str, Any]) -> None:
-        """A resumed run must know of a metric that only its first `update` would reveal."""
-        if self._followed and set(self._followed) - set(map(id, metrics_in(trainer).values())):
+        if self.has_hidden_metric:  # a resumed run must know before its first step
             checkpoint[_HIDDEN_METRIC] = True
 
     def on_load_checkpoint(self, trainer: Any, module: Any, checkpoint: dict[str, Any]) -> None:
-        self._had_hidden_metric = _HIDDEN_METRIC in checkpoint
+        self.has_hidden_metric |= _HIDDEN_METRIC in checkpoint
 
     def on_train_start(self, trainer: Any, module: Any) -> None:
         self.on_train_epoch_start(trainer, module)  # Lightning skips it when it resumes in an epoch
         self._loop.continues_epoch = True
-        if self._metrics or self._had_hidden_metric:
+        if self._metrics or self.has_hidden_metric:
             self._repeated_batches = internals.restart_validation(trainer)
 
     def on_train_epoch_start(self, trainer: Any, module: Any) -> None:
@@ -297,6 +296,7 @@ def track(trainer: Any, metric: BERTScore | None = None) -> None:
             getattr(tracker, hook)(trainer, trainer.lightning_module)
     _tracked.add(trainer)
     if tracker is not None and metric is not None:
+        tracker.has_hidden_metric = True
         tracker.follow(trainer, metric)
 
 
