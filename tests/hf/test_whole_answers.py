@@ -1,5 +1,6 @@
 """The answer that `attach` scores is the model's whole answer, to the right prompt."""
 
+import json
 import random
 
 import pytest
@@ -168,6 +169,23 @@ def test_each_rows_language_is_forced(tmp_path, kind, labels_of, options_of):
     _, scores = evaluate(text_seq2seq_trainer(tmp_path, model, rows, words), max_new_tokens=6)
     assert scores.predictions == list(map(alone, rows, languages)) and stripped(scores) == LABELS
     assert scores.predictions != [alone(row, END + 4) for row in rows]
+
+
+def test_m2m100s_own_tokenizer_gives_the_language_and_leaves_it_out_of_the_text(tmp_path):
+    names = ["<pad>", "</s>", "<s>", "<unk>", *(f"\u2581{word}" for word in ("the", "river", "a"))]
+    (tmp_path / "vocab.json").write_text(json.dumps({name: k for k, name in enumerate(names)}))
+    pieces = hf.utils.cached_file("google-t5/t5-small", "spiece.model")
+    words = hf.M2M100Tokenizer(tmp_path / "vocab.json", pieces, tgt_lang="fr")
+    model = trainers.bart(hf.M2M100ForConditionalGeneration, vocab_size=len(names) + 100)
+    model.generation_config.forced_bos_token_id = words.get_lang_id("de")
+    rows = [dict(words("the river", text_target="the river the"))]
+    trainer, given = text_seq2seq_trainer(tmp_path, model, rows, words), []
+    trainer.model.get_decoder().embed_tokens.register_forward_hook(
+        lambda _, ids, y: given.append(ids[0])
+    )
+    _, scores = evaluate(trainer, max_new_tokens=2)
+    assert given[-1].tolist() == [[words.get_lang_id("fr")]]
+    assert stripped(scores) == ["the river the"] and "__" not in scores.predictions[0]
 
 
 def test_labels_with_the_unknown_token_need_raw_references(tmp_path):

@@ -182,10 +182,14 @@ def random_state_kept(*devices: torch.device) -> Iterator[None]:
 def tokenizer_state_kept(tokenizer: Any) -> Iterator[None]:
     """A fast tokenizer remembers its last call's padding and truncation, and saves them too."""
     backend: Any = getattr(tokenizer, "backend_tokenizer", None)
-    with ExitStack() as undo:
-        for name in ("padding", "truncation") if backend is not None else ():
-            if settings := getattr(backend, name, None):
-                undo.callback(getattr(backend, f"enable_{name}"), **settings)
-            elif hasattr(backend, f"no_{name}"):
-                undo.callback(getattr(backend, f"no_{name}"))
+    before = {name: getattr(backend, name, None) for name in ("padding", "truncation")}
+    try:
         yield
+    finally:
+        for name, settings in before.items():
+            if getattr(backend, name, None) == settings:
+                continue
+            if settings is None:
+                getattr(backend, f"no_{name}")()
+            else:
+                getattr(backend, f"enable_{name}")(**settings)

@@ -1,7 +1,7 @@
 """From a prompt to the tensors that a model is given, and from the ids that it adds to text."""
 
 import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import groupby, takewhile
@@ -48,6 +48,8 @@ class Prompter:
         self.takes_language = "language" in inspect.signature(self.model.generate).parameters
         self._added = self.tokenizer.get_added_vocab()
         self._reasoning_tags = {k: tag for tag, k in self._added.items() if is_reasoning_tag(tag)}
+        self._languages = set(getattr(self.tokenizer, "lang_code_to_id", {}).values())
+        self.unknown_id = unknown_id(self.tokenizer)
         end_ids, self._end_text = self._end_of_turn()
         if stop_ids is None:
             known = model.generation_config.eos_token_id, self.tokenizer.eos_token_id, end_ids
@@ -63,7 +65,7 @@ class Prompter:
         ids = self.token_ids(after)
         if ids and ids[0] in self._added.values():
             return ids[:1], ""
-        return [], self.tokenizer.decode(ids, skip_special_tokens=True).strip()
+        return [], self.plain_text(ids).strip()
 
     def token_ids(self, text: str, add_special_tokens: bool = False) -> Ids:
         with tokenizer_state_kept(self.tokenizer):
@@ -146,13 +148,14 @@ class Prompter:
 
     def _is_mark(self, token: int) -> bool:
         """Whether this is a special token that stands for no text."""
-        if token in self._reasoning_tags or self.is_unknown(token):
+        if token in self._reasoning_tags or token == self.unknown_id:
             return False
-        decode = self.tokenizer.decode
-        return bool(decode([token]).strip() and not decode([token], skip_special_tokens=True))
+        return bool(self.tokenizer.decode([token]).strip() and not self.plain_text([token]))
 
-    def is_unknown(self, token: int) -> bool:
-        return bool(token == unknown_id(self.tokenizer))
+    def plain_text(self, ids: Iterable[int]) -> str:
+        """Without special tokens. M2M100's tokenizer may not count its languages among those."""
+        kept = [token for token in ids if token not in self._languages]
+        return str(self.tokenizer.decode(kept, skip_special_tokens=True))
 
     def decode(self, ids: Sequence[int]) -> tuple[str, int | None]:
         """The text up to the end of the turn, and a position by which it had ended, if it has."""
@@ -160,7 +163,7 @@ class Prompter:
         text = ""
         # The tags of a reasoning block stay, also where they are special tokens.
         for tag, run in groupby(ids[:end], self._reasoning_tags.get):
-            text += tag or self.tokenizer.decode(list(run), skip_special_tokens=True)
+            text += tag or self.plain_text(run)
         if self._end_text and self._end_text in text:
             return text.partition(self._end_text)[0], 0
         return text, end

@@ -64,8 +64,11 @@ class Reader:
                 row = rows[position]
                 if not isinstance(row, Mapping):
                     raise _unreadable(where, f"is of type {type(row).__name__}, and no dict")
-                content = self._content(row, where, needs_answer=True)
-                prompt = self._prompt(content, rows, position, needs_answer=True)
+                content = self._content(row, where)
+                if not (content.references or content.labels):
+                    problem = f"has no labels and no assistant message or answer in {list(row)}"
+                    raise _unreadable(where, problem)
+                prompt = self._prompt(content, rows, position)
                 references = self._references(content, where)
                 questions.append(Question(position, prompt, content.source, references))
         if not questions:
@@ -96,9 +99,7 @@ class Reader:
             limited.append(replace(question, prompt=replace(question.prompt, limit=limit)))
         return limited
 
-    def _prompt(
-        self, content: _Content, rows: Rows, position: int, needs_answer: bool = False
-    ) -> Prompt:
+    def _prompt(self, content: _Content, rows: Rows, position: int) -> Prompt:
         prompter, where = self.prompter, f"{rows.name}[{position}]"
         start = prompter.start_of(content.labels) if prompter.is_encoder_decoder else ()
         if not (content.features or content.text_and_images):
@@ -106,7 +107,7 @@ class Reader:
         expected = content.source, content.references, content.labels
 
         def load() -> Any:
-            again = self._content(rows[position], where, needs_answer)
+            again = self._content(rows[position], where)
             if (again.source, again.references, again.labels) != expected:
                 raise ValueError(f"{where} changed while it was in use; rows must keep their order")
             return again.features or again.text_and_images
@@ -125,7 +126,7 @@ class Reader:
         if content.references:  # TRL appends the end token to an answer in plain text
             end = self.prompter.tokenizer.eos_token or ""
             return tuple(reference.removesuffix(end) for reference in content.references)
-        if any(map(self.prompter.is_unknown, set(content.labels))):
+        if self.prompter.unknown_id in content.labels:
             raise ValueError(
                 f"the labels of {where} hold the unknown token, so decoding them loses a part of "
                 "the reference. Give the rows a column 'references' with the raw text"
@@ -136,7 +137,7 @@ class Reader:
         stop_ids = self.prompter.stop_ids  # GPT-2's tokenizer also begins a text with its end token
         return self.prompter.decode(list(dropwhile(stop_ids.__contains__, labels)))[0]
 
-    def _content(self, row: Any, where: str, needs_answer: bool = False) -> _Content:
+    def _content(self, row: Any, where: str) -> _Content:
         prompter = self.prompter
         if isinstance(row, torch.Tensor) and row.is_floating_point():
             row = {prompter.model.main_input_name: row}
@@ -147,18 +148,13 @@ class Reader:
             row, prompt, references = {}, check_prompt(row, where), ()
         media = [column for column in (*_FEATURE_COLUMNS, "audio", "video") if column in row]
         if prompter.is_encoder_decoder and (media or prompter.model.main_input_name != "input_ids"):
-            content = self._features(row, references, where)
-        elif media:
+            return self._features(row, references, where)
+        if media:
             raise ValueError(
                 f"{where} has the column {media[0]!r}, which only an encoder-decoder can take. For "
                 "a decoder-only model, pass chats with their 'images'"
             )
-        else:
-            content = self._texts(row, prompt, references, where, needs_answer)
-        if needs_answer and not (content.references or content.labels):
-            problem = "has a chat with no assistant message" if is_chat(prompt) else "has no answer"
-            raise _unreadable(where, f"{problem} in its columns {list(row)}")
-        return content
+        return self._texts(row, prompt, references, where)
 
     def _features(self, row: Row, references: tuple[str, ...], where: str) -> _Content:
         """Each row is collated alone, so that no padding can change its answer."""
@@ -185,9 +181,7 @@ class Reader:
         labels = labels_of({"labels": batch["labels"][0]}) if "labels" in batch else []
         return _Content([], None, references, labels, features=features)
 
-    def _texts(
-        self, row: Row, prompt: Any, references: tuple[str, ...], where: str, needs_answer: bool
-    ) -> _Content:
+    def _texts(self, row: Row, prompt: Any, references: tuple[str, ...], where: str) -> _Content:
         prompter, options = self.prompter, template_options_of(row)
         source = prompt_text(prompt, where) if is_chat(prompt) else prompt
         source = source if isinstance(source, str) else None
@@ -202,9 +196,9 @@ class Reader:
                 raise _unreadable(where, f"has no prompt and answer in its columns {list(row)}")
             return _Content(ids, source, references, labels)
         # The user's own tokenizing may have put an instruction or a template around the text.
-        if prompter.is_encoder_decoder or not (needs_answer or "labels" in row):
+        if prompter.is_encoder_decoder or not (references or "labels" in row):
             ids = ids_of(row, "input_ids")
-            return _Content(ids, self._shown(ids), references, labels)
+            return _Content(ids, self.prompter.plain_text(ids), references, labels)
         return self._split(row, _Content(ids or [], source, references, []), where)
 
     def _split(self, row: Row, texts: _Content, where: str) -> _Content:
@@ -229,7 +223,7 @@ class Reader:
         if begins_with_text:
             start = max(start, shared)
         is_the_text = begins_with_text and start <= len(texts.ids)
-        source = texts.source if is_the_text else self._shown(whole[:start])
+        source = texts.source if is_the_text else self.prompter.plain_text(whole[:start])
         labels, references = whole[start:end], texts.references
         if "completion" in row and len(references) == 1 and len(whole) != self.cut_at:
             references = self._rest_of(references[0], labels)
@@ -246,12 +240,15 @@ class Reader:
         ):
             raise _unreadable(where, "has labels that differ from its input_ids")
         # One masked token is no prompt: collators mask the first, since nothing predicts it.
-        if start < 2 or not self._shown(whole[:start]):
+        if start < 2 or not self.prompter.plain_text(whole[:start]):
             raise _unreadable(where, "has no masked prompt before a first label")
         # An answer ends at a stop or a masked token. A collator masks a stop that equals padding.
         ends = (k for k in range(start, end) if labels[k] < 0 or whole[k] in prompter.stop_ids)
         stop = next(ends, end)
-        if len(row.get("seq_lengths", ())) > 1 or self._shown(whole[stop + 1 : end]).strip():
+        if (
+            len(row.get("seq_lengths", ())) > 1
+            or self.prompter.plain_text(whole[stop + 1 : end]).strip()
+        ):
             raise _unreadable(where, "holds several answers, as in a packed set")
         return start, min(stop + 1, end)
 
@@ -261,18 +258,15 @@ class Reader:
         ours = text.strip()
         theirs = completion.removesuffix(self.prompter.tokenizer.eos_token or "").strip()
         is_shifted = ours != theirs and (ours.endswith(theirs) or theirs.endswith(ours))
-        is_whole = ours and not any(map(self.prompter.is_unknown, set(labels)))
+        is_whole = ours and self.prompter.unknown_id not in labels
         return (text if is_shifted and is_whole else completion,)
 
     def _is_part_of(self, ids: Ids, texts: _Content) -> bool:
         """Whether these ids were cut out of the row's prompt and answer, with nothing added."""
         if not (texts.ids and texts.references):
             return False
-        joined = self._shown(texts.ids + self.prompter.token_ids(texts.references[0]))
-        return "".join(self._shown(ids[1:-1]).split()) in "".join(joined.split())
-
-    def _shown(self, ids: Ids) -> str:
-        return str(self.prompter.tokenizer.decode(ids, skip_special_tokens=True))
+        joined = self.prompter.plain_text(texts.ids + self.prompter.token_ids(texts.references[0]))
+        return "".join(self.prompter.plain_text(ids[1:-1]).split()) in "".join(joined.split())
 
 
 def _unreadable(where: str, problem: str) -> ValueError:
