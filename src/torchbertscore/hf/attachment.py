@@ -307,16 +307,15 @@ class Attachment(TrainerCallback):
             ids=[question.id for question in questions],
             sources=[question.source for question in questions],
         )
-        figures = self._review(prefix + metric.key_prefix)
+        figures = self._review(prefix + metric.key_prefix, answers)
         # Every rank runs them, in case one uses a collective, and all log the main rank's values.
-        more = _ranks_of(trainer).gather(lambda: self._extra.compute(predictions, references))[0]
-        more[metric.key_prefix + "cut"] = sum(answer.is_cut for answer in answers) / len(answers)
-        more[metric.key_prefix + "examples"] = float(len(answers))
-        return figures | {prefix + key: value for key, value in more.items()}
+        extra = _ranks_of(trainer).gather(lambda: self._extra.compute(predictions, references))[0]
+        return figures | {prefix + key: value for key, value in extra.items()}
 
-    def _review(self, prefix: str) -> dict[str, float]:
+    def _review(self, prefix: str, answers: list[Answer]) -> dict[str, float]:
         trainer, metric, reviewer = self._trainer, self._metric, self._reviewer
         outside: Stage = "test" if prefix.startswith("test") else "validate"
+        cut = sum(answer.is_cut for answer in answers) / len(answers)
         with metric.engine.keep_weights():
             review = reviewer.review(
                 metric.scores(),
@@ -325,6 +324,7 @@ class Attachment(TrainerCallback):
                 epoch=trainer.state.epoch or 0,
                 stage="fit" if trainer.is_in_train else outside,
                 prefix=prefix,
+                more={"cut": cut, "examples": float(len(answers))},
             )
             if trainer.is_world_process_zero():
                 reviewer.save(review)
