@@ -1,6 +1,6 @@
 import pytest
 
-from torchbertscore.text.chat import answer_text, leftover_warnings, prompt_text, without_reasoning
+from tests.internals.hf import answer_text, leftover_warnings, prompt_text, without_reasoning
 
 QUESTION = "What is the capital of France?"
 ANSWER = "The capital of France is Paris."
