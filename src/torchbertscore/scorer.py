@@ -204,9 +204,3 @@ def bert_score(
     scores = scorer_of(engine).score(preds, target, sources=sources)
     engine.keep_loaded()
     return scores
-
-
-def engine_of(scorer: Scorer) -> Any:  # TEMPORARY
-    engine = vars(scorer)["_engine"]
-    engine.definition = engine
-    return engine

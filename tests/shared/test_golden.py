@@ -34,7 +34,7 @@ def test_golden(case):
     assert_close(torch.stack(result), expected, 1e-5)
     layer = options.get("num_layers")
     if not options.get("all_layers"):
-        metric = BERTScore(model, **options)
+        metric = BERTScore(model, long_text="truncate", **options)  # as bert-score cuts
         metric.update(*texts)
         assert_close(metric.scores(), expected, 1e-5)
         family = engine_of(metric.scorer).files.family
