@@ -1,15 +1,15 @@
 """What the tests of the commands, the tables and the pages need of private modules."""
 
+import torchbertscore.analysis.report.selection
 import torchbertscore.io.files
-import torchbertscore.report.selection
 from torchbertscore.analysis.ranking import System, rank_systems
+from torchbertscore.analysis.report import write_report
+from torchbertscore.analysis.report.selection import MAX_COLOURED, MAX_LISTED, select
 from torchbertscore.cli.arguments import build_parser
 from torchbertscore.cli.main import checked_texts, main
 from torchbertscore.cli.reading import Texts
 from torchbertscore.io.files import File, read_file, split_lines
 from torchbertscore.io.tables import read_table
-from torchbertscore.report import write_report
-from torchbertscore.report.selection import MAX_COLOURED, MAX_LISTED, select
 from torchbertscore.review.runs import Moment, RunKeeper
 
 __all__ = ["MAX_COLOURED", "MAX_LISTED", "Texts", "main", "select", "write_report"]
@@ -50,4 +50,4 @@ def lower_the_unpacking_limit(monkeypatch, size):
 
 
 def lower_the_reports_rows(monkeypatch, rows):
-    monkeypatch.setattr(torchbertscore.report.selection, "MAX_LISTED", rows)
+    monkeypatch.setattr(torchbertscore.analysis.report.selection, "MAX_LISTED", rows)

@@ -79,10 +79,10 @@ def check(args: Namespace) -> None:
 def run(args: Namespace) -> None:
     from torchbertscore.analysis import regressions, tables
     from torchbertscore.analysis.ranking import System, rank_systems
+    from torchbertscore.analysis.report import write_report
     from torchbertscore.analysis.systems import as_seeds, each_run
     from torchbertscore.cli.arguments import is_first_rank
     from torchbertscore.cli.scoring import engine_from, print_warnings, score_systems
-    from torchbertscore.report import write_report
     from torchbertscore.scorer import scorer_of
     from torchbertscore.sweeps.results import RunComparison
 

@@ -4,11 +4,11 @@ import json
 from argparse import Namespace
 from typing import Any
 
+from torchbertscore.analysis.report import write_report
 from torchbertscore.analysis.spreadsheet import write_spreadsheet
 from torchbertscore.cli.arguments import is_first_rank
 from torchbertscore.cli.scoring import engine_from, print_warnings, score_systems
 from torchbertscore.io.files import suffix_of
-from torchbertscore.report import write_report
 from torchbertscore.results.scores import Scores, means_of, measures_of, sign_shares, values_of
 from torchbertscore.results.signature import hashcode
 from torchbertscore.scorer import scorer_of

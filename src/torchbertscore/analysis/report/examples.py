@@ -8,8 +8,8 @@ from numpy.typing import NDArray
 
 from torchbertscore.analysis.comparison import NOISE
 from torchbertscore.analysis.ranking import Ranking
+from torchbertscore.analysis.report.selection import select
 from torchbertscore.measures import EXTRA_MEASURES
-from torchbertscore.report.selection import select
 from torchbertscore.results.alignment import shaded_sides
 from torchbertscore.results.scores import Scores, extra_measures_of, values_of
 from torchbertscore.results.signs import SIGNS

@@ -12,9 +12,9 @@ import numpy as np
 from torchbertscore.analysis import tables
 from torchbertscore.analysis.comparison import in_fixed_order, in_order_of
 from torchbertscore.analysis.ranking import Ranking, System, rank_systems
+from torchbertscore.analysis.report.examples import doubts_of, listed_examples
 from torchbertscore.analysis.systems import warnings_of
 from torchbertscore.io.files import PathLike, write_whole
-from torchbertscore.report.examples import doubts_of, listed_examples
 from torchbertscore.results.scores import (
     Scores,
     extra_measures_of,
