@@ -5,7 +5,7 @@ ORACLE := .venv-oracle/bin
 OLDEST := .venv-oldest/bin
 NEWEST := .venv-newest/bin
 
-.PHONY: demo test lint test-install test-browser test-stacks test-oracle test-oldest test-shared \
+.PHONY: demo test test-slow lint test-install test-browser test-stacks test-oracle test-oldest test-shared \
 	test-simulated test-newest benchmark docs
 
 demo: .venv/.demo
@@ -13,6 +13,10 @@ demo: .venv/.demo
 
 test: .venv/.dev
 	$(BIN)/pytest -n 2 --dist loadfile
+
+# Whole examples, and runs on several processes.
+test-slow: .venv/.dev
+	$(BIN)/pytest -m "slow and not stacks and not shared"
 
 lint: .venv/.dev
 	$(BIN)/ruff check .
@@ -72,7 +76,7 @@ benchmark: .venv/.dev .venv/.benchmark
 docs: .venv/.dev
 	$(BIN)/griffe2md torchbertscore --format-md -o docs/api.md
 	rm -rf build/pages && mkdir -p build/pages
-	cp -r README.md CONTRIBUTING.md docs examples build/pages
+	cp -r README.md CHANGELOG.md CONTRIBUTING.md docs examples build/pages
 	$(BIN)/mkdocs build
 
 %/.torch: constraints.txt

@@ -11,6 +11,7 @@ validation:
   unrecognized_links: warn
 nav:
   - Home: README.md
+  - docs/tutorial.md
   - Training:
       - docs/lightning.md
       - docs/chat.md
@@ -34,3 +35,4 @@ nav:
   - Development:
       - docs/architecture.md
       - CONTRIBUTING.md
+  - CHANGELOG.md

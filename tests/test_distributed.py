@@ -14,6 +14,7 @@ def test_three_ranks_agree_with_one_process(scorer):
     assert run(*torchrun(3), PROGRAM).count("of 3 passed") == 3
 
 
+@pytest.mark.slow
 def test_two_nodes_agree_with_one_process(scorer):
     port = free_port()
     nodes = [start(*torchrun(1, 2, node, port), PROGRAM) for node in range(2)]

@@ -22,10 +22,9 @@ def examples_on_the_path(monkeypatch):
     monkeypatch.syspath_prepend(ROOT / "examples")
 
 
-@pytest.fixture(scope="module")
-def quick(tmp_path_factory):
-    """Overrides for a run of seconds: a narrow T5 with random weights, and a small encoder."""
-    folder, name = tmp_path_factory.mktemp("model"), "google-t5/t5-small"
+def tiny_t5(folder):
+    """A narrow T5 with random weights."""
+    name = "google-t5/t5-small"
     sizes = {"d_model": 32, "d_ff": 64, "num_layers": 1, "num_decoder_layers": 1, "num_heads": 1}
     torch.manual_seed(0)
     model = AutoModelForSeq2SeqLM.from_config(AutoConfig.from_pretrained(name, **sizes))
@@ -33,6 +32,13 @@ def quick(tmp_path_factory):
     model.generation_config.suppress_tokens = [0, 1, 2, 3]
     model.save_pretrained(folder)
     AutoTokenizer.from_pretrained(name).save_pretrained(folder)
+    return folder
+
+
+@pytest.fixture(scope="module")
+def quick(tmp_path_factory):
+    """Overrides for a run of seconds."""
+    folder = tiny_t5(tmp_path_factory.mktemp("model"))
     return [
         *(f"model.name={folder}", "model.max_target_length=12", "model.learning_rate=0.05"),
         *(f"metric.model={SMALL}", "data.train.count=48", "data.validation.count=15"),
@@ -69,6 +75,7 @@ def test_files_of_each_kind_give_the_same_text(tmp_path, suffix):
     ]
 
 
+@pytest.mark.slow
 def test_multirun_gives_each_job_its_own_run(quick, tmp_path):
     overrides = ["metric.idf=false,true", "trainer.max_epochs=1", f"hydra.sweep.dir={tmp_path}"]
     out = run(FINETUNE, "--multirun", *quick, *overrides, cwd=tmp_path)
@@ -96,6 +103,7 @@ runpy.run_path({script!r}, run_name="__main__")
 """
 
 
+@pytest.mark.slow
 def test_two_ranks_log_everything_once_an_epoch_and_a_killed_run_resumes(quick, tmp_path):
     def arguments(name):
         return [

@@ -2,6 +2,7 @@ import pytest
 
 from tests.support import ROOT, run, torchrun
 
+pytestmark = pytest.mark.slow
 PROGRAMS = ROOT / "tests" / "programs"
 
 
