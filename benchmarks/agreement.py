@@ -1,4 +1,4 @@
-"""Our measures beside baselines that need no model: python -m benchmarks.agreement [--only NAME...]
+"""Our measures beside baselines that need no model: python -m benchmarks agreement [--only NAME...]
 
 Each set is a seeded part of a file, on which nothing was tuned. QAGS is the exception: the weight
 in support's formula comes from it, so a cross-validated figure is printed too.

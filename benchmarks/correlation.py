@@ -1,4 +1,4 @@
-"""Agreement with human judgement, through the metric: python -m benchmarks.correlation MODEL..."""
+"""Agreement with human judgement, through the metric: python -m benchmarks correlation MODEL..."""
 
 import argparse
 import time

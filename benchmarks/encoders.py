@@ -1,4 +1,4 @@
-"""The table and the plot for choosing an encoder: python -m benchmarks.encoders MODEL[:DTYPE]..."""
+"""The table and the plot for choosing an encoder: python -m benchmarks encoders MODEL[:DTYPE]..."""
 
 import argparse
 import json
@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks.data import DEFAULT_FOLDER, column, mean_pearson, read_rows
-from benchmarks.worker import clock
+from benchmarks.timing import clock
 from torchbertscore import Scorer
 
 

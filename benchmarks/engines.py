@@ -1,32 +1,24 @@
-"""Us against CTranslate2 and ONNX Runtime, with no cache: python -m benchmarks.engines
+"""Our encoder against CTranslate2, ONNX Runtime and OpenVINO, with no cache.
 
 Each engine takes the place of our encoder, and tokenizing and matching stay ours. It gets
 token-sorted batches of the size that was fastest for it in a trial.
 """
 
-import argparse
-import os
-import statistics
-import tempfile
+import importlib.util
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from statistics import median
 from typing import Any
 
-os.environ["ORT_DISABLE_TELEMETRY"] = "1"
-
-import ctranslate2
 import numpy as np
-import onnx
-import onnxruntime
 import torch
-from onnxruntime.quantization import quantize_dynamic
 from torch import Tensor
 
-from benchmarks.data import DEFAULT_FOLDER, column, read_rows
-from benchmarks.worker import clock
+from benchmarks.speed import Setup, against
+from benchmarks.timing import by_turns, clock
 from torchbertscore import Settings
 from torchbertscore.distributed import Ranks
 from torchbertscore.encoder import (
@@ -43,7 +35,7 @@ from torchbertscore.inputs import check_examples
 from torchbertscore.scoring.engine import Engine
 from torchbertscore.text.tokenizer import Ids
 
-BATCH_TOKENS = (128, 256, 512, 1024, 2048)
+BATCH_TOKENS = (256, 512, 1024, 2048)
 
 Forward = Callable[[Sequence[Ids]], Tensor]
 
@@ -71,12 +63,17 @@ class Runtime:
 
         def seconds_a_text(batch_tokens: int) -> float:
             batch = [text] * max(1, batch_tokens // len(text))
-            return min(timed(partial(self.forward, batch))[0] for _ in range(2)) / len(batch)
+            start = clock()
+            self.forward(batch)
+            return (clock() - start) / len(batch)
 
+        self.forward([text])  # warms it up
         self.batch_tokens = min(BATCH_TOKENS, key=seconds_a_text)
 
 
 def with_ctranslate2(model: Any, tokenizer: Any, folder: Path, dtype: str, threads: int) -> Forward:
+    import ctranslate2
+
     if not (folder / "converted").exists():
         model.save_pretrained(folder / "cut")
         tokenizer.save_pretrained(folder / "cut")
@@ -96,6 +93,11 @@ def with_ctranslate2(model: Any, tokenizer: Any, folder: Path, dtype: str, threa
 def with_onnxruntime(
     model: Any, names: LayerNames, folder: Path, dtype: str, threads: int
 ) -> Forward:
+    import onnx
+    import onnxruntime
+    from onnxruntime.quantization import quantize_dynamic
+
+    onnxruntime.disable_telemetry_events()
     path = folder / "float32.onnx"
     if not path.exists():
         onnx.save(fused_graph(model, names), path)
@@ -115,8 +117,36 @@ def with_onnxruntime(
     return forward
 
 
-def fused_graph(model: Any, names: LayerNames) -> onnx.ModelProto:
+def with_openvino(model: Any, folder: Path, dtype: str, threads: int) -> Forward:
+    if importlib.util.find_spec("openvino_telemetry"):
+        raise SystemExit("uninstall openvino-telemetry, which would report on this run")
+    import openvino
+
+    class LastLayer(torch.nn.Module):
+        def __init__(self) -> None:
+            super().__init__()
+            self.model = model
+
+        def forward(self, input_ids: Tensor, attention_mask: Tensor) -> Tensor:
+            return self.model(input_ids=input_ids, attention_mask=attention_mask)[0]
+
+    def inputs(texts: Sequence[Ids]) -> list[Tensor]:
+        return list(pad(texts, model.config.pad_token_id, Runtime.device).values())
+
+    example = inputs(
+        [np.arange(5, 14), np.arange(5, 9)]
+    )  # with padding, so that the mask is traced
+    converted = openvino.convert_model(LastLayer().eval(), example_input=tuple(example))
+    # Left alone, it takes bfloat16 where the CPU has that.
+    options = {"INFERENCE_PRECISION_HINT": "f32", "INFERENCE_NUM_THREADS": threads}
+    compiled = openvino.Core().compile_model(converted, "CPU", options)
+    return lambda texts: torch.from_numpy(compiled([part.numpy() for part in inputs(texts)])[0])
+
+
+def fused_graph(model: Any, names: LayerNames) -> Any:
     """The layers in ONNX Runtime's fused operators, which its optimizer aims at in an export."""
+    import onnx
+
     helper, nodes, constants = onnx.helper, [], []
 
     def node(kind: str, *inputs: str | Tensor, **attributes: Any) -> str:
@@ -153,67 +183,41 @@ def fused_graph(model: Any, names: LayerNames) -> onnx.ModelProto:
     return helper.make_model(graph, opset_imports=opsets, ir_version=8)
 
 
-def timed(work: Callable[[], Any]) -> tuple[float, Any]:
-    start = clock()
-    result = work()
-    return clock() - start, result
+def compare(setup: Setup) -> None:
+    args, examples = setup.args, check_examples(*setup.pairs(setup.args.pairs // 2))
 
-
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--model", default="distilbert-base-uncased")
-    parser.add_argument("--data", type=Path, default=DEFAULT_FOLDER / "wmt16-da.jsonl")
-    parser.add_argument("--pairs", type=int, default=240)
-    parser.add_argument("--dtypes", nargs="+", default=["float32", "int8"])
-    parser.add_argument("--threads", type=int, default=os.cpu_count())
-    parser.add_argument("--runs", type=int, default=3)
-    args = parser.parse_args()
-    onnxruntime.disable_telemetry_events()
-    torch.set_num_threads(args.threads)
-    rows = read_rows(args.data, args.pairs)
-    texts = column(rows, "prediction"), column(rows, "reference")
-    examples, ours = (
-        check_examples(*texts),
-        partial(Settings, args.model, device="cpu", cache_bytes=0),
-    )
-
-    def f1_by(scorer: Engine) -> np.ndarray:
+    def f1_by(scorer: Engine, run: int) -> np.ndarray:
         return scorer.score_layers(examples, Ranks()).values[:, -1, 2]
 
-    exact = Engine(ours(encoder_dtype="float32"))
-    files, expected = exact.files, f1_by(exact)
-    distinct = [tokens.ids for tokens in exact.tokenizer(list({*texts[0], *texts[1]}))]
-    model = load_whole_model(files, exact.settings.num_layers)
-    tokens = sum(map(len, distinct))
-    print(f"{args.model}, {len(rows)} pairs, {tokens} tokens, {args.threads} threads")
-    with tempfile.TemporaryDirectory() as folder:
-        engines = {
-            "CTranslate2": partial(with_ctranslate2, model, files.tokenizer),
-            "ONNX Runtime": partial(with_onnxruntime, model, files.family.bert_layer),
-        }
-        for dtype in args.dtypes:
-            scorers = {"Ours": Engine(ours(encoder_dtype=dtype))}
-            scorers["Ours"].score_layers(examples.select(range(16)), Ranks())
-            for name, build in engines.items():
-                engine = Runtime(build(Path(folder), dtype, args.threads))
-                engine.tune(distinct)
-                label = f"{name}, batches of {engine.batch_tokens} tokens"
-                scorers[label] = Engine.with_own_model(exact.settings, exact.tokenizer, engine)
-            runs = [
-                {name: timed(partial(f1_by, scorer)) for name, scorer in scorers.items()}
-                for _ in range(args.runs)
-            ]
-            for name in scorers:
-                rate = tokens / statistics.median(run[name][0] for run in runs)
-                ratios = sorted(run[name][0] / run["Ours"][0] for run in runs)
-                error = np.abs(runs[0][name][1] - expected).max()
-                print(
-                    f"{dtype} | {name} | {rate:,.0f} tokens a second | we are "
-                    f"{statistics.median(ratios):.2f}x ({ratios[0]:.2f} to {ratios[-1]:.2f}) | "
-                    f"F1 within {error:.1e}",
-                    flush=True,
-                )
+    def ours(dtype: str) -> Engine:
+        options = {"device": "cpu", "encoder_dtype": dtype, "long_text": "truncate"}
+        scorer = Engine(Settings(setup.model, num_layers=setup.layers, cache_bytes=0, **options))
+        scorer.score_layers(examples.select(range(min(16, len(examples)))), Ranks())
+        return scorer
 
-
-if __name__ == "__main__":
-    main()
+    exact = ours("float32")
+    texts = [tokens.ids for tokens in exact.tokenizer(examples.predictions)]
+    files, model = exact.files, load_whole_model(exact.files, setup.layers)
+    builders = {
+        "ctranslate2": partial(with_ctranslate2, model, files.tokenizer),
+        "onnxruntime": partial(with_onnxruntime, model, files.family.bert_layer),
+        "openvino": partial(with_openvino, model),
+    }
+    for name in list(builders):
+        if importlib.util.find_spec(name) is None:
+            print(f"{name} is left out, since it is not installed; `make benchmark` installs it")
+            del builders[name]
+    if args.avx2 and builders.pop("onnxruntime", None):
+        print("onnxruntime is left out, since it has no variable that caps it at AVX2")
+    # OpenVINO's int8 would need NNCF and data to calibrate on.
+    for own, dtype, skipped in (("float32", "float32", ""), ("fastest", "int8", "openvino")):
+        scorers = {"ours": ours(own)}
+        for name in filter(skipped.__ne__, builders):
+            runtime = Runtime(builders[name](setup.folder, dtype, args.threads))
+            runtime.tune(texts)
+            scorers[name] = Engine.with_own_model(exact.settings, exact.tokenizer, runtime)
+        found = by_turns({name: partial(f1_by, s) for name, s in scorers.items()}, args.runs)
+        timed, used = found.pop("ours"), scorers["ours"].embedder.encoder.plan.dtype
+        for place, name in enumerate(sorted(found, key=lambda name: median(found[name].seconds))):
+            other = f"{name}'s {dtype}" + (", the fastest other" if place == 0 else "")
+            against(f"{own} ({used}) over {other}", timed, found[name])

@@ -1,4 +1,4 @@
-"""Which languages need another default encoder: python -m benchmarks.languages [LANG ...]
+"""Which languages need another default encoder: python -m benchmarks languages [LANG ...]
 
 The texts are CLDR's names of languages, places and currencies, and the translations in the system's
 gettext catalogs. With no argument, it lists each language with at least 5% of its characters

@@ -1,4 +1,4 @@
-"""Whether an NLI model sees a false translation: python -m benchmarks.multilingual_nli [NLI ...]
+"""Whether an NLI model sees a false translation: python -m benchmarks multilingual_nli [NLI ...]
 
 A false translation is a real one from WMT22, with one number changed or one negation added by rule.
 Both are scored against the human reference, with the language's default encoder.

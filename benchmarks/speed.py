@@ -1,217 +1,90 @@
-"""Us, bert-score and torchmetrics, by turns, each in a process: python -m benchmarks.speed
-
-A later epoch has new predictions for the same references. bert-score keeps nothing between
-calls, so in each run it scores once, between our first epoch and our later one.
-"""
+"""Our speed and memory, against bert-score's. `python -m benchmarks` runs these by name."""
 
 import argparse
-import json
-import os
+import multiprocessing
+import platform
+import resource
 import subprocess
 import sys
-import tempfile
-from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+import time
+from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from statistics import median
 from typing import Any
 
 import numpy as np
+import torch
 
 from benchmarks import offline
-from benchmarks.data import DEFAULT_FOLDER, column, read_rows
-from torchbertscore import Scorer
+from benchmarks.data import column, rows_of
+from benchmarks.timing import Timed, by_turns, show
+from torchbertscore import BERTScore, BERTScoreReward, Scorer
 
-WORKS = (
-    *("epochs", "references", "memory", "forward"),
-    *("pairwise", "ranks", "scale", "steady", "entailment"),
-)
-
-Answer = dict[str, Any]
+WARM_UP = ["loads the model", "and warms it up"], ["before any timing", "begins"]
+ALL_PAIRS = 3360  # of WMT16
+SAMPLES = 8  # of each prompt, for the reward
 
 
-class Worker:
-    def __init__(self, process: subprocess.Popen) -> None:
-        self.process = process
+@dataclass(frozen=True)
+class Setup:
+    model: str
+    layers: int
+    data: Path | None  # None: made-up text
+    folder: Path  # for temporary files
+    args: argparse.Namespace
 
-    def send(self, **request: Any) -> None:
-        print(json.dumps(request), file=self.process.stdin, flush=True)
+    def pairs(self, count: int | None = None) -> tuple[list[str], list[str]]:
+        rows = self.rows("wmt16-da", count or self.args.pairs)
+        return column(rows, "prediction"), column(rows, "reference")
 
-    def receive(self) -> dict[str, Any]:
-        return json.loads(self.process.stdout.readline() or sys.exit("a contender failed"))
+    def rows(self, name: str, count: int | None) -> list[dict[str, Any]]:
+        return rows_of(name, self.data, count, self.args.random_weights)
 
-    def ask(self, **request: Any) -> dict[str, Any]:
-        self.send(**request)
-        return self.receive()
+    def ours(self, kind: Callable[..., Any], **settings: Any) -> Any:
+        return kind(self.model, num_layers=self.layers, device=self.args.device, **settings)
+
+    def theirs(self) -> Callable[..., torch.Tensor]:
+        """bert-score's F1 for some predictions and references."""
+        from bert_score import BERTScorer
+
+        scorer = BERTScorer(self.model, self.layers, device=self.args.device)
+        scorer.score(*WARM_UP)
+        return lambda preds, refs: scorer.score(preds, refs)[2]
+
+    def metric(self, **settings: Any) -> BERTScore:
+        """It cuts a long text, as bert-score does."""
+        metric = self.ours(BERTScore, long_text="truncate", **settings)
+        epoch(metric, *WARM_UP)
+        return metric
 
 
-class Benchmark:
-    def __init__(self, args: argparse.Namespace, folder: Path) -> None:
-        self.args, self.folder = args, folder
-        if args.random_weights:
-            self.model, self.layers = str(folder), offline.random_model(args.model, folder)
-            self.news = offline.random_rows(args.pairs or 3360, references=1)
-            self.e2e = offline.random_rows(args.rows or 547, references=9)
-        else:
-            self.model = args.model
-            self.layers = Scorer(args.model, num_layers=args.num_layers).settings.num_layers
-            self.news = read_rows(args.data / "wmt16-da.jsonl", args.pairs)
-            self.e2e = read_rows(args.data / "e2e-validation.jsonl", args.rows)
-        self.preds, self.refs = column(self.news, "prediction"), column(self.news, "reference")
+def set_up(args: argparse.Namespace, folder: Path) -> Setup:
+    torch.set_num_threads(args.threads)
+    data = args.data if args.data.is_dir() and not args.random_weights else None
+    if args.random_weights:
+        model, layers = str(folder), offline.random_model(args.model, folder)
+    else:
+        model = args.model
+        layers = Scorer(model, num_layers=args.num_layers).settings.num_layers
+    info = Path("/proc/cpuinfo")
+    lines = info.read_text().splitlines() if info.exists() else []
+    cpu = next((line[13:] for line in lines if line.startswith("model name")), platform.processor())
+    print(
+        f"{args.model} on {args.device}; {cpu}, {torch.backends.cpu.get_cpu_capability()}, "
+        f"{args.threads} threads; {'public data' if data else 'made-up text'}",
+        flush=True,
+    )
+    return Setup(model, layers, data, folder, args)
 
-    @contextmanager
-    def worker(
-        self, name: str, wait: bool = True, python: str = sys.executable, **overrides: Any
-    ) -> Iterator[Worker]:
-        args = self.args
-        setup = {"model": self.model, "layers": self.layers, "device": args.device}
-        setup |= {"name": name, "threads": args.threads} | overrides
-        if name == "ours" and args.batch_tokens:
-            setup["batch_tokens"] = args.batch_tokens
-        python = args.bert_score_python if name == "bert-score" else python
-        threads = dict.fromkeys(("OMP_NUM_THREADS", "RAYON_NUM_THREADS"), str(setup["threads"]))
-        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
-        command = [python, "-m", "benchmarks.worker"]
-        with subprocess.Popen(command, env=os.environ | threads, **pipes) as process:
-            worker = Worker(process)
-            worker.send(**setup)
-            worker.dtype = worker.receive()["dtype"] if wait else None
-            yield worker
 
-    def entailment(self) -> None:
-        half = reworded(self.preds, 1)
-        half[::2] = self.preds[::2]
-        with self.worker("ours", entailment=True) as us:
-            us.ask(preds=["loads the NLI model"], refs=["before any timing"])
-            first, later = (us.ask(preds=p, refs=self.refs)["seconds"] for p in (self.preds, half))
-        print(f"entailment, half the predictions unchanged: {later / first:.2f} of the first epoch")
-
-    def epochs(self) -> None:
-        later = reworded(self.preds, 1)
-        half = [(later, reworded(self.preds, 2))[row % 2][row] for row in range(len(later))]
-        runs = defaultdict(list)
-        with (
-            self.worker("ours") as us,
-            self.worker("ours", encoder_dtype="fastest") as fastest,
-            self.worker("bert-score") as them,
-        ):
-            fastest.ask(preds=self.preds, refs=self.refs)
-            for run in range(self.args.runs):
-                us.ask(preds=[], refs=[], mode="forget")
-                runs["first"].append(us.ask(preds=self.preds, refs=self.refs))
-                runs["theirs"].append(them.ask(preds=later, refs=self.refs))
-                runs["later"].append(us.ask(preds=later, refs=self.refs))
-                runs["half"].append(us.ask(preds=half, refs=self.refs))
-                # New predictions each time, ending with those that bert-score had.
-                preds = reworded(self.preds, self.args.runs - run)
-                runs["fastest"].append(fastest.ask(preds=preds, refs=self.refs))
-            stored = us.ask(preds=later, refs=self.refs, mode="update")
-        theirs = runs["theirs"]
-        report(f"{len(later)} pairs, first epoch ({us.dtype})", runs["first"], theirs, agree=False)
-        report("the same, later epoch", runs["later"], theirs)
-        report(f"fastest ({fastest.dtype}), later epoch", runs["fastest"], theirs)
-        share = median(ratios(runs["later"], runs["half"]))
-        print(f"half the predictions unchanged: {share:.2f} of a later epoch")
-        print(f"update: {1e6 * stored['seconds'] / len(later):.1f} us an example")
-        if not self.args.skip_torchmetrics:
-            with self.worker("torchmetrics") as other:
-                report(
-                    "torchmetrics in our place",
-                    [other.ask(preds=later, refs=self.refs)],
-                    theirs[:1],
-                )
-
-    def references(self) -> None:
-        refs = column(self.e2e, "references")
-        firsts = [texts[0] for texts in refs]
-        with self.worker("ours") as us, self.worker("bert-score") as them:
-            us.ask(preds=reworded(firsts, 0), refs=refs)
-            works = [
-                {"preds": reworded(firsts, 1 + k), "refs": refs} for k in range(self.args.runs)
-            ]
-            ours, theirs = zip(*((us.ask(**work), them.ask(**work)) for work in works), strict=True)
-        report(f"{sum(map(len, refs))} references, later epoch", ours, theirs)
-
-    def memory(self) -> None:
-        peaks = {}
-        for dtype in ("bert-score", *self.args.dtypes):
-            settings = {"encoder_dtype": dtype, "cache_bytes": 0}
-            with (
-                self.worker(dtype)
-                if dtype == "bert-score"
-                else self.worker("ours", **settings) as one
-            ):
-                peaks[dtype] = one.ask(preds=self.preds, refs=self.refs)["peak"]
-        print("peak MiB with no cache:", ", ".join(f"{k} {peak:.0f}" for k, peak in peaks.items()))
-
-    def versions(self) -> None:
-        """Us against us in the environment of `--other-python`."""
-        work, python = {"preds": self.preds, "refs": self.refs}, self.args.other_python
-        with (
-            self.worker("ours", cache_bytes=0) as us,
-            self.worker("ours", python=python, cache_bytes=0) as other,
-        ):
-            runs = [(us.ask(**work), other.ask(**work)) for _ in range(self.args.runs)]
-        report(f"no cache, against ourselves under {python}", *zip(*runs, strict=True))
-
-    def forward(self) -> None:
-        work = {"preds": self.preds[:640], "refs": self.refs[:640], "mode": "forward"}
-        with self.worker("ours") as us, self.worker("bert-score") as them:
-            report(
-                f"forward, {len(work['refs'])} pairs by 32", [us.ask(**work)], [them.ask(**work)]
-            )
-
-    def pairwise(self) -> None:
-        work = {"preds": self.preds[:64], "refs": self.refs[:64]}
-        with self.worker("ours", cache_bytes=0) as us, self.worker("bert-score") as them:
-            us.ask(**work)
-            paired, crossed = us.ask(**work), us.ask(**work, mode="pairwise")
-            note = f"{crossed['seconds'] / paired['seconds']:.2f} times our 64 pairs"
-            report(f"pairwise, 64 by 64 ({note})", [crossed], [them.ask(**work, mode="pairwise")])
-
-    def ranks(self) -> None:
-        preds, refs, seconds = self.preds[:640], self.refs[:640], {}
-        for size in (1, 2):
-            with ExitStack() as stack:
-                group = {"init_method": f"file://{self.folder}/{size}", "world_size": size}
-                workers = [
-                    stack.enter_context(
-                        self.worker("ours", False, threads=1, group=group | {"rank": r})
-                    )
-                    for r in range(size)
-                ]
-                for worker in workers:
-                    worker.receive()
-                for rank, worker in enumerate(workers):
-                    worker.send(preds=preds[rank::size], refs=refs[rank::size])
-                seconds[size] = max(worker.receive()["seconds"] for worker in workers)
-        print(
-            f"2 ranks against 1, a thread each, {len(preds)} pairs: {seconds[2]:.1f} s against "
-            f"{seconds[1]:.1f} s, {seconds[1] / seconds[2]:.2f}x"
-        )
-
-    def scale(self) -> None:
-        runs = []
-        for copies in (1, 10):
-            preds, refs = (
-                [f"{text} {copy}" for copy in range(copies) for text in side]
-                for side in (self.preds, self.refs)
-            )
-            with self.worker("ours", layers=1, cache_bytes=0) as us:
-                runs.append(us.ask(preds=preds, refs=refs))
-        print(
-            f"{len(self.preds)} to {len(preds)} examples, one layer, no cache: "
-            f"{runs[1]['seconds'] / runs[0]['seconds']:.1f}x the time, "
-            f"peak {runs[0]['peak']:.0f} to {runs[1]['peak']:.0f} MiB"
-        )
-
-    def steady(self) -> None:
-        preds, refs = self.preds[:200], self.refs[:200]
-        with self.worker("ours", layers=1) as us:
-            peaks = [us.ask(preds=reworded(preds, k), refs=refs)["peak"] for k in range(50)]
-        shown = ", ".join(f"{peaks[k - 1]:.0f} after {k}" for k in (1, 2, 10, 25, 50))
-        print(f"50 epochs of {len(preds)} pairs, one layer, peak MiB: {shown}")
+def epoch(metric: BERTScore, preds: list[str], refs: list[Any]) -> torch.Tensor:
+    metric.reset()
+    for start in range(0, len(preds), 32):
+        metric.update(preds[start : start + 32], refs[start : start + 32])
+    return metric.scores().f1
 
 
 def reworded(texts: list[str], seed: int) -> list[str]:
@@ -220,51 +93,207 @@ def reworded(texts: list[str], seed: int) -> list[str]:
     return [" ".join(rng.permutation(text.split())) for text in texts]
 
 
-def ratios(ours: Sequence[Answer], theirs: Sequence[Answer]) -> list[float]:
-    """How many times as fast we were in each run, in ascending order."""
-    return sorted(b["seconds"] / a["seconds"] for a, b in zip(ours, theirs, strict=True))
+def against(work: str, ours: Timed, theirs: Timed) -> None:
+    error = np.abs(np.subtract(ours.result, theirs.result).tolist()).max()
+    show(work, ours.seconds, theirs.seconds, f"F1 within {error:.1e}")
 
 
-def report(work: str, ours: Sequence[Answer], theirs: Sequence[Answer], agree: bool = True) -> None:
-    seconds = [median(run["seconds"] for run in side) for side in (ours, theirs)]
-    gains, us, them = ratios(ours, theirs), ours[-1], theirs[-1]
-    line = (
-        f"{work}: {seconds[0]:.2f} s against {seconds[1]:.2f} s, "
-        f"{median(gains):.2f}x ({gains[0]:.2f} to {gains[-1]:.2f}); "
-        f"peak {us['peak']:.0f} against {them['peak']:.0f} MiB"
+def epochs(setup: Setup) -> None:
+    """A later epoch has new predictions for the same references. bert-score keeps nothing."""
+    (preds, refs), runs, theirs = setup.pairs(), setup.args.runs, setup.theirs()
+    fresh = [setup.metric() for _ in range(runs)]  # each has an empty cache
+    fastest = setup.metric(encoder_dtype="fastest")
+    epoch(fastest, preds, refs)
+    later = [reworded(preds, run) for run in range(runs)]
+    contenders = {
+        "first": lambda run: epoch(fresh[run], preds, refs),
+        "theirs": lambda run: theirs(later[run], refs),
+        "later": lambda run: epoch(fresh[run], later[run], refs),
+        "fastest": lambda run: epoch(fastest, later[run], refs),
+    }
+    found = by_turns(contenders, runs)
+    # bert-score pads a sample more than it does the whole data set, which would flatter us.
+    scale = padding_of(setup, *setup.pairs(ALL_PAIRS)) / padding_of(setup, preds, refs)
+    print(f"bert-score's time is multiplied by {scale:.2f}, for its padding on {ALL_PAIRS} pairs")
+    other = Timed([scale * seconds for seconds in found["theirs"].seconds], found["theirs"].result)
+    work = f"over bert-score, {len(preds)} pairs"
+    show(f"first epoch {work}", found["first"].seconds, other.seconds)
+    against(f"later epoch {work}", found["later"], other)
+    against(f"later epoch in fastest ({dtype_of(fastest.scorer)}) {work}", found["fastest"], other)
+
+
+def padding_of(setup: Setup, preds: list[str], refs: list[str]) -> float:
+    """bert-score's padded tokens over the real ones. It sorts by words, and takes 64 a batch."""
+    from transformers import AutoTokenizer
+
+    texts = sorted(dict.fromkeys(refs + preds), key=lambda text: -len(text.split(" ")))
+    lengths = list(map(len, AutoTokenizer.from_pretrained(setup.model)(texts).input_ids))
+    batches = [lengths[start : start + 64] for start in range(0, len(lengths), 64)]
+    return sum(len(batch) * max(batch) for batch in batches) / sum(lengths)
+
+
+def dtype_of(scorer: Scorer) -> str:
+    return scorer.signature.partition("dtype:")[2].partition("|")[0]
+
+
+def references(setup: Setup) -> None:
+    refs = column(setup.rows("e2e-validation", setup.args.pairs // 4), "references")
+    preds = [reworded([texts[0] for texts in refs], run) for run in range(setup.args.runs + 1)]
+    metric, theirs = setup.metric(), setup.theirs()
+    epoch(metric, preds.pop(), refs)
+    contenders = {
+        "ours": lambda run: epoch(metric, preds[run], refs),
+        "theirs": lambda run: theirs(preds[run], refs),
+    }
+    found = by_turns(contenders, setup.args.runs)
+    against(f"later epoch over bert-score, {sum(map(len, refs))} references", *found.values())
+
+
+def pair(setup: Setup) -> None:
+    """No contender has met a text before. The first run is left out, since it loads things."""
+    from torchbertscore.compat.bert_score import BERTScorer
+
+    count, runs = max(1, setup.args.pairs // 5), setup.args.runs + 1
+    pairs = list(zip(*setup.pairs(count * runs), strict=True))
+    scorer, rewarder, drop_in = map(setup.ours, (Scorer, BERTScoreReward, BERTScorer))
+    calls = {
+        "bert-score": setup.theirs(),
+        "Scorer": lambda preds, refs: scorer.score(preds, refs).f1,
+        "the reward": lambda preds, refs: rewarder(preds, reference=refs),
+        "the drop-in": lambda preds, refs: drop_in.score(preds, refs)[2],
+    }
+
+    def one_by_one(call: Callable[..., Any], run: int) -> list[float]:
+        return [float(call([pred], [ref])[0]) for pred, ref in pairs[run::runs]]
+
+    found = by_turns({name: partial(one_by_one, call) for name, call in calls.items()}, runs)
+    theirs, *ours = (Timed(timed.seconds[1:], timed.result) for timed in found.values())
+    for name, timed in zip([*calls][1:], ours, strict=True):
+        against(f"one pair a call with {name} over bert-score, {count} calls", timed, theirs)
+
+
+def reward(setup: Setup) -> None:
+    """A step has 8 prompts with a reference each, and other wordings stand in for 8 samples."""
+    wordings = (list(dict.fromkeys(r["references"])) for r in setup.rows("e2e-validation", None))
+    groups = [texts for texts in wordings if len(texts) > SAMPLES]
+    steps = [groups[8 * run : 8 * run + 8] for run in range(setup.args.runs + 1)]
+    preds = [[text for texts in step for text in texts[1 : 1 + SAMPLES]] for step in steps]
+    refs = [[texts[0] for texts in step for _ in range(SAMPLES)] for step in steps]
+    whole, threaded = setup.ours(BERTScoreReward), setup.ours(BERTScoreReward)
+    theirs = setup.theirs()
+
+    def alone(pred: str, ref: str) -> float:
+        return threaded([pred], reference=[ref])[0]
+
+    with ThreadPoolExecutor(16) as pool:
+        contenders = {
+            "theirs": lambda run: theirs(preds[run], refs[run]).tolist(),
+            "whole": lambda run: whole(preds[run], reference=refs[run]),
+            "threads": lambda run: list(pool.map(alone, preds[run], refs[run])),
+        }
+        found = by_turns(contenders, len(steps))
+    other, one_call, threads = (Timed(t.seconds[1:], t.result) for t in found.values())
+    against("a step's rewards over bert-score", one_call, other)
+    against("the same from 16 threads over one call", threads, one_call)
+
+
+FIRST_SCORES = {
+    "bert-score": "from bert_score import BERTScorer as kind",
+    "Scorer": "from torchbertscore import Scorer as kind",
+    "BERTScore": "from torchbertscore import BERTScore as kind",
+}
+FIRST_SCORE = """
+import os, sys, time
+{}
+made = kind(sys.argv[1], num_layers=int(sys.argv[2]), device=sys.argv[3])
+getattr(made, "score", made)(["The ferry was late."], ["The boat did not leave on time."])
+print(time.time(), flush=True)
+os._exit(0)
+"""
+
+
+def start(setup: Setup) -> None:
+    """By the clock, since a user also waits for the disk."""
+
+    def seconds(first_line: str) -> float:
+        arguments = setup.model, str(setup.layers), setup.args.device
+        command = [sys.executable, "-c", FIRST_SCORE.format(first_line), *arguments]
+        begun = time.time()
+        output = subprocess.run(command, capture_output=True, check=True).stdout
+        return float(output.split()[-1]) - begun
+
+    runs = [list(map(seconds, FIRST_SCORES.values())) for _ in range(setup.args.runs)]
+    theirs, *ours = zip(*runs, strict=True)
+    for name, times in zip([*FIRST_SCORES][1:], ours, strict=True):
+        show(f"a new process's first score with {name} over bert-score", times, theirs)
+
+
+def in_new_process(function: Callable[..., Any], *arguments: Any) -> Any:
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(function, *arguments).result()
+
+
+def peak_mib() -> float:
+    """Of the GPU if this process uses one, and else of the process."""
+    if torch.cuda.is_initialized():
+        return torch.cuda.max_memory_allocated() / 2**20
+    if sys.platform == "linux":  # where `ru_maxrss` starts at the size of the parent process
+        return int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0]) / 2**10
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
+
+
+def peak_of(setup: Setup, contender: str) -> float:
+    if contender == "bert-score":
+        setup.theirs()(*setup.pairs())
+    else:
+        epoch(setup.metric(encoder_dtype=contender, cache_bytes=0), *setup.pairs())
+    return peak_mib()
+
+
+def memory(setup: Setup) -> None:
+    peaks = (
+        f"{k} {in_new_process(peak_of, setup, k):.0f}" for k in ("bert-score", "auto", "fastest")
     )
-    if "gpu_peak" in us:
-        line += f", on the GPU {us['gpu_peak']:.0f} against {them['gpu_peak']:.0f}"
-    if agree:
-        line += f"; F1 within {np.abs(np.subtract(us['f1'], them['f1'])).max():.1e}"
-    print(line, flush=True)
+    print(f"peak MiB with no cache, {setup.args.pairs} pairs: {', '.join(peaks)}", flush=True)
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--model", default="distilbert-base-uncased")
-    parser.add_argument("--num-layers", type=int, help="for a model outside the catalog")
-    parser.add_argument("--only", nargs="+", choices=[*WORKS, "versions"], default=WORKS)
-    parser.add_argument("--runs", type=int, default=3, help="of the works that repeat")
-    parser.add_argument("--dtypes", nargs="+", default=["auto", "fastest"], help="for memory")
-    parser.add_argument("--device", default="cpu")
-    parser.add_argument("--threads", type=int, default=os.cpu_count())
-    parser.add_argument("--batch-tokens", type=int)
-    parser.add_argument("--data", type=Path, default=DEFAULT_FOLDER)
-    parser.add_argument("--pairs", type=int, help="a sample of WMT16")
-    parser.add_argument("--rows", type=int, help="a sample of E2E")
-    parser.add_argument("--random-weights", action="store_true", help="needs no network or data")
-    parser.add_argument("--skip-torchmetrics", action="store_true", help="it needs about 10 GiB")
-    parser.add_argument("--bert-score-python", default=sys.executable, help="another environment")
-    parser.add_argument("--other-python", default=sys.executable, help="for versions")
-    args = parser.parse_args()
-    print(f"{args.model} on {args.device}, {args.threads} threads, against bert-score", flush=True)
-    with tempfile.TemporaryDirectory() as folder:
-        benchmark = Benchmark(args, Path(folder))
-        for work in args.only:
-            getattr(benchmark, work)()
-            sys.stdout.flush()
+def growth_of(setup: Setup) -> list[tuple[int, float, float]]:
+    """The count, seconds and peak for the sample, and then for ten times as many pairs."""
+    metric, found = setup.metric(cache_bytes=0), []
+    sample = setup.pairs(2 * setup.args.pairs)
+    epoch(metric, *sample)
+    for copies in (1, 10):
+        preds, refs = ([f"{text} {k}" for k in range(copies) for text in side] for side in sample)
+        work = {"ours": lambda _, preds=preds, refs=refs: epoch(metric, preds, refs)}
+        found.append((len(preds), by_turns(work, 1)["ours"].seconds[0], peak_mib()))
+    return found
 
 
-if __name__ == "__main__":
-    main()
+def scale(setup: Setup) -> None:
+    (few, short, low), (many, long, high) = in_new_process(growth_of, replace(setup, layers=1))
+    print(
+        f"{few} to {many} pairs, one layer, no cache: {long / short:.1f} times the time, and "
+        f"{high / low:.2f} times the peak memory ({low:.0f} to {high:.0f} MiB)",
+        flush=True,
+    )
+
+
+def host(setup: Setup) -> None:
+    """A GPU waits for this work. With an encoder 16 wide and one layer deep, it is nearly all."""
+    from transformers import AutoTokenizer, BertConfig, BertModel
+
+    folder = setup.folder / "narrow"
+    tokenizer = AutoTokenizer.from_pretrained(setup.model)
+    tokenizer.save_pretrained(folder)
+    shape = {"hidden_size": 16, "intermediate_size": 16, "num_attention_heads": 1}
+    BertModel(BertConfig(len(tokenizer), num_hidden_layers=1, **shape)).save_pretrained(folder)
+    preds, refs = ([f"{t} {k}" for k in range(6) for t in side] for side in setup.pairs(ALL_PAIRS))
+    again, narrow = [f"{pred} again" for pred in preds], replace(setup, model=str(folder), layers=1)
+    metrics = [narrow.metric() for _ in range(setup.args.runs)]
+    contenders = {
+        "first epoch": lambda run: epoch(metrics[run], preds, refs),
+        "later epoch": lambda run: epoch(metrics[run], again, refs),
+    }
+    for name, timed in by_turns(contenders, len(metrics)).items():
+        micros = 1e6 * median(timed.seconds) / len(preds)
+        print(f"{name} of {len(preds)} pairs, update and compute: {micros:.0f} us an example")

@@ -1,11 +1,10 @@
-"""What support costs, beside NLI on the whole article: python -m benchmarks.support
+"""What support costs, beside NLI on the whole article: python -m benchmarks support
 
 Each epoch has another system's summaries of the same SummEval articles. The same NLI model, in the
 same forward, then reads each sentence against the whole article, or the start that fits its limit.
 """
 
 import argparse
-import time
 import warnings
 from pathlib import Path
 from typing import Any
@@ -13,6 +12,7 @@ from typing import Any
 import torch
 
 from benchmarks.data import DEFAULT_FOLDER, column, read_rows
+from benchmarks.timing import clock
 from torchbertscore import BERTScoreWarning, Scorer, Settings
 from torchbertscore.scorer import scorer_of
 from torchbertscore.scoring.engine import Engine
@@ -35,9 +35,9 @@ def main() -> None:
     engine.load()
 
     def seconds(function: Any, *given: Any, **named: Any) -> tuple[float, Any]:
-        start = time.process_time()
+        start = clock()
         result = function(*given, **named)
-        return time.process_time() - start, result
+        return clock() - start, result
 
     for epoch in (1, 2):
         preds = [rows[(epoch + 2 * k) % len(rows)]["prediction"] for k, rows in enumerate(own)]

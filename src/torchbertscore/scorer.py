@@ -107,8 +107,9 @@ class Scorer(Pickled):
                 scores.select(map(places.__getitem__, first_rows)),
                 [*first_rows.values()],
             )
-        index = cast(Any, preds).index.take(rows) if hasattr(preds, "iloc") else None
-        return replace(scores, index=index)
+        if hasattr(preds, "iloc"):
+            return replace(scores, index=cast(Any, preds).index.take(rows))
+        return scores
 
     @uncompiled
     def pairwise(self, preds: Texts, target: Texts) -> PairwiseScores:

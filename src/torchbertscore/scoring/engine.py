@@ -379,6 +379,8 @@ class Engine:
     def warn_of(
         self, flags: NDArray[np.uint8], extra: dict[str, list[Any]], unit: str = "examples"
     ) -> None:
+        if not (flags.any() or extra):
+            return
         cut = f"were cut at {MAX_WINDOWED_TOKENS:,} tokens, the most that windows take"
         if self.settings.long_text != "window":
             cut = (

@@ -98,6 +98,9 @@ class Bank:
         A text is padded with its own last token at weight 0. A repeat changes no maximum, so
         padding never competes and needs no mask.
         """
+        if len(texts) == 1:
+            embeddings, weights = self.text(texts[0])
+            return embeddings[None], weights[None]
         device = self.embeddings.device
         rows, weights, lengths = self.places[upload(texts, device), :, None].unbind(1)
         steps = torch.arange(int(self.lengths[texts].max()), device=device)
@@ -121,7 +124,7 @@ def match_pairs(bank: Bank, preds: Ids, refs: Ids, batch_tokens: int) -> Tensor:
         precision = (by_pred * pred_weights[:, None]).sum(-1)
         recall = (by_ref * ref_weights[:, None]).sum(-1)
         parts.append(torch.stack([precision, recall], -1))
-    return torch.cat(parts)[_restoring(blocks, bank)]
+    return parts[0] if len(preds) == 1 else torch.cat(parts)[_restoring(blocks, bank)]
 
 
 def match_all(bank: Bank, preds: Ids, refs: Ids, batch_tokens: int) -> Tensor:
