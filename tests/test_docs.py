@@ -14,7 +14,12 @@ from tests.internals.encoder import FAMILIES
 from tests.internals.metric import main, use_small_default_encoder
 from tests.support import ROOT, sentences
 
-PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [
+    ROOT / "README.md",
+    ROOT / "CONTRIBUTING.md",
+    ROOT / "CHANGELOG.md",
+    *sorted(ROOT.glob("docs/*.md")),
+]
 PARTS = (
     "lightning",
     "hf",
