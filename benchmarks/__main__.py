@@ -89,7 +89,7 @@ def main() -> None:
         setup = speed.set_up(args, Path(folder))
         for name in args.names:
             if name == "evaluation":
-                run_study("generate", [])
+                run_study("generate", ["--data", str(args.data)])
             elif name == "engines":
                 importlib.import_module("benchmarks.engines").compare(setup)
             else:
