@@ -286,7 +286,8 @@ def host(setup: Setup) -> None:
     tokenizer = AutoTokenizer.from_pretrained(setup.model)
     tokenizer.save_pretrained(folder)
     shape = {"hidden_size": 16, "intermediate_size": 16, "num_attention_heads": 1}
-    BertModel(BertConfig(len(tokenizer), num_hidden_layers=1, **shape)).save_pretrained(folder)
+    config = BertConfig(vocab_size=len(tokenizer), num_hidden_layers=1, **shape)
+    BertModel(config).save_pretrained(folder)
     preds, refs = ([f"{t} {k}" for k in range(6) for t in side] for side in setup.pairs(ALL_PAIRS))
     again, narrow = [f"{pred} again" for pred in preds], replace(setup, model=str(folder), layers=1)
     metrics = [narrow.metric() for _ in range(setup.args.runs)]
