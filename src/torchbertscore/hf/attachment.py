@@ -11,7 +11,8 @@ from transformers import TrainerCallback
 
 from torchbertscore.distributed import Ranks
 from torchbertscore.hf import checks
-from torchbertscore.hf.borrowing import is_sharded
+from torchbertscore.hf.batching import logits_watched, work_of
+from torchbertscore.hf.borrowing import base_model, is_sharded
 from torchbertscore.hf.evaluation_sets import EvaluationSet, EvaluationSets
 from torchbertscore.hf.extra_metrics import ExtraMetrics
 from torchbertscore.hf.generation import SHARDED_MEDIA, Answer, Generator
@@ -66,8 +67,9 @@ def attach(
         followed: How many fixed examples they get, with the answers of each evaluation.
         save_dir: A folder in which to keep each evaluation's `Scores`, for
             `torchbertscore compare`.
-        **generation: The keywords of `generate`. `batch_size` defaults to the trainer's for
-            evaluation. If nothing sets a limit, an answer may be twice as long as a long reference.
+        **generation: The keywords of `generate`. Without `batch_size`, batches fill the memory
+            that the trainer's own evaluation needs. If nothing sets a limit, an answer may be twice
+            as long as a long reference.
 
     Returns:
         The metric. After an evaluation, its `scores()` has each answer and its scores.
@@ -194,10 +196,18 @@ class Attachment(TrainerCallback):
         is_evaluation = loader is not None and kwargs.get("description") != "Prediction"
         is_wanted = is_evaluation and self in _attachments(self._trainer)
         sets = self._read_requested(dataset) if is_wanted else {}
-        output = method(dataloader, *args, **kwargs)
+        if not sets:
+            return method(dataloader, *args, **kwargs)
+        with logits_watched(base_model(self._trainer.model)) as sizes:
+            output = method(dataloader, *args, **kwargs)
+        # The loss has held the logits and their log-softmax, and that memory is now free.
+        is_size_given = "batch_size" in self._generation | self._call_options
+        memory = None if is_size_given else 2 * max(sizes, default=0)
         prefix = kwargs.get("metric_key_prefix", args[3] if len(args) > 3 else "eval")
         for infix, questions in sets.items():
-            figures = self._figures(questions, f"{prefix}_{infix}")
+            figures = self._figures(
+                questions, self._answers(questions, memory), f"{prefix}_{infix}"
+            )
             self.logged_keys.update(figures)
             output.metrics.update(figures)
         return output
@@ -272,16 +282,16 @@ class Attachment(TrainerCallback):
         options = merge_options(own, self._generation, self._call_options)
         return Generator(trainer.model, _processor_of(trainer), **options)
 
-    def _answers(self, questions: list[Question]) -> list[Answer]:
+    def _answers(self, questions: list[Question], memory: int | None) -> list[Answer]:
         """All ranks' answers. Dealing the prompts out by length evens the ranks' work."""
         trainer, generator, ranks = self._trainer, self._generator(), _ranks_of(self._trainer)
-        order = sorted(questions, key=lambda question: len(question.prompt.ids))
+        order = sorted(questions, key=lambda question: work_of(question.prompt))
         mine = {question.id: question.prompt for question in order[ranks.rank :: ranks.size]}
 
         def work() -> dict[int, Answer]:
             # Accelerate's autocast wraps only the outer `forward`, which PEFT's `generate` skips.
             with trainer.accelerator.autocast():
-                return generator.answer(mine)
+                return generator.answer(mine, memory)
 
         # A sharded model's failure leaves the others inside its collectives, where ours would hang.
         done = work() if is_sharded(trainer.model) else None
@@ -291,9 +301,10 @@ class Attachment(TrainerCallback):
             self._once.warn("cut", message)
         return [answers[question.id] for question in questions]
 
-    def _figures(self, questions: list[Question], prefix: str) -> dict[str, float]:
+    def _figures(
+        self, questions: list[Question], answers: list[Answer], prefix: str
+    ) -> dict[str, float]:
         trainer, metric = self._trainer, self._metric
-        answers = self._answers(questions)
         pairs = [
             answers_alone(answer.opening + answer.text, question.references)
             for answer, question in zip(answers, questions, strict=True)

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from itertools import takewhile
 from typing import Any
 
 import torch
@@ -10,6 +9,7 @@ import torch.distributed as dist
 
 from torchbertscore.distributed import Ranks
 from torchbertscore.encoder import is_out_of_memory, release_memory
+from torchbertscore.hf.batching import Queue
 from torchbertscore.hf.borrowing import (
     as_forward,
     evaluating,
@@ -125,14 +125,20 @@ class Generator:
     ) -> None:
         self._model = unwrapped(model)
         self._batch_size, self._progress = check_count("batch_size", batch_size, least=1), progress
+        self._memory: int | None = None
         options = merge_options(options)
         self.prompter = Prompter(self._model, tokenizer, options.get("eos_token_id"))
         self.options = Options(self.prompter, options)
         self._is_in_step = is_sharded(self._model) and dist.get_world_size() > 1
 
-    def answer(self, prompts: Prompts) -> dict[int, Answer]:
-        """Each prompt's answer. One that reasoning kept from ending gets another try."""
+    def answer(self, prompts: Prompts, memory: int | None = None) -> dict[int, Answer]:
+        """Each prompt's answer. One that reasoning kept from ending gets another try.
+
+        Given the bytes of `memory` that are free, batches may grow beyond `batch_size`. A sharded
+        model's never do, since it can't try again if the estimate was wrong.
+        """
         options, model = self.options, self._model
+        self._memory = None if self._is_in_step else memory
         ranks = Ranks.of(model.device) if self._is_in_step else Ranks()
         if self._is_in_step and any(ranks.gather(lambda: any(p.load for p in prompts.values()))):
             raise ValueError(SHARDED_MEDIA)
@@ -177,42 +183,21 @@ class Generator:
         self, prompts: Prompts, ranks: Ranks, may_pad: bool
     ) -> dict[int, Answer]:
         answers: dict[int, Answer] = {}
-        waiting = sorted(prompts, key=lambda row: (self._place(prompts[row]), row))
+        queue = Queue(prompts, self.options, self._batch_size, self._memory, may_pad)
         shown = self._progress if prompts else False
         with progress_bar(len(prompts), shown, "Generating", "prompt") as advance:
-            while any(ranks.gather(lambda: bool(waiting))):
-                batch = self._next_batch([prompts[k] for k in waiting[: self._batch_size]], may_pad)
-                if not batch:  # the other ranks still need this one's part of the weights
-                    self._run([Prompt([0])], 1)
-                elif (found := self._run_or_halve(batch)) is not None:
-                    answers.update(zip(waiting, found, strict=False))
-                    del waiting[: len(batch)]
+            while any(ranks.gather(lambda: bool(queue.rows))):
+                if not (batch := queue.next_batch()):
+                    self._run([Prompt([0])], 1)  # the other ranks need this one's weights
+                elif (found := self._run_if_it_fits(batch)) is None:
+                    queue.halve(batch)
+                else:
+                    answers.update(zip(queue.rows, found, strict=False))
+                    del queue.rows[: len(batch)]
                     advance(len(batch))
         return answers
 
-    def _kind(self, prompt: Prompt) -> tuple[int, str, bool]:
-        """What all prompts of a batch have in common."""
-        return -self.options.limit(prompt), repr(prompt.start), prompt.load is None
-
-    def _place(self, prompt: Prompt) -> tuple[Any, ...]:
-        """The longest come first, so that a lack of memory shows at once.
-
-        Media keep their data set's order, since a stream can't go back.
-        """
-        return *self._kind(prompt), 0 if prompt.load else -len(prompt.ids)
-
-    def _next_batch(self, prompts: list[Prompt], may_pad: bool) -> list[Prompt]:
-        """The first of these, as long as they can share a batch."""
-        if not (prompts and self.options.may_batch()):
-            return prompts[:1]
-        may_pad = may_pad and self.options.may_pad(self._model, prompts[0])
-
-        def kind(prompt: Prompt) -> tuple[Any, ...]:
-            return self._kind(prompt), prompt.shapes, None if may_pad else len(prompt.ids)
-
-        return list(takewhile(lambda prompt: kind(prompt) == kind(prompts[0]), prompts))
-
-    def _run_or_halve(self, batch: list[Prompt]) -> list[Answer] | None:
+    def _run_if_it_fits(self, batch: list[Prompt]) -> list[Answer] | None:
         try:
             return self._run(batch, min(map(self.options.room, batch)))
         except Exception as error:
@@ -224,7 +209,6 @@ class Generator:
                 error.add_note(f"Lower {advice}.")
                 raise
         release_memory(self._model.device)  # out here, since the error's frames held the tensors
-        self._batch_size = len(batch) // 2
         return None
 
     def _run(self, batch: Sequence[Prompt], room: int) -> list[Answer]:

@@ -3,6 +3,7 @@
 import inspect
 from collections.abc import Mapping
 from difflib import get_close_matches
+from functools import cached_property
 from typing import Any
 
 from torchbertscore.hf.prompting import Prompt, Prompter
@@ -67,7 +68,7 @@ class Options:
     """Checked keywords for one model, and what follows from them for each prompt."""
 
     def __init__(self, prompter: Prompter, keywords: Mapping[str, Any]) -> None:
-        self._prompter, model = prompter, prompter.model
+        self.prompter, model = prompter, prompter.model
         _check_names(model, keywords)
         self._config = keywords.get("generation_config", model.generation_config)
         self._keywords = _DEFAULTS | dict(keywords) | ONE_TEXT
@@ -86,8 +87,8 @@ class Options:
         )
         self._total = None if self._new_tokens else self._total  # as in transformers
         decoder = getattr(model.config, "decoder", None) or model.config
-        decoder = getattr(decoder, "text_config", decoder)
-        contexts = (getattr(decoder, name, None) or 0 for name in _CONTEXT_FIELDS)
+        self.decoder_config = getattr(decoder, "text_config", decoder)
+        contexts = (getattr(self.decoder_config, name, None) or 0 for name in _CONTEXT_FIELDS)
         self._context = next((context for context in contexts if context > 0), None)
 
     def __getitem__(self, name: str) -> Any:
@@ -107,16 +108,16 @@ class Options:
         """The most tokens that this prompt's answer may have."""
         positions = self.answer_start(prompt, len(prompt.ids))
         room = self._total - positions if self._total else self.limit(prompt)
-        if self._prompter.takes_language:
+        if self.prompter.takes_language:
             prompt_ids = self["prompt_ids"]
             positions = _OWN_START + (0 if prompt_ids is None else len(prompt_ids))
         return min(room, self._context - positions) if self._context else room
 
     def answer_start(self, prompt: Prompt, width: int) -> int:
         """Where the answer begins in the output for a batch of this width."""
-        if not self._prompter.is_encoder_decoder:
+        if not self.prompter.is_encoder_decoder:
             return width
-        if self._prompter.takes_language:
+        if self.prompter.takes_language:
             return 0
         return len(self._start(prompt).get("decoder_input_ids", [None]))
 
@@ -126,8 +127,8 @@ class Options:
         if not (count or prompt.shapes):
             raise ValueError(f"{where} is empty, so the model has nothing to continue")
         context = self._context
-        if self._prompter.is_encoder_decoder:
-            context = getattr(self._prompter.model.config, "max_position_embeddings", None)
+        if self.prompter.is_encoder_decoder:
+            context = getattr(self.prompter.model.config, "max_position_embeddings", None)
         if self.room(prompt) < 1 or 0 < (context or 0) < count:
             is_total = self._total is not None and self.answer_start(prompt, count) >= self._total
             raise ValueError(
@@ -139,29 +140,30 @@ class Options:
                 )
             )
 
+    @cached_property
     def may_batch(self) -> bool:
         """Whether the model gives a prompt the same answer beside others."""
-        model = self._prompter.model
+        model = self.prompter.model
         takes_positions = "position_ids" in inspect.signature(model.forward).parameters
-        is_usual = self._prompter.is_encoder_decoder or takes_positions
+        is_usual = self.prompter.is_encoder_decoder or takes_positions
         return _TAKES_BATCHES.get(model.config.model_type, is_usual)
 
-    def may_pad(self, model: Any, prompt: Prompt) -> bool:
+    def may_pad(self, prompt: Prompt) -> bool:
         """Whether these options give the prompt the same answer when it is padded."""
         # These count or read the padding, and prompt tuning gives it positions.
         is_seen = (
             self["min_length"]
             or self["no_repeat_ngram_size"]
             or (prompt.load and self["repetition_penalty"] not in (None, 1))
-            or getattr(getattr(model, "active_peft_config", None), "is_prompt_learning", False)
+            or self.prompter.has_learned_prompt
         )
-        return self._prompter.is_encoder_decoder or not is_seen
+        return self.prompter.is_encoder_decoder or not is_seen
 
     def for_batch(self, prompt: Prompt, room: int) -> dict[str, Any]:
         """The keywords for prompts that start as this one does."""
         keywords = self._start(prompt) | self._keywords
         keywords |= {"max_new_tokens": room, "max_length": None}
-        if self._prompter.takes_language and not self._config.max_new_tokens:
+        if self.prompter.takes_language and not self._config.max_new_tokens:
             # To such a model both mean the same, and it logs a warning for the first.
             keywords |= {"max_new_tokens": None, "max_length": room}
         if least := self["min_new_tokens"]:

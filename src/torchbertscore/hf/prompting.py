@@ -28,8 +28,10 @@ class Prompt:
     ids: Ids  # with an image's tokens, and empty for features alone
     start: Start = ()
     limit: int = DEFAULT_LIMIT  # unless the user or the model has set one
+    expected: int = 0  # the tokens of its reference, which tell how long the answer may take
     load: Callable[[], Any] | None = None  # gives features as `Inputs`, or a text and its images
     shapes: tuple[tuple[int, ...], ...] = ()  # of the features
+    is_streamed: bool = False  # whether `load` reads from a stream
 
 
 class Prompter:
@@ -37,6 +39,8 @@ class Prompter:
 
     def __init__(self, model: Any, processor: Any, stop_ids: Any = None) -> None:
         self.model, self._processor = base_model(model), processor
+        adapter = getattr(model, "active_peft_config", None)
+        self.has_learned_prompt = bool(getattr(adapter, "is_prompt_learning", False))
         self.tokenizer = getattr(processor, "tokenizer", processor)
         if not is_tokenizer(self.tokenizer):
             raise TypeError(

@@ -96,7 +96,8 @@ class Reader:
             limit = usual
             while limit < need:
                 limit *= 2
-            limited.append(replace(question, prompt=replace(question.prompt, limit=limit)))
+            prompt = replace(question.prompt, limit=limit, expected=need // 2)
+            limited.append(replace(question, prompt=prompt))
         return limited
 
     def _prompt(self, content: _Content, rows: Rows, position: int) -> Prompt:
@@ -118,9 +119,9 @@ class Reader:
                 ids = prompter.process([text], [images])["input_ids"][0].tolist()
             except (TypeError, ValueError) as error:
                 raise ValueError(f"{where} can't be processed: {error}") from error
-            return Prompt(ids, start, load=load)
+            return Prompt(ids, start, load=load, is_streamed=rows.is_stream)
         shapes = tuple(tuple(tensor.shape) for tensor in (content.features or {}).values())
-        return Prompt([], start, load=load, shapes=shapes)
+        return Prompt([], start, load=load, shapes=shapes, is_streamed=rows.is_stream)
 
     def _references(self, content: _Content, where: str) -> tuple[str, ...]:
         if content.references:  # TRL appends the end token to an answer in plain text

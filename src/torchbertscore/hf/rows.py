@@ -23,13 +23,13 @@ class Rows:
         if isinstance(dataset, str | Mapping) or hasattr(dataset, "iloc"):
             raise TypeError(f"{name} is {dataset!r:.60}; expected a data set or a list of dicts")
         self._dataset, self.name = dataset, name
-        self._is_stream = is_stream(dataset)
+        self.is_stream = is_stream(dataset)
         self._stream: Iterator[Any] = iter(())
         self._position = -1  # of the row that the stream gave last
 
     def positions(self, most: int | None = None) -> list[int]:
         """Those of all rows, or of a fixed sample of `most` of them."""
-        count = self._count_stream() if self._is_stream else len(self._dataset)
+        count = self._count_stream() if self.is_stream else len(self._dataset)
         if most is None or most >= count:
             return list(range(count))
         return sorted(random.Random(0).sample(range(count), most))
@@ -38,7 +38,7 @@ class Rows:
         if type(self._dataset) is list:
             return self._dataset[position]
         with random_state_kept():
-            if not self._is_stream:
+            if not self.is_stream:
                 seed_generators(position)
                 return self._dataset[position]
             if position <= self._position:
