@@ -80,6 +80,8 @@ def test_it_is_greedy_unless_told_otherwise():
     model.generation_config.update(do_sample=True, num_beams=2, num_return_sequences=2)
     assert generate(model, words, PROMPTS, max_new_tokens=6) == greedy
     assert generate(model, words, PROMPTS, max_new_tokens=6, do_sample=True) != greedy
+    unset = {"do_sample": None, "num_beams": None}  # as from a config file
+    assert generate(model, words, PROMPTS, max_new_tokens=6, **unset) == greedy
     config = hf.GenerationConfig(num_beams=3, max_new_tokens=6)
     assert generate(model, words, PROMPTS, generation_config=config) == beams != greedy
 
@@ -155,6 +157,28 @@ def test_families_that_padding_might_disturb_answer_as_they_do_alone(make):
     found = generate(make(), tokenizer(), SOURCES, max_new_tokens=6)
     # RecurrentGemma carries its state from one call into the next, so each prompt gets a new model.
     assert found == [one_at_a_time(make(), [text])[0] for text in SOURCES] and len(set(found)) > 2
+
+
+def test_beams_within_a_total_length_are_searched_once():
+    model = llama()
+    seen = batches_seen(model)
+    generate(model, tokenizer(), SOURCES, max_length=12, num_beams=2)
+    assert sum(map(len, seen)) == len(SOURCES)
+
+
+def test_assisted_decoding_gets_one_prompt_at_a_time():
+    model = llama()
+    found = generate(model, tokenizer(), SOURCES, max_new_tokens=6, prompt_lookup_num_tokens=2)
+    assert found == one_at_a_time(model, SOURCES)
+
+
+def test_a_long_prompt_does_not_change_the_positions_of_a_short_one():
+    """With LongRoPE, a batch's last position chooses the frequencies for all of its rows."""
+    rope = {"type": "longrope", "short_factor": [1.0] * 8, "long_factor": [9.0] * 8}
+    sizes = {"num_attention_heads": 2, "intermediate_size": 32, "initializer_range": 0.5}
+    model = tiny("Phi3", rope_scaling=rope, original_max_position_embeddings=16, **sizes)
+    prompts = [*SOURCES, "river " * 20]
+    assert generate(model, tokenizer(), prompts, max_new_tokens=6) == one_at_a_time(model, prompts)
 
 
 def test_what_generating_leaves_in_modules_is_put_back():

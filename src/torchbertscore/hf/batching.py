@@ -114,7 +114,7 @@ class _Footprint:
         head = size("head_dim", "d_kv") or hidden // max(heads, 1)
         inner = size("intermediate_size", "d_ff", "encoder_ffn_dim") or 4 * hidden
         value, is_seq2seq = model.dtype.itemsize, options.prompter.is_encoder_decoder
-        self._beams = options["num_beams"] or 1
+        self._beams = options["num_beams"]
         self._per_row = _SCORE_BYTES * words
         cached = 2 * layers * (size("num_key_value_heads") or heads) * head  # keys and values
         self._per_token = cached * value

@@ -171,11 +171,10 @@ class Generator:
     def _answer_with_own_room(self, prompts: Prompts, ranks: Ranks) -> dict[int, Answer]:
         """A batch has the room that its longest prompt leaves. Rows that need more run again."""
         answers = self._answer_in_batches(prompts, ranks, may_pad=True)
-        searches = self.options["num_beams"] > 1  # with more room, a longer beam might win
         again = {
             row: prompts[row]
             for row, answer in answers.items()
-            if (answer.is_cut or searches) and self.options.room(prompts[row]) > answer.room
+            if answer.is_cut and self.options.room(prompts[row]) > answer.room
         }
         return answers | self._answer_in_batches(again, ranks, may_pad=False)
 

@@ -15,6 +15,7 @@ ONE_TEXT = {"num_return_sequences": 1, "return_dict_in_generate": False}
 _LIMITS = ("max_new_tokens", "max_length")
 # These take the place of the model's `generation_config`, which often samples or searches beams.
 _DEFAULTS = {"do_sample": False, "num_beams": 1, "use_cache": True}
+_ASSISTED = ("assistant_model", "assistant_early_exit", "prompt_lookup_num_tokens", "use_mtp")
 _OWN_START = 4  # the most tokens that a model which takes `language` puts before an answer
 _CONTEXT_FIELDS = (
     "max_target_positions",
@@ -71,7 +72,8 @@ class Options:
         self.prompter, model = prompter, prompter.model
         _check_names(model, keywords)
         self._config = keywords.get("generation_config", model.generation_config)
-        self._keywords = _DEFAULTS | dict(keywords) | ONE_TEXT
+        defaults = {name: value for name, value in _DEFAULTS.items() if keywords.get(name) is None}
+        self._keywords = dict(keywords) | defaults | ONE_TEXT
         if stops := prompter.stop_ids:  # finished rows are filled with a stop, where `decode` cuts
             self._keywords["eos_token_id"] = stops if len(stops) > 1 else stops[0]
             self._keywords["pad_token_id"] = stops[0]
@@ -143,6 +145,8 @@ class Options:
     @cached_property
     def may_batch(self) -> bool:
         """Whether the model gives a prompt the same answer beside others."""
+        if any(self[name] for name in _ASSISTED):  # transformers refuses a batch with these
+            return False
         model = self.prompter.model
         takes_positions = "position_ids" in inspect.signature(model.forward).parameters
         is_usual = self.prompter.is_encoder_decoder or takes_positions
@@ -157,7 +161,12 @@ class Options:
             or (prompt.load and self["repetition_penalty"] not in (None, 1))
             or self.prompter.has_learned_prompt
         )
-        return self.prompter.is_encoder_decoder or not is_seen
+        # With LongRoPE, a batch's last position chooses the frequencies for all of its rows.
+        switch = getattr(self.decoder_config, "original_max_position_embeddings", None)
+        is_long = switch and len(prompt.ids) + self.room(prompt) > switch
+        # A longer prompt beside it would leave it less room, and another beam might then win.
+        is_tight = self["num_beams"] > 1 and self.room(prompt) < self.limit(prompt)
+        return self.prompter.is_encoder_decoder or not (is_seen or is_long or is_tight)
 
     def for_batch(self, prompt: Prompt, room: int) -> dict[str, Any]:
         """The keywords for prompts that start as this one does."""
