@@ -29,6 +29,8 @@ from torchbertscore.review.runs import Stage, check_save_dir
 from torchbertscore.settings import check_count
 from torchbertscore.text.chat import answers_alone
 
+Figures = dict[str, float]
+
 
 def attach(
     trainer: Any,
@@ -205,9 +207,7 @@ class Attachment(TrainerCallback):
         memory = None if is_size_given else 2 * max(sizes, default=0)
         prefix = kwargs.get("metric_key_prefix", args[3] if len(args) > 3 else "eval")
         for infix, questions in sets.items():
-            figures = self._figures(
-                questions, self._answers(questions, memory), f"{prefix}_{infix}"
-            )
+            figures = self._figures(questions, f"{prefix}_{infix}", memory)
             self.logged_keys.update(figures)
             output.metrics.update(figures)
         return output
@@ -223,7 +223,7 @@ class Attachment(TrainerCallback):
         """The default objective is the sum of all figures, once there is any besides the loss."""
         from transformers.trainer_utils import default_compute_objective
 
-        def without_ours(figures: dict[str, float]) -> Any:
+        def without_ours(figures: Figures) -> Any:
             ours = {key for other in _attachments(self._trainer) for key in other.logged_keys}
             return default_compute_objective({k: v for k, v in figures.items() if k not in ours})
 
@@ -268,22 +268,20 @@ class Attachment(TrainerCallback):
     def _generator(self) -> Generator:
         """For the trainer's model as it is now, since training may wrap or replace it."""
         trainer, args = self._trainer, self._trainer.args
-        own = {"batch_size": args.per_device_eval_batch_size}
-        own["progress"] = None if args.should_log and not args.disable_tqdm else False
-        for name in ("do_sample", "num_beams"):
-            # Seq2SeqTrainer puts the config of its arguments on the model, where the rest holds.
-            if getattr(args, "generation_config", None) is not None:
-                own[name] = getattr(trainer.model.generation_config, name)
+        own: dict[str, Any] = {}
+        # Seq2SeqTrainer puts the config of its arguments on the model, where the rest of it holds.
+        if getattr(args, "generation_config", None) is not None:
+            config = trainer.model.generation_config
+            own = {"do_sample": config.do_sample, "num_beams": config.num_beams}
         for name in ("max_length", "num_beams"):
             own[name] = getattr(args, f"generation_{name}", None) or own.get(name)
-        own = {
-            name: value for name, value in own.items() if value is not None or name == "progress"
-        }
+        own["batch_size"] = args.per_device_eval_batch_size
+        own["progress"] = None if args.should_log and not args.disable_tqdm else False
         options = merge_options(own, self._generation, self._call_options)
         return Generator(trainer.model, _processor_of(trainer), **options)
 
     def _answers(self, questions: list[Question], memory: int | None) -> list[Answer]:
-        """All ranks' answers. Dealing the prompts out by length evens the ranks' work."""
+        """All ranks' answers. Dealing the prompts out in order of their work evens it."""
         trainer, generator, ranks = self._trainer, self._generator(), _ranks_of(self._trainer)
         order = sorted(questions, key=lambda question: work_of(question.prompt))
         mine = {question.id: question.prompt for question in order[ranks.rank :: ranks.size]}
@@ -301,10 +299,9 @@ class Attachment(TrainerCallback):
             self._once.warn("cut", message)
         return [answers[question.id] for question in questions]
 
-    def _figures(
-        self, questions: list[Question], answers: list[Answer], prefix: str
-    ) -> dict[str, float]:
+    def _figures(self, questions: list[Question], prefix: str, memory: int | None) -> Figures:
         trainer, metric = self._trainer, self._metric
+        answers = self._answers(questions, memory)
         pairs = [
             answers_alone(answer.opening + answer.text, question.references)
             for answer, question in zip(answers, questions, strict=True)
@@ -323,7 +320,7 @@ class Attachment(TrainerCallback):
         extra = _ranks_of(trainer).gather(lambda: self._extra.compute(predictions, references))[0]
         return figures | {prefix + key: value for key, value in extra.items()}
 
-    def _review(self, prefix: str, answers: list[Answer]) -> dict[str, float]:
+    def _review(self, prefix: str, answers: list[Answer]) -> Figures:
         trainer, metric, reviewer = self._trainer, self._metric, self._reviewer
         outside: Stage = "test" if prefix.startswith("test") else "validate"
         cut = sum(answer.is_cut for answer in answers) / len(answers)
