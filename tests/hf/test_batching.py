@@ -111,7 +111,7 @@ def test_training_is_the_same_and_is_not_compiled_again(tmp_path):
     trainer.evaluate()
     count = len(graphs)
     trainer.evaluate()
-    assert len(graphs) == count
+    assert len(graphs) == count > 0
 
 
 def test_media_keep_the_trainers_batch_size(tmp_path):

@@ -142,6 +142,13 @@ def recurrent_gemma():
     return tiny("RecurrentGemma", tie_word_embeddings=False, **sizes)
 
 
+def gemma4():
+    pytest.importorskip("transformers.models.gemma4")
+    sizes = {"intermediate_size": 32, "head_dim": 8, "global_head_dim": 16}  # its layers differ
+    sizes |= {"vocab_size_per_layer_input": END + 4, "hidden_size_per_layer_input": 4}
+    return tiny("Gemma4", tie_word_embeddings=False, **sizes)
+
+
 @pytest.mark.parametrize(
     "make",
     [
@@ -150,8 +157,9 @@ def recurrent_gemma():
         lambda: tiny("Bloom", initializer_range=0.5),
         lambda: tiny("Mamba", initializer_range=0.5),
         recurrent_gemma,
+        gemma4,
     ],
-    ids=["bart", "rwkv", "bloom", "mamba", "recurrent gemma"],
+    ids=["bart", "rwkv", "bloom", "mamba", "recurrent gemma", "gemma 4"],
 )
 def test_families_that_padding_might_disturb_answer_as_they_do_alone(make):
     found = generate(make(), tokenizer(), SOURCES, max_new_tokens=6)

@@ -1,5 +1,6 @@
 """Which prompts run together, and how many of them."""
 
+import heapq
 import inspect
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
@@ -57,7 +58,7 @@ class Queue:
         if memory is not None and options.may_batch and self._footprint.is_known:
             texts = (prompt for prompt in prompts.values() if not prompt.load)
             needs = (self._footprint.bytes(len(text.ids), options.room(text)) for text in texts)
-            self._budget = max(memory, size * max(needs, default=0))
+            self._budget = max(memory, sum(heapq.nlargest(size, needs)))
 
     def next_batch(self) -> list[Prompt]:
         """The first prompts that can run together. They stay in the queue."""
@@ -102,10 +103,13 @@ class _Footprint:
 
     def __init__(self, options: Options) -> None:
         model, config = options.prompter.model, options.decoder_config
+        # Where layers differ, as Gemma 4's do, the config itself refuses to tell their sizes.
+        is_mixed = getattr(config, "is_heterogeneous", False)
+        parts = list(config.per_layer_config) if is_mixed else [config]
 
         def size(*names: str) -> int:
             """The largest of these fields that is a single number, or else 0."""
-            values = (getattr(config, name, None) for name in names)
+            values = (getattr(part, name, None) for part in parts for name in names)
             return max((value for value in values if isinstance(value, int)), default=0)
 
         hidden, heads, words = size("hidden_size"), size("num_attention_heads"), size("vocab_size")
