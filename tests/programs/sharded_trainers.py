@@ -23,7 +23,7 @@ from torch.distributed.tensor import DTensor
 from tests import trainers
 from tests.hf import media
 from tests.support import SMALL, assert_close, end_rank
-from tests.trainers import LABELS, PROMPTS, SOURCES, llama, one_at_a_time, t5
+from tests.trainers import END, LABELS, PROMPTS, SOURCES, llama, one_at_a_time, t5
 from torchbertscore import BERTScore, Scorer
 from torchbertscore.hf import attach, generate
 
@@ -118,6 +118,20 @@ def checkpoints_give_the_logged_value(name, kind, makers, **options):
             assert all(map(torch.equal, model.parameters(), twin.parameters()))
 
 
+def batches_do_not_grow_on_a_sharded_model(kind, **options):
+    """With this vocabulary, the memory of the evaluation's logits would allow one batch a rank."""
+    with patch.object(PartialState, "_prepare_backend", lambda *_: ("gloo", kind)):
+        options |= {"use_cpu": False, "optim": "adamw_torch", "max_steps": 1}
+        options |= {"eval_strategy": "steps", "eval_steps": 1}
+        rows = [{"input_ids": [2, 3] * 20, "labels": [-100] * 4 + [2, 3] * 18}] * 12
+        trainer = trainers.causal_trainer(FOLDER / "sizes", llama(vocab_size=4000), rows, **options)
+        unknown = list(range(END + 4, 4000))
+        attach(trainer, BERTScore(SMALL), max_new_tokens=2, suppress_tokens=unknown)
+        seen = trainers.batches_seen(trainer.model)
+        trainer.train()
+    assert is_sharded(trainer.model) and list(map(len, seen)) == [4, 2]
+
+
 def sft_with_lora_starts_at_the_one_process_value(kind, **options):
     with patch.object(PartialState, "_prepare_backend", lambda *_: ("gloo", kind)):
         rows = Dataset.from_list(trainers.ROWS)
@@ -140,6 +154,7 @@ def sft_with_lora_starts_at_the_one_process_value(kind, **options):
 generate_steps_together_and_leaves_the_weights_sharded()
 media_are_refused_on_a_sharded_model()
 sft_with_lora_starts_at_the_one_process_value(DistributedType.MULTI_GPU, fsdp=True)
+batches_do_not_grow_on_a_sharded_model(DistributedType.MULTI_GPU, fsdp=True)
 # Accelerate itself cannot shard T5's tied embeddings with FSDP 2.
 checkpoints_give_the_logged_value("fsdp", DistributedType.MULTI_GPU, [llama], fsdp=True)
 os.environ.pop("ACCELERATE_USE_FSDP")
