@@ -1,11 +1,16 @@
-"""`hf.generate` against batches in the data's order, and against continuous batching.
+"""A whole evaluation with `hf.attach`, against `predict_with_generate` and bert-score.
+
+t5-small translates English sentences into German, and both trainers also compute the loss. The
+data have no German side, so another English wording of each sentence stands in for its reference:
+it tells the answer's length about as well, and costs about as much to score.
 
 python -m benchmarks.generate
 """
 
 import argparse
-import statistics
-import time
+import os
+import tempfile
+import warnings
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -13,87 +18,103 @@ from typing import Any
 import numpy as np
 import torch
 import transformers
+from bert_score import BERTScorer
 
-from benchmarks.data import DEFAULT_FOLDER, column, read_rows
-from torchbertscore import hf
+from benchmarks.data import DEFAULT_FOLDER, rows_of
+from benchmarks.timing import by_turns, show
+from torchbertscore import BERTScore, BERTScoreWarning, hf
 
-Chat = list[dict[str, str]]
+MODEL, ENCODER = "google-t5/t5-small", "distilbert-base-uncased"
+TASK = "translate English to German: "
 
-
-def prompts_of(articles: list[str], spread: str, longest: int) -> list[Chat]:
-    """The articles' openings, from 10 words to `longest`, in a seeded random order."""
-    space = np.geomspace if spread == "log" else np.linspace
-    lengths = np.random.default_rng(0).permutation(space(10, longest, len(articles)).astype(int))
-    texts = (" ".join(text.split()[:n]) for text, n in zip(articles, lengths, strict=True))
-    return [[{"role": "user", "content": f"Summarize this.\n{text}"}] for text in texts]
+Evaluation = Callable[[], list[str]]  # runs the trainer's evaluation, and gives the answers
 
 
-def in_order(model: Any, tokenizer: Any, chats: list[Chat], size: int, limit: int) -> list[str]:
-    answers = []
-    for start in range(0, len(chats), size):
-        options = {"add_generation_prompt": True, "padding": True, "return_tensors": "pt"}
-        inputs = tokenizer.apply_chat_template(chats[start : start + size], **options)
-        output = model.generate(**inputs, max_new_tokens=limit)[:, inputs.input_ids.shape[1] :]
-        answers += tokenizer.batch_decode(output, skip_special_tokens=True)
-    return answers
+def ours(trainer: Any) -> Evaluation:
+    metric = hf.attach(trainer, BERTScore(ENCODER))
+
+    def evaluate() -> list[str]:
+        trainer.evaluate()
+        return list(metric.scores().predictions)
+
+    return evaluate
 
 
-def continuous(model: Any, tokenizer: Any, chats: list[Chat], size: int, limit: int) -> list[str]:
-    """With the fastest of three budgets that were tried."""
-    ids = tokenizer.apply_chat_template(chats, add_generation_prompt=True).input_ids
-    config = transformers.GenerationConfig(
-        max_new_tokens=limit, eos_token_id=tokenizer.eos_token_id
-    )
-    budget = transformers.ContinuousBatchingConfig(
-        num_blocks=64, max_batch_tokens=256, max_requests_per_batch=size
-    )
-    outputs = model.generate_batch(ids, config, budget, warmup=False).values()
-    return tokenizer.batch_decode([o.generated_tokens for o in outputs], skip_special_tokens=True)
+def theirs(trainer: Any, references: list[str]) -> Evaluation:
+    scorer, tokenizer = BERTScorer(ENCODER, device=trainer.args.device), trainer.processing_class
+    answers: list[str] = []
 
+    def compute_metrics(output: Any) -> dict[str, float]:
+        ids = np.maximum(output.predictions, 0)  # the trainer pads with -100
+        answers[:] = tokenizer.batch_decode(ids, skip_special_tokens=True)
+        # bert-score fails on an empty text.
+        return {"f1": float(scorer.score([text or "." for text in answers], references)[2].mean())}
 
-def ours(model: Any, tokenizer: Any, chats: list[Chat], size: int, limit: int) -> list[str]:
-    return hf.generate(model, tokenizer, chats, batch_size=size, max_new_tokens=limit)
+    def evaluate() -> list[str]:
+        trainer.evaluate()
+        return answers
 
-
-CONTENDERS: dict[str, Callable[..., list[str]]] = {
-    "in the data's order": in_order,
-    "hf.generate": ours,
-    "continuous batching": continuous,
-}
+    trainer.compute_metrics, trainer.args.predict_with_generate = compute_metrics, True
+    return evaluate
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct")
-    parser.add_argument("--data", type=Path, default=DEFAULT_FOLDER / "summeval-articles.jsonl")
-    parser.add_argument("--prompts", type=int, default=96)
-    parser.add_argument("--longest", type=int, default=300, help="in words")
-    parser.add_argument("--spread", choices=["log", "even"], default="log", help="of the lengths")
-    parser.add_argument("--batch-size", type=int, default=8)
-    parser.add_argument("--new-tokens", type=int, default=16)
-    parser.add_argument("--rounds", type=int, default=1)
+    parser.add_argument("--data", type=Path, default=DEFAULT_FOLDER)
+    parser.add_argument("--sentences", type=int, default=196)
+    parser.add_argument("--max-length", type=int, default=128, help="of an answer, in tokens")
+    parser.add_argument("--runs", type=int, default=1)
     args = parser.parse_args()
-    torch.set_num_threads(1)
-    tokenizer = transformers.AutoTokenizer.from_pretrained(args.model, padding_side="left")
-    model = transformers.AutoModelForCausalLM.from_pretrained(args.model).float()
-    articles = column(read_rows(args.data, args.prompts), "source")
-    chats = prompts_of(articles, args.spread, args.longest)
-    ours(model, tokenizer, chats[:1], 1, 2)  # to warm up
-    seconds: dict[str, list[float]] = {name: [] for name in CONTENDERS}
-    answers = {}
-    for _ in range(args.rounds):
-        for name, contender in CONTENDERS.items():
-            start = time.process_time()
-            answers[name] = contender(model, tokenizer, chats, args.batch_size, args.new_tokens)
-            seconds[name].append(time.process_time() - start)
-    base = next(iter(CONTENDERS))
-    for name, times in seconds.items():
-        ratio = statistics.median(b / t for b, t in zip(seconds[base], times, strict=True))
-        same = sum(a == b for a, b in zip(answers[name], answers[base], strict=True))
-        print(
-            f"{name}: {statistics.median(times):.1f} s of CPU time, {ratio:.2f} times as fast, "
-            f"{same} of {len(chats)} answers the same"
-        )
+    torch.set_num_threads(int(os.environ.get("OMP_NUM_THREADS", "1")))
+    warnings.simplefilter("ignore", BERTScoreWarning)  # the answers are not in English
+    tokenizer = transformers.AutoTokenizer.from_pretrained(MODEL)
+    model = transformers.AutoModelForSeq2SeqLM.from_pretrained(MODEL)
+    pairs = rows_of("wmt16-da", args.data, args.sentences)
+    references = [pair["prediction"] for pair in pairs]
+    rows = [
+        {**tokenizer(TASK + pair["reference"], text_target=text), "references": [text]}
+        for pair, text in zip(pairs, references, strict=True)
+    ]
+    steps = [0]  # of the evaluation that is running
+
+    def count_step(module: Any, _: Any, keywords: dict[str, Any]) -> None:
+        steps[0] += "labels" not in keywords
+
+    model.register_forward_pre_hook(count_step, with_kwargs=True)
+
+    def counted(evaluate: Evaluation) -> Callable[[int], tuple[list[str], int]]:
+        def run(_: int) -> tuple[list[str], int]:
+            steps[0] = 0
+            return evaluate(), steps[0]
+
+        return run
+
+    with tempfile.TemporaryDirectory() as folder:
+
+        def trainer() -> Any:
+            made = transformers.Seq2SeqTrainer(
+                model,
+                transformers.Seq2SeqTrainingArguments(
+                    folder,
+                    generation_max_length=args.max_length,
+                    report_to="none",
+                    disable_tqdm=True,
+                    dataloader_pin_memory=False,
+                ),
+                data_collator=transformers.DataCollatorForSeq2Seq(tokenizer, model),
+                eval_dataset=rows,
+                processing_class=tokenizer,
+            )
+            made.remove_callback(transformers.PrinterCallback)
+            return made
+
+        contenders = {"ours": ours(trainer()), "theirs": theirs(trainer(), references)}
+        own, other = by_turns({k: counted(v) for k, v in contenders.items()}, args.runs).values()
+    (answers, own_steps), (expected, other_steps) = own.result, other.result
+    same = sum(a.strip() == b.strip() for a, b in zip(answers, expected, strict=True))
+    work = "a whole evaluation, over predict_with_generate and bert-score"
+    show(work, own.seconds, other.seconds, f"{same} of {len(rows)} answers are the same")
+    print(f"{other_steps / own_steps:5.2f}  its decoding steps: {own_steps} against {other_steps}")
 
 
 if __name__ == "__main__":
