@@ -19,7 +19,7 @@ from torchbertscore.inputs import (
 )
 from torchbertscore.io.files import MAX_CHARACTERS
 from torchbertscore.io.formats import Pickled
-from torchbertscore.measures import EXTRA_MEASURES, measures_on
+from torchbertscore.measures import EXTRA_MEASURES
 from torchbertscore.results.scores import values_of
 from torchbertscore.results.signs import SIGNS
 from torchbertscore.scoring.engine import Engine
@@ -173,7 +173,7 @@ class BERTScoreReward(Pickled):
         needs_references = extra is None or extra.needs_references
         rows = read("column", "references", needs_references)
         sources: list[str | None] = [None] * len(given)
-        if options.floor_failures or any(m.needs_sources for m in measures_on(self.settings)):
+        if options.floor_failures or any(m.needs_sources for m in self._engine.measures):
             sources = check_sources(read("source_column", "sources", True))
         samples = {}
         for k, (completion, row, source) in enumerate(zip(given, rows, sources, strict=True)):
@@ -190,7 +190,7 @@ class BERTScoreReward(Pickled):
 
     def _can_use(self, source: str) -> bool:
         """A source is never cut, and one that is missing or too long must not end the run."""
-        for measure in measures_on(self.settings):
+        for measure in self._engine.measures:
             if reason := measure.source_refusal(self._engine, source):
                 self._engine.once.warn("source", f"a row gets no reward, since its source {reason}")
             if reason or (measure.needs_sources and not source.strip()):

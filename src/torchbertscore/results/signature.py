@@ -7,7 +7,7 @@ from importlib.metadata import version
 from typing import TYPE_CHECKING
 
 from torchbertscore.io.formats import digest
-from torchbertscore.measures import EXTRA_MEASURES, measures_on
+from torchbertscore.measures import EXTRA_MEASURES
 from torchbertscore.settings import Settings
 from torchbertscore.version import __version__
 
@@ -47,7 +47,7 @@ def signature_of(engine: "Engine", dtype: str) -> str:
         "checksum": files.checksum,
         "config": files.config_digest,
         "tokenization": files.tokenizer_digest,
-        **{k: v for m in measures_on(settings) for k, v in m.signature(engine).items()},
+        **{k: v for m in engine.measures for k, v in m.signature(engine).items()},
         "revision": settings.revision,
         "dtype": dtype,
         "transformers": transformers.__version__,

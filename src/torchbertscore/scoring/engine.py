@@ -98,13 +98,13 @@ class Engine:
         self._resolve()
         # Where the user named no model, a language that the default lacks is refused.
         self._check_languages([k for k in self._files if getattr(settings, k) in (None, True)])
-        for measure in measures_on(self.settings):
+        for measure in self.measures:
             measure.check_encoder(self)
 
     def _start(self, settings: Settings, output: Output) -> None:
         self.settings, self.output = settings, output
         self.default_device: torch.device | None = None  # where an owning metric lives
-        self.once = Once()
+        self.measures, self.once = measures_on(settings), Once()
         self._files: dict[str, ModelFiles] = {}  # by the setting that names the model
         self._built: dict[tuple[Any, ...], dict[str, Embedder]] = {}  # by device and files
         self._own: dict[str, Embedder] = {}  # in their place, for a model that was given
@@ -234,7 +234,7 @@ class Engine:
             # A character makes at most four tokens, so few texts need a closer look.
             long = ((k, t) for k, own in rows for t in own if 4 * len(t) >= MAX_WINDOWED_TOKENS)
             self.refuse_long_texts("target", long)
-        for measure in measures_on(self.settings):
+        for measure in self.measures:
             sources = examples.required_sources() if measure.needs_sources else []
             for source, row in {text: row for row, text in enumerate(sources)}.items():
                 if reason := measure.source_refusal(self, source):
@@ -340,7 +340,7 @@ class Engine:
     ) -> _Part | None:
         """Score these rows, with the extra measures. None if the device has no room for that."""
         progress = rank == 0 and self.settings.progress
-        mine, measures = examples.select(rows), measures_on(self.settings)
+        mine = examples.select(rows)
         embedder = replace(self.embedder, may_use_cpu=may_use_cpu)
         if self.settings.long_text == "error":
             self.refuse_long_texts("preds", zip(rows, mine.predictions, strict=True))
@@ -361,7 +361,7 @@ class Engine:
                     nli_models,
                     progress,
                 )
-                extra = {k: column for m in measures for k, column in m.score(given).items()}
+                extra = {k: v for m in self.measures for k, v in m.score(given).items()}
                 embedder.warn_of_faults()  # even if the cache had every pair
         except RuntimeError as error:
             if may_use_cpu or not is_out_of_memory(error):
@@ -395,7 +395,7 @@ class Engine:
             "reference, and were weighted evenly",
         }
         counts = {text: int(np.count_nonzero(flags & flag)) for flag, text in messages.items()}
-        for measure in measures_on(self.settings):
+        for measure in self.measures:
             counts |= {text: sum(extra.get(mask, ())) for mask, text in measure.warnings.items()}
         for message, count in counts.items():
             if count:
