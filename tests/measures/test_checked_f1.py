@@ -207,7 +207,7 @@ def test_the_command_prints_saves_compares_and_reports_it(real, tmp_path, monkey
             main(f"compare a.jsonl b.jsonl --measure {measure} --json --report r.html".split()) == 0
         )
         assert json.loads(capsys.readouterr().out)["systems"][0]["name"] == winner
-    assert "2 contradicted" in (tmp_path / "r.html").read_text("utf-8")
+    assert "contradicted (2)" in (tmp_path / "r.html").read_text("utf-8")
 
 
 @pytest.mark.parametrize(

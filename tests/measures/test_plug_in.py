@@ -57,7 +57,7 @@ def test_a_toy_measure_is_logged_saved_compared_and_rewarded(monkeypatch, tmp_pa
     assert main(["compare", "a.jsonl", "b.jsonl", "--measure=brevity", "--report=r.html"]) == 0
     assert "brevity" in capsys.readouterr().out
     page = (tmp_path / "r.html").read_text("utf-8")
-    assert "1 wordy" in page and "share of the characters of both texts" in page
+    assert "wordy (1)" in page and "share of the characters of both texts" in page
 
     assert BERTScoreReward(SMALL, measure="brevity")(["abc"], reference=["a"]) == [0.25]
 
