@@ -23,7 +23,7 @@ from torch.distributed.tensor import DTensor
 from tests import trainers
 from tests.hf import media
 from tests.support import SMALL, assert_close, end_rank
-from tests.trainers import END, LABELS, PROMPTS, SOURCES, llama, one_at_a_time, t5
+from tests.trainers import LABELS, PROMPTS, SOURCES, llama, one_at_a_time, t5
 from torchbertscore import BERTScore, Scorer
 from torchbertscore.hf import attach, generate
 
@@ -125,11 +125,11 @@ def batches_do_not_grow_on_a_sharded_model(kind, **options):
         options |= {"eval_strategy": "steps", "eval_steps": 1}
         rows = [{"input_ids": [2, 3] * 20, "labels": [-100] * 4 + [2, 3] * 18}] * 12
         trainer = trainers.causal_trainer(FOLDER / "sizes", llama(vocab_size=4000), rows, **options)
-        unknown = list(range(END + 4, 4000))
-        attach(trainer, BERTScore(SMALL), max_new_tokens=2, suppress_tokens=unknown)
-        seen = trainers.batches_seen(trainer.model)
+        sizes = []
+        count = hf.LogitsProcessorList([lambda ids, scores: sizes.append(len(ids)) or scores])
+        attach(trainer, BERTScore(SMALL), max_new_tokens=1, logits_processor=count)
         trainer.train()
-    assert is_sharded(trainer.model) and list(map(len, seen)) == [4, 2]
+    assert is_sharded(trainer.model) and sizes == [4, 2], sizes
 
 
 def sft_with_lora_starts_at_the_one_process_value(kind, **options):
