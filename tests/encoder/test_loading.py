@@ -1,7 +1,9 @@
 import json
 import os
 import shutil
+import zlib
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 import torch
@@ -9,7 +11,7 @@ import transformers
 from safetensors.torch import load_file, save, save_file
 
 from tests.internals import encoder as internals
-from tests.support import SMALL, assert_close, corpus, folder_of, run
+from tests.support import DISTILBERT, SMALL, assert_close, corpus, folder_of, run
 from tests.tiny import MODELS, save_tiny
 from torchbertscore import BERTScoreWarning, Scorer, compare
 
@@ -151,6 +153,24 @@ def test_construction_takes_no_checksum_and_later_checks_read_nothing(folder, mo
     (folder / "metrics.json").write_text("{}")  # no file of the model's
     monkeypatch.setattr("pathlib.Path.open", None)
     assert scorer.signature == signature
+
+
+def test_the_hubs_hash_gives_the_checksum_until_its_file_is_written_to(tmp_path, monkeypatch):
+    original, folder = Path(folder_of(DISTILBERT)), tmp_path / "snapshots" / "commit"
+    shutil.copytree(original, folder, ignore=shutil.ignore_patterns("*.safetensors", "*.bin"))
+    (tmp_path / "blobs").mkdir()
+    blob = Path(shutil.copy((original / "model.safetensors").resolve(), tmp_path / "blobs"))
+    (folder / "model.safetensors").symlink_to(blob)
+    with monkeypatch.context() as patch:
+        patch.setattr(zlib, "crc32", None)
+        assert "checksum:17ba9a80" in Scorer(folder, known_as=DISTILBERT).signature
+    assert zlib.crc32(blob.read_bytes()) == 0x17BA9A80
+    with (folder / "model.safetensors").open("r+b") as file:
+        file.seek(-4, os.SEEK_END)
+        file.write(bytes(4))
+    changed = f"checksum:{zlib.crc32(blob.read_bytes()):08x}"
+    assert changed != "checksum:17ba9a80"
+    assert changed in Scorer(folder, known_as=DISTILBERT).signature
 
 
 def test_a_model_stays_open_exactly_while_it_is_in_use(tmp_path, monkeypatch):

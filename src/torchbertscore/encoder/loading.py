@@ -17,6 +17,7 @@ from torchbertscore.encoder.linear import linear_layers
 from torchbertscore.encoder.model_files import ModelFiles
 
 _HUGE_PAGE = 2**21
+_MOST_MAPPED = 2**24  # bytes
 _UNUSED = ("pooler", "decoder", "position_ids")
 
 
@@ -82,12 +83,13 @@ def _copy_weights(model: nn.Module, whole: Any, files: ModelFiles, left: Tensor 
         if tensor is left:
             continue
         name = names.get(id(tensor), "")
-        copy = checkpoint.take(name) if checkpoint and name in checkpoint else None
+        stored = checkpoint.take(name) if checkpoint and name in checkpoint else None
         # transformers may have converted the tensor as it loaded it.
-        is_same = copy is not None and copy.shape == tensor.shape and copy.ndim > 0
-        if copy is None or not (is_same and torch.equal(copy[-1], tensor.data[-1])):
-            copy = tensor.data.clone()
-        tensor.data = copy
+        is_same = stored is not None and stored.shape == tensor.shape and stored.ndim > 0
+        if stored is not None and is_same and torch.equal(stored[-1].float(), tensor.data[-1]):
+            tensor.data = own_copy(stored)
+        else:
+            tensor.data = tensor.data.clone()
 
 
 def is_causal(model: nn.Module) -> bool:
@@ -141,6 +143,8 @@ class Checkpoint:
         self._folder, self._prefix = files.folder, f"{prefix}."
         self._places: dict[str, tuple[Path, str]] = {}
         self._pickled: dict[str, Tensor] = {}  # such a file can only be read whole
+        self._mapped: dict[Path, Any] = {}  # the file that was read last
+        self._bytes_mapped = 0
         with reading(files.folder):
             for path in files.weight_files:
                 if path.suffix == ".safetensors":
@@ -159,25 +163,38 @@ class Checkpoint:
         return name in self._places or name in self._pickled
 
     def take(self, name: str) -> Tensor:
-        """The tensor in float32. Take each only once. A missing one raises `KeyError`."""
+        """The tensor as it is stored, which follows later writes to the file until it is copied.
+
+        Take each only once. A missing one raises `KeyError`.
+        """
         if name not in self._places:
-            return own_copy(self._pickled.pop(name).detach())
+            return self._pickled.pop(name).detach()
         path, key = self._places[name]
-        # The file is mapped anew each time, since pages that were read count as this process's
-        # memory for as long as their mapping lasts.
-        with reading(self._folder), safe_open(path, "pt") as file:
-            return own_copy(file.get_tensor(key))
+        with reading(self._folder):
+            # Pages that were read count as this process's memory for as long as their mapping
+            # lasts, so the file is mapped anew from time to time.
+            if path not in self._mapped or self._bytes_mapped > _MOST_MAPPED:
+                self._mapped, self._bytes_mapped = {path: safe_open(path, "pt")}, 0
+            tensor: Tensor = self._mapped[path].get_tensor(key)
+        self._bytes_mapped += tensor.nbytes
+        return tensor
 
 
-def own_copy(tensor: Tensor, dtype: torch.dtype = torch.float32) -> Tensor:
-    """Most of a copy's time goes to page faults, so a large one asks Linux for huge pages."""
-    size = tensor.numel() * dtype.itemsize
+def own_copy(*parts: Tensor, dtype: torch.dtype = torch.float32) -> Tensor:
+    """The parts, one after another, in memory of our own.
+
+    Most of a copy's time goes to page faults, so a large one asks Linux for huge pages.
+    """
+    size = sum(part.numel() for part in parts) * dtype.itemsize
     if size < _HUGE_PAGE or not hasattr(mmap, "MADV_HUGEPAGE"):
-        return tensor.to(dtype, copy=True)
+        return torch.cat(parts).to(dtype)
     memory = mmap.mmap(-1, size, access=mmap.ACCESS_COPY)
     with suppress(OSError):  # a kernel without them
         memory.madvise(mmap.MADV_HUGEPAGE)
-    return torch.frombuffer(memory, dtype=dtype).view(tensor.shape).copy_(tensor)
+    copy = torch.frombuffer(memory, dtype=dtype).view(-1, *parts[0].shape[1:])
+    for place, part in zip(copy.split([len(part) for part in parts]), parts, strict=True):
+        place.copy_(part)
+    return copy
 
 
 @contextmanager

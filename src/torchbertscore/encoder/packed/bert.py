@@ -20,7 +20,7 @@ from torchbertscore.encoder.loading import own_copy
 from torchbertscore.encoder.packed.attention import Pack, Rule, attend
 from torchbertscore.text.tokenizer import Ids
 
-Read = Callable[[str], Tensor]  # gives a layer's tensors by name
+Read = Callable[..., Tensor]  # gives a layer's tensor by its name, or several joined into one
 
 
 class PackedBert(nn.Module):
@@ -34,7 +34,8 @@ class PackedBert(nn.Module):
         words = embeddings.word_embeddings.weight.data
         # Weights that were trained in float16, as RoBERTa's were, lose nothing in half the memory.
         is_half = all(np.array_equal(part.half().float(), part) for part in words.split(128))
-        self.register_buffer("words", own_copy(words, torch.float16 if is_half else torch.float32))
+        dtype = torch.float16 if is_half else torch.float32
+        self.register_buffer("words", own_copy(words, dtype=dtype))
         self.places = embeddings.position_embeddings
         self.types = getattr(embeddings, "token_type_embeddings", None)
         # Narrow embeddings are widened before the norm in DeBERTa, and after it in ELECTRA.
@@ -79,10 +80,11 @@ class BertLayer(nn.Module):
         first = model.get_submodule(names.stack)[0]
         unread = dict(first.named_parameters())
 
-        def tensor(name: str) -> Tensor:
-            if (found := read(name)).shape != unread.pop(name).shape:
-                raise LookupError(f"{name} has another shape than in the first layer")
-            return found
+        def tensor(*parts: str) -> Tensor:
+            stored = [read(part) for part in parts]
+            if [found.shape for found in stored] != [unread.pop(part).shape for part in parts]:
+                raise LookupError(f"{parts[0]} has another shape than in the first layer")
+            return own_copy(*stored)
 
         def pair(part: str) -> tuple[Tensor, Tensor]:
             return tensor(f"{part}.weight"), tensor(f"{part}.bias")
@@ -104,9 +106,7 @@ class BertLayer(nn.Module):
     def _read_attention(self, model: Any, names: LayerNames, read: Read) -> Linear:
         """One linear layer that gives all queries, then all keys, then all values."""
         parts = (names.query, names.key, names.value)
-        weight, bias = (
-            torch.cat([read(f"{p}.{kind}") for p in parts]) for kind in ("weight", "bias")
-        )
+        weight, bias = (read(*(f"{p}.{kind}" for p in parts)) for kind in ("weight", "bias"))
         return Linear(weight, bias)
 
     def forward(self, hidden: Tensor, pack: Pack) -> Tensor:
