@@ -46,13 +46,13 @@ def test_a_layer_with_weights_that_ours_lacks_runs_on_transformers(tmp_path):
 def test_weights_are_prepacked_only_once_there_is_work_to_repay_it(tmp_path, monkeypatch):
     save_tiny("bert", tmp_path)
     scorer = Scorer(tmp_path, num_layers=2, cache_bytes=0)
-    is_native = plan_of(scorer).native
+    prepacks = plan_of(scorer).native and internals.cpu_has("avx512")
     packed = internals.record_prepacking(monkeypatch)
     first = scorer.score(PREDS, REFS)
     assert not packed
     for _ in range(10):
         assert_close(scorer.score(PREDS, REFS), first)
-    assert len(packed) == 8 * is_native
+    assert len(packed) == 8 * prepacks
 
 
 def test_word_embeddings_that_were_trained_in_float16_are_kept_so(tmp_path):

@@ -141,7 +141,7 @@ def test_a_cpus_half_kernel_sees_few_shapes_however_many_pack_sizes(dtype, monke
     )
     for tokens in range(1, 301):
         torch.testing.assert_close(layer(x[:, :tokens]), whole[:, :tokens])
-    assert len(shapes) == 19
+    assert len(shapes) == 43
 
 
 def test_bfloat16_centres_a_steady_outlier_but_not_a_channel_with_rare_spikes():
@@ -184,11 +184,11 @@ def test_an_overflow_is_redone_in_float32(dtype, tmp_path):
     ("flags", "right", "width", "expected"),
     [
         ([], True, 768, "float32"),
-        (["avx512_vnni"], True, 768, "int8"),
-        (["avx512_vnni"], False, 768, "float32"),
-        (["avx512_vnni"], True, 384, "float32"),
-        (["avx512_bf16"], True, 768, "bfloat16"),
-        (["avx512_vnni", "amx_int8", "amx_bf16"], True, 1024, "bfloat16"),
+        (["avx2"], True, 768, "int8"),
+        (["avx2"], False, 768, "float32"),
+        (["avx2"], True, 384, "float32"),
+        (["avx2", "avx512_bf16"], True, 768, "int8"),
+        (["avx2", "avx512_bf16", "amx_bf16"], True, 1024, "bfloat16"),
     ],
 )
 def test_fastest_goes_by_the_hardware_and_the_kernels_result(

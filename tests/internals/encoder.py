@@ -31,6 +31,7 @@ from torchbertscore.encoder import (
 from torchbertscore.encoder.building import convert
 from torchbertscore.encoder.device import best_device
 from torchbertscore.encoder.isolation import isolated
+from torchbertscore.encoder.kernels import cpu_has
 from torchbertscore.encoder.linear import Linear
 from torchbertscore.encoder.lower_dtypes import HalfLinear, Int8Linear, Moments, PairedLinear
 from torchbertscore.encoder.network import Network
@@ -86,7 +87,7 @@ def planned_dtype(wanted, on, family, width):
 
 
 def cpu_has_instructions_for(dtype):
-    return any(map(kernels.cpu_has, plan._CPU_FLAGS[dtype]))
+    return any(map(cpu_has, plan._CPU_FLAGS[dtype]))
 
 
 # Watching
@@ -148,7 +149,8 @@ def use_the_gpu_by_default(patch):
 
 def pretend_cpu(patch, flags, kernels_are_correct=None):
     patch.setattr(torch.backends.mkldnn, "is_available", lambda: True)
-    patch.setattr(plan, "cpu_has", flags.__contains__)
+    for module in (plan, building):
+        patch.setattr(module, "cpu_has", flags.__contains__)
     if kernels_are_correct is not None:
         patch.setattr(plan, "kernel_is_correct", lambda *_: kernels_are_correct)
 

@@ -15,7 +15,14 @@ from torchbertscore.encoder.batching import MAX_PADDING, pad
 from torchbertscore.encoder.classifier import Head
 from torchbertscore.encoder.device import CPU
 from torchbertscore.encoder.families import FAMILIES
-from torchbertscore.encoder.linear import Linear, PrepackedLinear, is_conv1d, linear_layers
+from torchbertscore.encoder.kernels import cpu_has
+from torchbertscore.encoder.linear import (
+    FewRowsLinear,
+    Linear,
+    PrepackedLinear,
+    is_conv1d,
+    linear_layers,
+)
 from torchbertscore.encoder.loading import (
     Checkpoint,
     find_final_norm,
@@ -212,7 +219,7 @@ def _converted(old: Any, plan: Plan, seen: Moments, packed: bool) -> Linear:
     weight: Tensor = old.weight.data.T if is_conv1d(old) else old.weight.data
     bias = None if old.bias is None else old.bias.data
     if plan.dtype == "float32":
-        return PrepackedLinear(weight, bias)
+        return (PrepackedLinear if cpu_has("avx512") else FewRowsLinear)(weight.contiguous(), bias)
     if plan.dtype == "float16":
         return PairedLinear(weight, bias, plan.native)
     if plan.dtype == "int8":

@@ -5,6 +5,7 @@ Each one's answer is checked before an encoder uses it, and a public operator is
 
 # ruff: noqa: SLF001
 
+from functools import cache
 from typing import Any
 
 import torch
@@ -25,10 +26,14 @@ _OLDER_FLAGS = {
 
 
 def cpu_has(flag: str) -> bool:
+    """Whether torch may use these instructions. `ATEN_CPU_CAPABILITY=avx2` hides the later ones."""
+    level = torch.backends.cpu.get_cpu_capability()
+    if flag == "avx2":
+        return level in ("AVX2", "AVX512")
+    if flag == "avx512" or level != "AVX512":
+        return level == "AVX512"
     if hasattr(torch.cpu, "get_capabilities"):
         return bool(torch.cpu.get_capabilities().get(flag))
-    if flag == "avx2":
-        return torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512")
     return bool(getattr(torch.cpu, _OLDER_FLAGS.get(flag, ""), bool)())
 
 
@@ -51,16 +56,32 @@ def prepack_int8(weight: Tensor) -> Tensor:
     return packed
 
 
-def linear_int8(rows: Tensor, packed: Tensor, scales: Tensor) -> Tensor:
-    """`(rows - 128) @ weight.T * scales` in float32.
+def linear_int8(rows: Tensor, packed: Tensor, scales: Tensor, bias: Tensor) -> Tensor:
+    """`rows @ weight.T * scales + bias` in float32.
 
     `rows` are uint8. For signed rows oneDNN has only a kernel that is hundreds of times slower.
     """
     no_offsets = torch.zeros(len(scales), dtype=torch.int64)
     result: Tensor = _onednn.qlinear_pointwise(
-        rows, 1.0, 128, packed, scales, no_offsets, None, 1.0, 0, torch.float32, "none", [], ""
+        rows, 1.0, 0, packed, scales, no_offsets, bias, 1.0, 0, torch.float32, "none", [], ""
     )
     return result
+
+
+@cache
+def int8_is_exact(small_pairs: bool) -> bool:
+    """Whether `linear_int8` adds up exactly, for any weights or only for those in small pairs.
+
+    Without VNNI, a CPU first adds each two neighbouring products in 16 bits. That sum cannot
+    overflow if their two weights add up to at most 128 in size.
+    """
+    waves = torch.arange(2 * 32 * 256, dtype=torch.float64).square().sin().view(2, 32, -1)
+    rows, weight = waves.mul(200).clamp(-127, 127).round().float()  # many at the ends of the range
+    if small_pairs:
+        weight[:, 1::2].clamp_(-128 - weight[:, ::2], 128 - weight[:, ::2])
+    packed, ones = prepack_int8(weight.to(torch.int8)), rows.new_ones(len(weight))
+    product = linear_int8(rows.add(128).byte(), packed, ones, -128 * weight.sum(1))
+    return torch.equal(product, rows @ weight.T)
 
 
 def varlen_attention(

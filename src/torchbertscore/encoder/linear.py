@@ -7,6 +7,7 @@ from torch import Tensor, nn
 from torchbertscore.encoder import kernels
 
 _CALLS_BEFORE_PACKING = 8  # packing takes about as long as it saves in that many calls
+_FEW_ROWS = 32
 
 
 class Linear(nn.Module):
@@ -34,7 +35,7 @@ class Linear(nn.Module):
 
 
 class PrepackedLinear(Linear):
-    """On a CPU, oneDNN's kernel with the bias and GELU inside it.
+    """On a CPU with AVX-512, oneDNN's kernel with the bias and GELU inside it.
 
     The weight is put into the kernel's own layout only once there is enough work to repay that.
     """
@@ -50,13 +51,29 @@ class PrepackedLinear(Linear):
         return kernels.linear(rows, self._matrix, self.bias, gelu)
 
 
+class FewRowsLinear(Linear):
+    """On a CPU without AVX-512, where `F.linear` is the faster kernel for all but a few rows.
+
+    `F.linear` copies the weight into its own layout in every call, which a few rows do not repay.
+    So oneDNN multiplies those with the roles swapped: it copies the rows and only reads the weight.
+    """
+
+    def multiply(self, rows: Tensor, gelu: bool) -> Tensor:
+        if len(rows) > _FEW_ROWS:
+            return super().multiply(rows, gelu)
+        result = kernels.linear(self.weight, rows.contiguous(), None).T.contiguous()
+        if self.bias is not None:
+            result += self.bias
+        return gelu_(result) if gelu else result
+
+
 def round_rows(count: int) -> int:
     """The number of rows that a CPU kernel gets in place of `count`.
 
     oneDNN compiles and keeps a kernel for every shape. Those small, lasting allocations fragment
     the heap, so memory would grow with the data unless the shapes are few.
     """
-    step = max(16, 2 ** count.bit_length() // 64)
+    step = 4 if count < 128 else max(16, 2 ** count.bit_length() // 64)
     return count + -count % step
 
 

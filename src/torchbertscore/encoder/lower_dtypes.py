@@ -136,6 +136,7 @@ class Int8Linear(Linear):
 
     bias: Tensor
     weight_scale: Tensor  # [out]
+    offset: Tensor
     shift: Tensor  # [in]
     shrink: Tensor
 
@@ -145,12 +146,16 @@ class Int8Linear(Linear):
         block = _hadamard(min(_BLOCK, width & -width))
         rotated = ((weight * smooth).reshape(-1, len(block)) @ block).view(-1, width)
         scale = _scales(rotated)
+        if native and not kernels.int8_is_exact(small_pairs=False):  # it costs about half a bit
+            scale = torch.maximum(scale, _scales(rotated[:, :-1:2] + rotated[:, 1::2]))
         integers = rotated.div_(scale).round_().to(torch.int8)
         bias = weight @ mean + (0 if bias is None else bias)
         super().__init__(integers.new_empty(0) if native else integers, bias)
         self._packed = kernels.prepack_int8(integers) if native else None
         self._block = kernels.prepack(block) if native else block
         self.register_buffer("weight_scale", scale[:, 0])
+        # The kernel takes unsigned rows, so they get 128 added, and this takes it off again.
+        self.register_buffer("offset", -128 * rotated.sum(1) * scale[:, 0])
         self.register_buffer("shrink", 1 / smooth)
         self.register_buffer("shift", -mean / smooth)
 
@@ -163,7 +168,7 @@ class Int8Linear(Linear):
         torch.addcmul(_rounder(rows.shape[1]), rotated, scale.reciprocal(), out=rotated)
         integers = rotated.view(torch.int32).byte()
         if self._packed is not None:
-            sums = kernels.linear_int8(integers, self._packed, self.weight_scale)
+            sums = kernels.linear_int8(integers, self._packed, self.weight_scale, self.offset)
         else:  # floats hold the same whole numbers
             sums = ((integers.float() - 128) @ self.weight.float().T).mul_(self.weight_scale)
         torch.addcmul(self.bias, sums, scale, out=sums)
