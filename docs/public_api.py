@@ -29,7 +29,8 @@ class PublicAPI(griffe.Extension):
             elif thing.docstring:
                 _tidy(thing.docstring)
             if isinstance(thing, griffe.Module):
-                thing.public = any(getattr(part, "exports", None) for part in _walk(thing))
+                has_exports = any(getattr(part, "exports", None) for part in _walk(thing))
+                thing.public = has_exports and thing.name not in ("encoder", "measures")
             if isinstance(thing, griffe.Function):
                 _fold_settings(thing, settings)
 
