@@ -206,7 +206,7 @@ def test_a_pickle_holds_plain_values_and_no_token():
     assert_close(reward(preds, gold=target), expected)
     data = pickle.dumps(reward, protocol=2)
     classes = [name for op, name, _ in pickletools.genops(data) if op.name == "GLOBAL"]
-    assert classes == ["torchbertscore BERTScoreReward"]
+    assert classes == ["torchbertscore.reward BERTScoreReward"]
     for twin in (pickle.load(io.BytesIO(data)), copy.deepcopy(reward)):
         assert (twin.__name__, twin.settings) == ("bertscore_recall_gold", reward.settings)
         assert_close(twin(preds, gold=target), expected)
