@@ -30,7 +30,7 @@ for dtype in ("auto", "fastest"):
 
 @pytest.mark.skipif(not internals.cpu_has("avx2"), reason="this CPU has no AVX2")
 def test_with_avx2_alone_float32_is_exact_and_fastest_is_int8_within_its_bound():
-    preds, refs = sentences(8, 0), sentences(8, 1)  # one pair has few rows, and another many
+    preds, refs = sentences(8, 0), sentences(8, 1)  # one pair has few rows, and all have many
     exact = Scorer(DISTILBERT, device="cpu").score(preds, refs).f1
     lines = run("-c", SCORE, json.dumps([DISTILBERT, preds, refs]), env=AVX2).splitlines()
     for line, dtype in zip(lines, ("float32", "int8"), strict=True):

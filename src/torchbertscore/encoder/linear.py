@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from torchbertscore.encoder import kernels
 
 _CALLS_BEFORE_PACKING = 8  # packing takes about as long as it saves in that many calls
-_FEW_ROWS = 32
+_FEW_ROWS = 64
 
 
 class Linear(nn.Module):
