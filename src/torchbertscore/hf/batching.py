@@ -118,11 +118,11 @@ class _Footprint:
         head = size("head_dim", "d_kv") or hidden // max(heads, 1)
         inner = size("intermediate_size", "d_ff", "encoder_ffn_dim") or 4 * hidden
         value, is_seq2seq = model.dtype.itemsize, options.prompter.is_encoder_decoder
-        self._beams = options["num_beams"]
+        self._beams: int = options["num_beams"]
         self._per_row = _SCORE_BYTES * words
         cached = 2 * layers * (size("num_key_value_heads") or heads) * head  # keys and values
-        self._per_token = cached * value
-        self._per_prompt_token = (3 * inner + 4 * hidden) * value  # one layer's activations
+        self._per_token: int = cached * value
+        self._per_prompt_token: int = (3 * inner + 4 * hidden) * value  # a layer's activations
         parameters = inspect.signature(model.forward).parameters
         if not (is_seq2seq or any(name.endswith("logits_to_keep") for name in parameters)):
             self._per_prompt_token += 8 * words  # it makes logits for the whole prompt
