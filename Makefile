@@ -68,9 +68,10 @@ test-shared: .venv/.dev .venv-oracle/.ready
 	$(SIMULATED) $(BIN)/python -m pytest -p tests.simulator -m "cuda and shared" -rP tests/cuda
 	$(ORACLE)/pytest -m shared tests/shared/test_golden.py tests/oracle
 
+# OpenVINO comes without its dependencies, one of which is its telemetry.
 benchmark: .venv/.dev .venv/.benchmark
-	$(BIN)/python -m benchmarks.speed
-	$(BIN)/python -m benchmarks.engines
+	$(BIN)/pip install -q --no-deps openvino
+	$(BIN)/python -m benchmarks
 
 # The API reference, and then the site in build/site. A broken link or anchor fails it.
 docs: .venv/.dev

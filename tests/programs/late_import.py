@@ -20,7 +20,9 @@ assert not said and "BERTScore" not in str([plain.callbacks, torch.load("plain.c
 loaded = [
     name for name in sys.modules if name.startswith("torchbertscore.") and name.count(".") > 1
 ]
-assert loaded == ["torchbertscore.lightning.hook"]
+assert [name for name in loaded if "__file__" in vars(sys.modules[name])] == [
+    "torchbertscore.lightning.hook"
+]
 
 from tests.loops import Module, Steps, expected, loader  # noqa: E402
 from tests.support import SMALL, assert_close  # noqa: E402

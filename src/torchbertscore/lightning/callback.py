@@ -106,7 +106,8 @@ class BERTScoreCallback(Pickled, Callback):
                 suffix=suffix,
                 checkpoint=checkpoint,
                 aliases=aliases,
-                **when,
+                step=when["step"],
+                epoch=when["epoch"],
             )
             self._check_key(trainer, review.key("f1"))
             _publish(trainer, review.values, trainer.callback_metrics)
