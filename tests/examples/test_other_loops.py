@@ -53,6 +53,7 @@ def test_the_chat_examples_table_shows_prompt_answer_and_reference(tmp_path):
     assert_close(f1_in(out), Scorer(DISTILBERT).score(answers, shown).mean(), 2e-6)
 
 
+@pytest.mark.slow
 def test_the_trainer_example_gives_the_one_process_value_on_two_ranks(tmp_path):
     out = run(*torchrun(2), EXAMPLES / "hf_trainer.py", cwd=tmp_path)
     examples = make_examples(11, seed=2)
@@ -79,11 +80,13 @@ def test_grpo_gets_rewards_and_gradients(tmp_path):
     assert (tmp_path / "outputs" / "grpo" / "reward.png").exists()
 
 
+@pytest.mark.slow
 def test_the_plain_loop_counts_each_example_once(tmp_path):
     out = run(*torchrun(2), EXAMPLES / "plain_loop.py", cwd=tmp_path)
     assert 0.3 < f1_in(out) < 1 and "on 7 examples" in out
 
 
+@pytest.mark.slow
 def test_mbr_chooses_the_sample_of_highest_utility():
     *ranked, chosen = run(EXAMPLES / "mbr.py").splitlines()
     assert len(ranked) == 12 and chosen.removeprefix("Chosen: ") == ranked[0].split("  ", 1)[1]

@@ -14,7 +14,7 @@ from torchmetrics import MetricCollection
 
 import torchbertscore as t
 from tests.released.module import LOADER, PREDS, REFS, Saved
-from tests.support import DISTILBERT, SMALL, sentences, stacked
+from tests.support import DISTILBERT, SMALL, SMALL_NLI, sentences, stacked
 from torchbertscore import calibrate
 from torchbertscore.compat import bert_score, evaluate, torchmetrics
 from torchbertscore.lightning import BERTScoreCallback
@@ -75,6 +75,9 @@ def objects(folder):
         "BERTScoreReward": reward(),
         "BERTScoreWarning": t.BERTScoreWarning("a warning"),
         "Baseline": calibrate.baseline(SMALL, sentences(200, 1)),
+        "CheckedScores": t.Scorer(DISTILBERT, entailment=SMALL_NLI, support=SMALL_NLI).score(
+            PREDS, REFS, sources=PREDS[::-1]
+        ),
         "Comparison": t.compare(scores, weighted.score(PREDS[::-1], REFS, ids=[4, 3, 2, 1, 0])),
         "IdfTable": table,
         "LayerCorrelations": calibrate.layer(SMALL, PREDS, REFS, range(5)),
@@ -107,6 +110,9 @@ def values(name, thing):
             return [len(str(thing))]
         case "Baseline":
             return [*thing.values.flatten(), thing.pairs]
+        case "CheckedScores":
+            claims = [claim["support"] for own in thing.claims for claim in own]
+            return [*thing.checked_f1, *thing.contradiction, *thing.support, *claims]
         case "Comparison":
             return [thing.difference, *thing.interval, thing.p_value]
         case "IdfTable":

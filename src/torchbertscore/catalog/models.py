@@ -45,6 +45,7 @@ def entries() -> tuple[Entry, ...]:
     return tuple(found)
 
 
+@cache
 def find(name: str) -> Entry | None:
     """The entry for a hub name, given with or without its organisation."""
     for entry in entries():
