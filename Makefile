@@ -14,7 +14,7 @@ demo: .venv/.demo
 test: .venv/.dev
 	$(BIN)/pytest -n 2 --dist loadfile
 
-# Whole examples, and runs on several processes.
+# Whole examples, runs on several processes, and each dtype on a real encoder.
 test-slow: .venv/.dev
 	$(BIN)/pytest -m "slow and not stacks and not shared"
 

@@ -10,6 +10,7 @@ from tests.support import ROOT, corpus, finish, free_port, run, start, torchrun
 PROGRAM = ROOT / "tests" / "programs" / "ranks.py"
 
 
+@pytest.mark.slow
 def test_three_ranks_agree_with_one_process(scorer):
     assert run(*torchrun(3), PROGRAM).count("of 3 passed") == 3
 

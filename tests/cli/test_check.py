@@ -44,6 +44,7 @@ def test_the_json_has_the_figures_and_none_of_the_users_text(check, tmp_path, mo
 
 
 @pytest.mark.parametrize("shift", [0, 1e-4])
+@pytest.mark.slow
 def test_a_default_encoder_must_give_the_stored_scores(check, monkeypatch, shift):
     """The CPU agrees with itself even so, which is why the answers are stored."""
     after_matching(monkeypatch, lambda matched: matched + shift)
@@ -96,6 +97,7 @@ def test_a_model_that_does_not_load_is_a_failed_check(check, tmp_path):
     assert not report["ok"] and "has no config.json" in found["runs as planned"]["detail"]
 
 
+@pytest.mark.slow
 def test_two_ranks_give_the_one_process_number():
     report = json.loads(
         run(*torchrun(2), "-m", "torchbertscore", "--", "check", "-m", SMALL, "--json")

@@ -448,6 +448,7 @@ def test_calibrate(cli, scorer):
     assert "-custom-rescaled" in cli(f"{texts} --rescale_with_baseline --baseline_path b.csv")
 
 
+@pytest.mark.slow
 def test_torchrun_splits_the_work_and_prints_once(cli):
     line = "score -c c.txt -r r.txt -s --idf"
     out = run(*torchrun(2), "-m", "torchbertscore", "--", *line.split(), "--model", SMALL)

@@ -30,6 +30,7 @@ CPU, CUDA = torch.device("cpu"), torch.device("cuda", 0)
 
 
 @pytest.mark.parametrize("dtype", BOUNDS)
+@pytest.mark.slow
 def test_each_dtype_keeps_its_bound_on_any_batching(dtype):
     preds, refs = sentences(16, 0), sentences(16, 1)
     exact = Scorer(DISTILBERT).score(preds, refs)

@@ -297,6 +297,7 @@ def test_lang_chooses_the_default_metrics_encoder(tmp_path):
     assert metric.scorer.signature == BERTScore(lang="de").scorer.signature
 
 
+@pytest.mark.slow
 def test_hyperparameter_search_keeps_its_default_objective(tmp_path):
     def search(wanted, **options):
         trainer = hf.Trainer(

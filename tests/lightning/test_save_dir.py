@@ -133,6 +133,7 @@ except OSError as error:
 """
 
 
+@pytest.mark.slow
 def test_every_rank_refuses_such_a_save_dir(tmp_path):
     (tmp_path / "train.py").write_text(ON_TWO_RANKS)
     out = run(*torchrun(2), tmp_path / "train.py", cwd=tmp_path)

@@ -60,6 +60,7 @@ def objects(folder):
     trainer.fit(module, LOADER, LOADER)
     trainer.save_checkpoint(folder / "module.ckpt")
     sharded = t.BERTScore(SMALL)
+    sharded.persistent(True)
     sampler = DistributedSampler(LOADER.dataset, num_replicas=2, rank=1, shuffle=False)
     loader = DataLoader(LOADER.dataset, 2, sampler=sampler, collate_fn=t.collate)
     trainer = L.Trainer(callbacks=[BERTScoreCallback(), copier := Copier()], **options)

@@ -4,6 +4,7 @@ import sys
 from pathlib import Path
 
 import lightning as L
+import pytest
 import torch
 
 import torchbertscore
@@ -39,5 +40,6 @@ def test_a_validation_passes_few_files_and_attention_lies_few_frames_deep():
     assert len(max(depths, key=len)) <= 16, max(depths, key=len)
 
 
+@pytest.mark.slow
 def test_ranks_with_room_score_the_share_of_those_without():
     assert run(*torchrun(3), ROOT / "tests" / "programs" / "full_ranks.py").count("passed") == 3
