@@ -63,7 +63,7 @@ def test_compare_finds_the_system_that_people_ranked_last(capsys):
 def test_windows_see_the_second_half_of_long_documents():
     rows = read_rows(DATA / "documents.jsonl")
     preds, refs = column(rows, "prediction"), column(rows, "reference")
-    cut, whole = Scorer(SMALL), Scorer(SMALL, long_text="window")
+    cut, whole = Scorer(SMALL, long_text="truncate"), Scorer(SMALL)
     long = [i for i, row in enumerate(rows) if row["lang"] == "en" and len(preds[i].split()) > 1000]
     changed = [preds[i][: len(preds[i]) // 2] + " " + preds[i - 9] for i in long]
     with warnings.catch_warnings(action="ignore"):
