@@ -40,19 +40,17 @@ class Examples:
         columns = vars(self).items()
         return type(self)(**{k: v and [v[row] for row in rows] for k, v in columns})
 
-    def by_id(self) -> Self:
-        """One example for each id, the first given, in id order. Without ids, all of them."""
-        if self.ids is None:
-            return self
+    def first_of_each_id(self) -> list[int]:
+        """The rows that count, in the order given. Without ids, all of them."""
         first: dict[Label, int] = {}
-        for row, label in enumerate(self.ids):
+        for row, label in enumerate(self.ids or range(len(self))):
             if self.references[first.setdefault(label, row)] != self.references[row]:
                 raise ValueError(
                     f"id {label!r} came with different references: "
                     f"{self.references[first[label]]!r:.80} and {self.references[row]!r:.80}; "
                     "an id must name one example across all batches and ranks"
                 )
-        return self.select([first[label] for label in sorted(first, key=label_order)])
+        return list(first.values())
 
     def required_sources(self) -> list[str]:
         """The sources, for a measure that cannot do without them."""

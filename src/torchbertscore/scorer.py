@@ -9,7 +9,6 @@ import torch
 from torchbertscore.catalog.baselines import rescale
 from torchbertscore.distributed import Ranks
 from torchbertscore.inputs import (
-    Label,
     Labels,
     Orientation,
     References,
@@ -97,18 +96,8 @@ class Scorer(Pickled):
         examples = check_examples(preds, target, ids, groups, None, sources, self._orientation)
         self._engine.check_examples(examples)
         scores = self._engine.score(examples, Ranks())
-        rows = list(range(len(examples)))
-        if examples.ids and scores.ids:
-            first_rows: dict[Label, int] = {}
-            for row, label in enumerate(examples.ids):
-                first_rows.setdefault(label, row)
-            places = {label: place for place, label in enumerate(scores.ids)}
-            scores, rows = (
-                scores.select(map(places.__getitem__, first_rows)),
-                [*first_rows.values()],
-            )
         if hasattr(preds, "iloc"):
-            return replace(scores, index=cast(Any, preds).index.take(rows))
+            return replace(scores, index=cast(Any, preds).index.take(examples.first_of_each_id()))
         return scores
 
     @uncompiled

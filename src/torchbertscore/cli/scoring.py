@@ -44,10 +44,7 @@ def score_systems(args: Namespace, engine: Engine) -> dict[str, Scores]:
             examples = check_examples(preds, refs, ids, groups, sources=sources)
             engine.check_examples(examples)
             with warnings.catch_warnings(action="ignore", category=BERTScoreWarning):
-                scores = engine.score(examples, ranks)
-            rows = {label: row for row, label in enumerate(scores.ids or [])}
-            given_order = [rows[label] for label in dict.fromkeys(ids or [])]
-            systems[name] = scores.select(given_order) if ids else scores
+                systems[name] = engine.score(examples, ranks)
     return systems
 
 

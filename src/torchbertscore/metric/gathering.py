@@ -10,7 +10,7 @@ from weakref import WeakSet
 from torch import Tensor
 
 from torchbertscore.distributed import Ranks
-from torchbertscore.inputs import Examples
+from torchbertscore.inputs import Examples, label_order
 from torchbertscore.io.formats import digest
 from torchbertscore.metric.loops import TRAINING, Kind, Loader, Loop, Stage, Tag
 from torchbertscore.metric.merging import Row, Shard, without_repeats
@@ -75,11 +75,14 @@ def gather_examples(ranks: Ranks, batches: Sequence[Tensor]) -> tuple[Examples, 
     if joined.ids and sum(map(len, ids)) > len(set(joined.ids)):  # each dataloader counts from 0
         named = (f"{loader}/{row.example[2]}" for loader, rows in parts.items() for row in rows)
         joined = replace(joined, ids=list(named))
-    return joined.by_id(), warnings
+    if labels := joined.ids:
+        by_id = sorted(joined.first_of_each_id(), key=lambda row: label_order(labels[row]))
+        joined = joined.select(by_id)
+    return joined, warnings
 
 
 def _rows_that_count(shards: dict[Any, Shard], warnings: Warnings) -> list[Row]:
-    """Of one dataloader. Repeated ids are left for `by_id` to drop."""
+    """Of one dataloader. Repeated ids are left for the caller to drop."""
     rows, ranks = [row for s in shards.values() for row in s], len({rank for rank, _ in shards})
     if not (examples := _as_examples(rows)).ids:
         rows, is_sure = without_repeats(list(shards.values()), ranks)

@@ -248,9 +248,10 @@ class Engine:
             check(references)
 
     def score(self, examples: Examples, ranks: Ranks) -> Scores:
-        """Score together with the other ranks. An id counts once, and ids give the order."""
+        """Score together with the other ranks. Of a repeated id, the first example counts."""
         notes = {"ids": message} if (message := examples.repeated_ids_warning()) else {}
-        examples = examples.by_id()
+        if examples.ids:
+            examples = examples.select(examples.first_of_each_id())
         notes |= examples.leftover_warnings()
         if self.is_known and (message := models.language_warning(self.name, examples.references)):
             notes["language"] = message
