@@ -126,13 +126,36 @@ def test_the_best_reference_is_checked_and_an_empty_text_gets_zero(tiny):
     assert several.checked_f1[1:].tolist() == [0, 0] and not checks(several)[:, 1:].any()
 
 
-def test_a_long_pair_is_cut_evenly_counted_and_reported(tiny):
+def test_a_long_pair_is_read_whole_in_windows_that_keep_step(tiny):
+    def text(*runs):
+        return "".join(f"{word} " * count for word, count in runs)
+
+    preds = [text(("river", 58), ("train", 58)), text(("river", 115), ("train", 115)), "a"]
+    refs = [text(("bridge", 42), ("green", 58)), "a bridge", "a"]
+    scores = Scorer(SMALL, entailment=tiny).score(preds, refs)
+    assert not scores.is_pair_cut.any() and not scores.warnings
+    # The model takes 120 tokens. Each pair has two windows, whose probabilities are averaged.
+    firsts = [text(("river", 58)), text(("river", 115)), "a"]
+    lasts = [text(("train", 58)), text(("train", 115)), "a"]
+    first = by_transformers(tiny, firsts, [text(("bridge", 42), ("green", 16)), *refs[1:]])
+    last = by_transformers(tiny, lasts, [text(("green", 58)), *refs[1:]])
+    assert (first[0] - last[0])[:2].abs().min() > 1e-4
+    assert_close(checks(scores)[0], (first[0] + last[0]) / 2, 1e-5)
+
+
+def test_a_long_pair_is_cut_evenly_on_request_and_compares_only_if_none_was(tiny):
     preds, refs = ["river " * 100, "river " * 200, "a"], ["bridge " * 100, "a bridge", "a"]
+    cutting, whole = (Scorer(SMALL, entailment=tiny, long_text=k) for k in ("truncate", "window"))
     with pytest.warns(BERTScoreWarning, match="2 of 3 examples were together too long"):
-        scores = Scorer(SMALL, entailment=tiny).score(preds, refs)
+        scores = cutting.score(preds, refs)
     assert scores.is_pair_cut.tolist() == [True, True, False] and scores.truncated == 0
     kept = ["river " * 58, "river " * 115, "a"], ["bridge " * 58, "a bridge", "a"]  # of 120 tokens
     assert_close(checks(scores), by_transformers(tiny, *kept), 1e-5)
+    assert compare(scores, whole.score(preds, refs)).difference == 0
+    with pytest.raises(ValueError, match="long_pairs is unset against window"):
+        compare(scores, whole.score(preds, refs), "checked_f1")
+    short = (scorer.score(["a", "b"], ["c", "d"]) for scorer in (cutting, whole))
+    assert compare(*short, "checked_f1").difference == 0
 
 
 def test_what_cannot_check_is_refused_at_construction(tmp_path):

@@ -58,6 +58,10 @@ class ExtraMeasure:
         """Fields for the signature, which name everything of its own that can change a score."""
         return {}
 
+    def idle_fields(self, scores: "Scores") -> set[str]:
+        """Its fields of the signature that are known to have moved none of these scores."""
+        return set()
+
     def check_encoder(self, engine: "Engine") -> None:
         """Warn or raise if the encoder does not suit the measure."""
 

@@ -31,13 +31,14 @@ class CheckedF1(ExtraMeasure):
         "contradiction": float,
         "is_pair_cut": bool,
     }
-    signature_fields = ("nli", "formula")
+    signature_fields = ("nli", "formula", "long_pairs")
     nli_labels = ("entailment", "contradiction")
     derived: ClassVar = {"is_contradicted": lambda scores: scores.extra["contradiction"] > 0.5}
     shares: ClassVar = {"contradicted": "is_contradicted"}
     flags: ClassVar = {"is_contradicted": "contradicted", "is_pair_cut": "cut for the NLI model"}
     warnings: ClassVar = {
-        "is_pair_cut": "were together too long for the NLI model, which read only the start of each"
+        "is_pair_cut": "were together too long for the NLI model, which read only the start of "
+        "each; long_text='window' would read all of them"
     }
 
     def score(self, share: Share) -> dict[str, list[Any]]:
@@ -65,8 +66,14 @@ class CheckedF1(ExtraMeasure):
         }
 
     def signature(self, engine: "Engine") -> dict[str, str]:
+        nli = engine.nli_models[self.setting]
         formula = f"{_FORMULA_VERSION},{engine.unrelated_f1 or 0:.8g}"
-        return {"nli": engine.nli_models[self.setting].identity, "formula": formula}
+        fields = {"nli": nli.identity, "formula": formula}
+        return fields | {"long_pairs": "window"} if nli.windows else fields
+
+    def idle_fields(self, scores: "Scores") -> set[str]:
+        may_have_long = "|long_pairs:" in scores.signature or scores.extra["is_pair_cut"].any()
+        return set() if may_have_long else {"long_pairs"}
 
     def check_encoder(self, engine: "Engine") -> None:
         if engine.unrelated_f1 is None:

@@ -101,7 +101,8 @@ class Scores(_ExtraColumns):
             as the mean of both directions.
         contradiction: The smaller of both directions' probabilities of a contradiction.
         is_contradicted: For each example, whether its `contradiction` is over one half.
-        is_pair_cut: For each example, whether the NLI model read only the start of the two texts.
+        is_pair_cut: For each example, whether the NLI model read only the start of the two texts,
+            as it does with `long_text="truncate"` if they are too long together.
         support: With the setting `support`: from 0 to 1, how far the source supports the
             prediction. Without the setting, this and `claims` are `None`.
         claims: For each example, a dict for each sentence of its prediction: its `text`, its

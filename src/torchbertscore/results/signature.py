@@ -75,8 +75,7 @@ def differences(a: "Scores | str", b: "Scores | str", measure: str | None = "f1"
     ignored = {name for name in _ADDED if name not in first or name not in second}
     if all(name in first and first[name] == second.get(name) for name in ("weights", *_ADDED)):
         ignored.add("model")  # the same files, under two names
-    if _suits_any_long_text(a) or _suits_any_long_text(b):
-        ignored.add("long_text")
+    ignored |= _idle_fields(a) | _idle_fields(b)
     return [
         f"{name} is {first.get(name, 'unset')} against {second.get(name, 'unset')}"
         for name in first | second
@@ -84,11 +83,16 @@ def differences(a: "Scores | str", b: "Scores | str", measure: str | None = "f1"
     ]
 
 
-def _suits_any_long_text(scores: "Scores | str") -> bool:
-    """Whether no text was over the limit. Older scores show that only by having none cut."""
+def _idle_fields(scores: "Scores | str") -> set[str]:
+    """The fields under whose other values these scores would be the same."""
     if isinstance(scores, str):
-        return False
-    return scores.all_fit or not (scores.truncated or "|long_text:window|" in scores.signature)
+        return set()
+    extras = (measure for name, measure in EXTRA_MEASURES.items() if name in scores.extra)
+    idle = {name for measure in extras for name in measure.idle_fields(scores)}
+    # Older scores show that no text was over the limit only by having none cut.
+    if scores.all_fit or not (scores.truncated or "|long_text:window|" in scores.signature):
+        idle.add("long_text")
+    return idle
 
 
 def get_hash(

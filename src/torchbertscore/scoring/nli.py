@@ -43,6 +43,7 @@ class NliModel(Embedder):
     name: str
     files: ModelFiles
     columns: list[int]  # of the labels that are wanted
+    windows: bool  # whether a long pair is read whole, or else cut
 
     @cached_property
     def identity(self) -> str:
@@ -84,29 +85,35 @@ class NliModel(Embedder):
         found = found.reshape(-1, len(self.columns) + 1)
         return found[:, :-1], found[:, -1] > 0
 
-    def inputs(self, pairs: Sequence[Pair]) -> tuple[list[Ids], list[bool]]:
-        """Each pair's ids, and whether its texts had to be cut."""
-        texts = list(set(chain.from_iterable(pairs)))
-        tokens, room = dict(zip(texts, self.tokenizer(texts), strict=True)), self.room
-        vocabulary = self.files.vocabulary
-        before, between, after = vocabulary.prefix, vocabulary.separator, vocabulary.suffix
-        inputs, cut, second = [], [], self._second_type_from
-        for pair in pairs:
-            a, b = (t.ids[t.start : t.stop] for t in map(tokens.__getitem__, pair))
-            cut.append(len(a) + len(b) > room)
-            # Each keeps at least half of the room, and may take what the other leaves.
-            a, b = (own[: max(room // 2, room - len(other))] for own, other in ((a, b), (b, a)))
-            inputs.append(np.r_[before, a, between, b, after].astype(np.int64))
+    def inputs(self, a: Ids, b: Ids) -> list[Ids]:
+        """The model's input for two texts, or one for each window if they are too long together.
+
+        The windows lie evenly over each text, so that both are read at the same stage.
+        """
+        room, lengths = self.room, np.array([len(a), len(b)])
+        # Each has at least half of the room, and may take what the other leaves.
+        sizes = np.minimum(lengths, np.maximum(room // 2, room - lengths[::-1]))
+        count = int(np.ceil(lengths / sizes.clip(min=1)).max(initial=1)) if self.windows else 1
+        vocabulary, second, inputs = self.files.vocabulary, self._second_type_from, []
+        for i, j in np.linspace(0, lengths - sizes, count, dtype=int):
+            first = np.r_[vocabulary.prefix, a[i : i + sizes[0]]]
+            ids = np.r_[first, vocabulary.separator, b[j : j + sizes[1]], vocabulary.suffix]
+            inputs.append(ids.astype(np.int64))
             if second is not None:
-                inputs[-1][len(before) + len(a) + second :] += SECOND_TYPE
-        return inputs, cut
+                inputs[-1][len(first) + second :] += SECOND_TYPE
+        return inputs
 
 
 def _classify(nli: NliModel, pairs: list[Pair]) -> Iterator[Tensor]:
-    """A row for each pair: its labels' probabilities, then 1 if it was cut."""
+    """A row for each pair: its labels' probabilities, as the mean of its windows, then 1 if cut."""
     for block in blocks_of(pairs, _CHARACTERS_PER_BLOCK):
-        inputs, was_cut = nli.inputs(block)
-        spans = nli.encoder.network.embed(inputs, nli.batch_tokens)
+        texts = list(set(chain.from_iterable(block)))
+        ids = {k: t.ids[t.start : t.stop] for k, t in zip(texts, nli.tokenizer(texts), strict=True)}
+        inputs = [nli.inputs(ids[a], ids[b]) for a, b in block]
+        spans = nli.encoder.network.embed(list(chain.from_iterable(inputs)), nli.batch_tokens)
         found = torch.cat([span.rows for span in spans])[:, 0]
+        if len(found) > len(block):
+            found = torch.stack([own.mean(0) for own in found.split(list(map(len, inputs)))])
+        was_cut = [not nli.windows and len(ids[a]) + len(ids[b]) > nli.room for a, b in block]
         cut = upload(np.array(was_cut, np.float32), found.device)
         yield torch.stack([*(found[:, column] for column in nli.columns), cut], 1)

@@ -119,11 +119,12 @@ def embedders(
         if nli := files.get(setting := measure.setting):
             built[setting] = NliModel(
                 # As transformers tokenizes, which is how the model was trained.
-                Tokenizer(nli.vocabulary.with_prefix_space(False), nli.max_length, "truncate"),
+                Tokenizer(nli.vocabulary.with_prefix_space(False), nli.max_length, "window"),
                 Encoder.of(nli, nli.depth, "labels", *how, f"the NLI model for {setting}"),
                 *shared,
                 name=getattr(settings, setting),
                 files=nli,
                 columns=label_columns(nli, measure.nli_labels, setting),
+                windows=settings.long_text != "truncate",
             )
     return built
