@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass, field
+from itertools import zip_longest
 from typing import Any, Self
 
 from torch.utils.data import default_collate
@@ -93,7 +94,8 @@ class Orientation:
     The shape shows it, unless there are as many texts in each list as rows in the batch.
     """
 
-    collated: Any = None  # the step's batch, if a Trainer knows that `default_collate` made it
+    # The lists of texts in the latest batch, if a Trainer knows that `default_collate` made it.
+    columns: list[Sequence[str]] | None = None
     batch_size: int = 0  # if a Trainer knows it
     # The arguments whose lists have come the right way round before, each with the lists' type.
     proven: set[tuple[str, type]] = field(default_factory=set)
@@ -102,19 +104,17 @@ class Orientation:
         if not rows or not all(isinstance(row, list | tuple) and _is_text(row) for row in rows):
             return
         is_transposable = all(len(row) == count for row in rows)
+        last_step = rows[-len(rows[-1]) :]  # a module may collect its steps' rows for one update
         if len(rows) != count:
             is_transposed = is_transposable
-        elif not is_transposable:
-            self.proven.add((name, type(rows[0])))
-            return
         elif (name, type(rows[0])) in self.proven:
             return  # as for a short last batch
-        elif (square := list(map(_letters, rows))) == list(zip(*square, strict=True)):
-            return  # it is the same either way
-        elif self.collated is not None:
-            is_transposed = set(square) <= set(_text_columns(self.collated))
+        elif (square := list(map(_letters, last_step))) == list(zip_longest(*square)):
+            is_transposed = False  # it is the same either way
+        elif self.columns is not None:
+            is_transposed = set(square) <= set(map(_letters, self.columns))
         else:  # `default_collate` makes tuples, but so does `zip`, in undoing it
-            is_transposed = type(rows[0]) is tuple and count >= self.batch_size
+            is_transposed = is_transposable and type(rows[0]) is tuple and count >= self.batch_size
         if is_transposed:
             raise ValueError(
                 f"{name} looks transposed: it holds {len(rows)} sequences of {count} texts, for "
@@ -122,6 +122,8 @@ class Orientation:
                 "collate_fn=torchbertscore.collate to the DataLoader, or give each prediction's "
                 f"texts as a list, such as [list(texts) for texts in zip(*{name})]"
             )
+        if not is_transposable:
+            self.proven.add((name, type(rows[0])))
 
 
 _ANY_CALLER = Orientation()  # for the functions, which have no state of their own
@@ -132,12 +134,12 @@ def _letters(texts: Sequence[str]) -> tuple[str, ...]:
     return tuple("".join(filter(str.isalnum, text.casefold())) or text for text in texts)
 
 
-def _text_columns(batch: Any) -> Iterator[tuple[str, ...]]:
+def text_columns(batch: Any) -> Iterator[Sequence[str]]:
     if isinstance(batch, list | tuple) and _is_text(batch):
-        yield _letters(batch)
+        yield tuple(batch)
     elif isinstance(batch, Mapping | list | tuple):
         for part in batch.values() if isinstance(batch, Mapping) else batch:
-            yield from _text_columns(part)
+            yield from text_columns(part)
 
 
 def check_examples(

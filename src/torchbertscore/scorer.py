@@ -7,6 +7,7 @@ from typing import Any, Unpack, cast
 import torch
 
 from torchbertscore.catalog.baselines import rescale
+from torchbertscore.catalog.models import SAMPLE
 from torchbertscore.distributed import Ranks
 from torchbertscore.inputs import (
     Labels,
@@ -94,7 +95,7 @@ class Scorer(Pickled):
                 for `support`.
         """
         examples = check_examples(preds, target, ids, groups, None, sources, self._orientation)
-        self._engine.check_examples(examples)
+        self._engine.check_examples(examples, afresh=len(examples) >= SAMPLE)
         scores = self._engine.score(examples, Ranks())
         if hasattr(preds, "iloc"):
             return replace(scores, index=cast(Any, preds).index.take(examples.first_of_each_id()))
@@ -112,7 +113,7 @@ class Scorer(Pickled):
             check_texts(preds, "preds"),
             check_texts(target, "target"),
         )
-        engine.check_language([(ref,) for ref in refs])
+        engine.check_language([(ref,) for ref in refs], afresh=len(refs) >= SAMPLE)
         if self.settings.long_text == "error":
             engine.refuse_long_texts("preds", enumerate(preds))
         engine.refuse_long_texts("target", enumerate(refs))

@@ -215,6 +215,30 @@ def test_references_that_default_collate_transposed_are_refused_in_the_first_ste
         assert_close(L.Trainer(**QUIET).validate(Perfect(), data)[0]["bertscore_f1"], 1)
 
 
+@pytest.mark.parametrize("undone", [False, True])
+def test_transposed_references_that_are_collected_over_steps_are_refused_before_training(undone):
+    class Collecting(Module):
+        def on_validation_epoch_start(self):
+            self.predictions, self.references = [], []
+
+        def validation_step(self, batch, batch_idx):
+            self.predictions += batch[0]
+            self.references += zip(*batch[1], strict=True) if undone else batch[1]
+
+        def on_validation_epoch_end(self):
+            self.bertscore.update(self.predictions, self.references)
+
+    module = Collecting()
+    data = DataLoader([(f"{k} dogs", [f"{k} dogs", f"{k} cats"]) for k in range(6)], 2)
+    if undone:
+        fit(module, epochs=1, validation=data)
+        assert_close(module.bertscore.scores().f1, [1] * 6)
+    else:
+        with pytest.raises(ValueError, match="target looks transposed"):
+            fit(module, epochs=1, validation=data)
+        assert module.global_step == 0
+
+
 @pytest.mark.parametrize("persistent", [False, True])
 def test_no_checkpoint_and_no_file_of_wandb_holds_text_unless_asked(tmp_path, persistent):
     class Forgetful(Saved):

@@ -2,14 +2,16 @@ import pickle
 import warnings
 
 import pytest
+from torch.utils.data import DataLoader
 
 from benchmarks.data import DEFAULT_FOLDER as DATA
 from benchmarks.data import read_rows
-from tests.internals.text import use_as_default, would_refuse
+from tests.internals.text import reload_languages_at_each_use, use_as_default, would_refuse
+from tests.loops import Module, fit
 from tests.support import SMALL, sentences
 from tests.text.english import ENGLISH
 from tests.tiny import save_tiny
-from torchbertscore import BERTScore, BERTScoreReward, BERTScoreWarning, Scorer, bert_score
+from torchbertscore import BERTScore, BERTScoreReward, BERTScoreWarning, Scorer, bert_score, collate
 from torchbertscore.compat.bert_score import BERTScorer
 from torchbertscore.compat.bert_score.utils import lang2model
 
@@ -145,6 +147,56 @@ def test_a_short_first_reference_puts_off_the_refusal_but_a_run_never_ends_late(
     metric.update(sentences(16, 0), sentences(16, 1))
     metric.update([GERMAN], [GERMAN])
     assert len(metric.scores()) == 18
+
+
+GERMANS = [GERMAN.replace("Montag", f"zum {day}. Mai") for day in range(1, 17)]
+
+
+def test_each_dataloader_is_judged_until_training_has_begun(small_default):
+    def of(texts):
+        return DataLoader(
+            [{"pred": t, "refs": [t], "group": "a"} for t in texts], 16, collate_fn=collate
+        )
+
+    english, german, module = of(sentences(16, 0)), of(GERMANS), Module(BERTScore())
+    with pytest.raises(ValueError, match="pass lang='de'"):
+        fit(module, validation=[english, german])
+    assert module.global_step == 0
+    trainer = fit(module, validation=english, epochs=1)
+    trainer.test(module, german, verbose=False)
+    with pytest.warns(BERTScoreWarning, match="seem to be in 'de'"):
+        assert module.bertscore.scores().references == [[text] for text in GERMANS]
+
+
+def test_a_scorer_judges_each_call_that_has_enough_references(small_default):
+    scorer = Scorer()
+    scorer.score(sentences(16, 0), sentences(16, 1))
+    for score in (scorer.score, scorer.pairwise):
+        with pytest.raises(ValueError, match="pass lang='de'"):
+            score(GERMANS, GERMANS)
+    with pytest.warns(BERTScoreWarning, match="seem to be in 'de'"):
+        assert scorer.score(GERMAN, GERMAN).mean() == pytest.approx(1)
+
+
+@pytest.mark.parametrize("batch_size", [1, 4])
+def test_references_of_unknown_characters_are_refused_but_a_few_are_not(batch_size, small_default):
+    emoji, metric = ["🎉", "🙏 🙏", "😭", "🔥 ok 🔥 🔥"], BERTScore()
+    with pytest.raises(
+        ValueError, match=r"mostly of characters .* one unknown token; name a model"
+    ):
+        for texts in batches(emoji, batch_size):
+            metric.update(texts, texts)
+    for metric, texts in ((BERTScore(), emoji[:3] + sentences(13, 0)), (BERTScore(SMALL), emoji)):
+        for batch in batches(texts, batch_size):
+            metric.update(batch, batch)
+        assert metric.update_count == len(texts) // batch_size
+
+
+def test_a_default_model_is_refused_at_once_if_no_language_can_be_told(small_default, monkeypatch):
+    monkeypatch.setattr("py3langid.langid.MODEL_FILE", "missing")
+    reload_languages_at_each_use(monkeypatch)
+    with pytest.raises(OSError, match="name the model"), warnings.catch_warnings(action="ignore"):
+        BERTScore().update(GERMAN, GERMAN)
 
 
 @pytest.mark.parametrize("kind", ENGLISH)

@@ -8,14 +8,22 @@ from functools import cache
 from importlib.resources import files
 from typing import Any
 
-from torchbertscore.text.language import Guess, guess_other_than, is_plainly_english, script_of
+from torchbertscore.text.language import (
+    Guess,
+    can_tell_languages,
+    guess_other_than,
+    is_plainly_english,
+    script_of,
+)
 
 References = Sequence[Sequence[str]]  # for each example
 
-_SAMPLE = 16  # references, whose language is checked
+SAMPLE = 16  # references, whose language is checked
+_FEWEST_UNKNOWN = 4  # of them, since an emoji or a foreign name alone shows nothing
+_READS_BYTES = "google/byt5-small"
 _NO_DEFAULT = (
     "no default encoder has its script, so name a model that has, or one that reads bytes, such "
-    "as google/byt5-small"
+    f"as {_READS_BYTES}"
 )
 
 
@@ -106,7 +114,7 @@ def default_layer(depth: int) -> int:
 
 
 class LanguageCheck:
-    """Refuses a language that a setting's default model does not know.
+    """Refuses references that a setting's default model cannot read.
 
     It judges only the first references, so that it never ends a run late. It holds no text.
     """
@@ -114,23 +122,38 @@ class LanguageCheck:
     def __init__(self, model: str, setting: str = "model") -> None:
         self._model, self._setting = model, setting
         self._guesses: list[Guess | None] = []
+        self._unknown = 0  # how many of those texts consist mostly of unknown characters
 
-    def __call__(self, references: References) -> None:
-        if len(self._guesses) >= _SAMPLE:
+    def __call__(
+        self, references: References, count_unknown: Callable[[list[str]], int], afresh: bool
+    ) -> None:
+        """With `afresh`, these references count as the first ones."""
+        guesses, unknown = ([], 0) if afresh else (self._guesses, self._unknown)
+        if len(guesses) >= SAMPLE:
             return
-        guesses = self._guesses + _guesses(self._model, references)
+        sample = _sample(references)
+        guesses = guesses + _guesses(self._model, sample, must_check=True)
+        if self._setting == "model":
+            unknown += count_unknown(sample)
+        default = f"the default for `{self._setting}`, {self._model},"
         if lang := _language_of_most(guesses):
-            raise ValueError(
-                f"the references seem to be in {lang!r}, and the default for `{self._setting}`, "
-                f"{self._model}, does not know that language; {_remedy(lang)}. To use that model "
-                f"anyway, name it: {self._setting}={self._model!r}"
-            )
-        self._guesses = guesses
+            problem = f"seem to be in {lang!r}, and {default} does not know that language"
+            remedy = _remedy(lang)
+        elif unknown >= _FEWEST_UNKNOWN and 2 * unknown > len(guesses):
+            problem = f"consist mostly of characters that {default} takes for one unknown token"
+            remedy = f"name a model that reads bytes, such as {_READS_BYTES}"
+        else:
+            self._guesses, self._unknown = guesses, unknown
+            return
+        raise ValueError(
+            f"the references {problem}; {remedy}. To use that model anyway, name it: "
+            f"{self._setting}={self._model!r}"
+        )
 
 
 def language_warning(model: str, references: References) -> str | None:
     """What to say if the references are in a language that this encoder does not know."""
-    if lang := _language_of_most(_guesses(model, references)):
+    if lang := _language_of_most(_guesses(model, _sample(references))):
         return (
             f"the references seem to be in {lang!r}, which {model} does not know, so its scores "
             f"mean little; {_remedy(lang, ' and no model')}"
@@ -144,14 +167,22 @@ def _remedy(lang: str, also: str = "") -> str:
     return f"pass lang={lang!r}{also} (or the right code, if that guess is wrong)"
 
 
-def _guesses(model: str, references: References) -> list[Guess | None]:
-    """For each of a sample of references, its language if the model does not know that."""
-    step = max(1, len(references) // _SAMPLE)
-    sample = [t for t in dict.fromkeys(texts[0] for texts in references[::step]) if t.strip()]
-    is_english = 2 * sum(map(is_plainly_english, sample)) >= len(sample)
-    if is_english and only_language_of(model) == "en":  # py3langid takes a second to load
-        return [None] * len(sample)
-    return [_guess(model, text) for text in sample]
+def _sample(references: References) -> list[str]:
+    step = max(1, len(references) // SAMPLE)
+    return [text for text in dict.fromkeys(own[0] for own in references[::step]) if text.strip()]
+
+
+def _guesses(model: str, texts: list[str], must_check: bool = False) -> list[Guess | None]:
+    """For each text, its language if the model does not know that."""
+    known = only_language_of(model)
+    if known == "en" and 2 * sum(map(is_plainly_english, texts)) >= len(texts):
+        return [None] * len(texts)  # py3langid takes a second to load
+    if known and must_check and not can_tell_languages():
+        raise OSError(
+            f"py3langid's model did not load, so nothing shows that {model} knows the references' "
+            "language. It needs a temporary folder with free space. Or name the model"
+        )
+    return [_guess(model, text) for text in texts]
 
 
 def _guess(model: str, text: str) -> Guess | None:

@@ -14,7 +14,7 @@ from torch.nn import Module
 from torchmetrics import Metric, MetricTracker
 
 from torchbertscore.distributed import Ranks
-from torchbertscore.inputs import Orientation
+from torchbertscore.inputs import Orientation, text_columns
 from torchbertscore.lightning import internals, sampling
 from torchbertscore.metric.base import MeasureView, restored_states
 from torchbertscore.metric.loops import TRAINING, Loader, Loop, Place, Stage
@@ -95,7 +95,7 @@ class Tracker:
         self._start_step(trainer, TRAINING, batch)
 
     def _end_step(self, trainer: Any, module: Any, *_: Any, **__: Any) -> None:
-        self._batch = self._loop.orientation.collated = None
+        self._batch = None
         if self._metrics and self._loop.place.step == 1:
             for logged in internals.logged_metrics(trainer):
                 metric = module.get_submodule(logged.path)
@@ -186,7 +186,7 @@ class Tracker:
         metric.engine.load()  # damaged weights must not wait for the first epoch's end
 
     def _start_run(self, trainer: Any, stage: Stage, loader: int) -> None:
-        self._loop.runs[stage] = next(_runs)
+        self._loop.runs[stage], self._loop.is_untrained = next(_runs), trainer.global_step == 0
         self._enter(trainer, loader)
         self._follow_all(trainer)
         for module in trainer.lightning_module.modules():
@@ -230,7 +230,8 @@ class Tracker:
             )
         loaders, known, orientation = self._places[place.loader]
         self._loop.place = replace(place, size=known.size, sharding=known.sharding)
-        orientation.collated = self._batch if all(map(sampling.transposes, loaders)) else None
+        if self._batch is not None and all(map(sampling.transposes, loaders)):
+            orientation.columns = list(text_columns(self._batch))
         self._loop.orientation = orientation
 
     def _take_back_repeated_batch(self) -> None:

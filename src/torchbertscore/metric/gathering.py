@@ -23,8 +23,9 @@ from torchbertscore.scoring.engine import Engine
 Warnings = dict[str, str]  # by topic
 
 _MAY_REPEAT = (
-    "the ranks seem to repeat some samples, as a sampler's padding does, and their texts do not "
-    "show which. So an example may count twice; pass ids to update(), and each counts once"
+    "the ranks seem to repeat some samples, as a sampler's padding does. Your own sampler, collate "
+    "function or loop decides the order of the rows, and their texts do not show the repeats. So "
+    "an example may count twice; pass ids to update(), and each counts once"
 )
 _OTHER_RANKS_MISSING = (
     "the restored state holds the examples of only {} of {} ranks, and what the others had "

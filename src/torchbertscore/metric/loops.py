@@ -93,6 +93,7 @@ class Loop:
     continues_epoch: bool = False
     is_sanity_check: bool = False
     is_test: bool = False
+    is_untrained: bool = False  # whether the Trainer has made no step of training before this run
     # Where the Trainer runs this rank. None outside a Trainer.
     device: torch.device | None = None
     orientation: Orientation = field(default_factory=Orientation)

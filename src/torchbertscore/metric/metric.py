@@ -243,7 +243,8 @@ class BERTScore(TextMetric, _Loggable):  # type: ignore[misc]
         examples = check_examples(
             preds, target, ids, groups, self._decode_with, sources, loop.orientation
         )
-        self._engine.check_examples(examples)
+        # Until training begins, a refusal costs nothing, so each dataloader's language is judged.
+        self._engine.check_examples(examples, afresh=loop.is_untrained and loop.place.step == 1)
         self._updated.add(loop.stage)
         self._store(examples, loop.place)
 

@@ -7,7 +7,7 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from functools import partial
 from itertools import chain
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple, Self, cast
 
 import numpy as np
 import torch
@@ -41,7 +41,7 @@ from torchbertscore.scoring.nli import NliModel
 from torchbertscore.scoring.pairs import Flag, score_examples
 from torchbertscore.settings import Settings
 from torchbertscore.text.idf import IdfTable
-from torchbertscore.text.tokenizer import MAX_WINDOWED_TOKENS, Tokenizes
+from torchbertscore.text.tokenizer import MAX_WINDOWED_TOKENS, Tokenizer, Tokenizes
 
 _TEXTS_PER_BLOCK = 1024  # tokenized at a time, to count them
 _FULL_RANKS = (
@@ -226,9 +226,9 @@ class Engine:
 
     # Scoring
 
-    def check_examples(self, examples: Examples) -> None:
+    def check_examples(self, examples: Examples, afresh: bool = False) -> None:
         """Refuse now what `score` could not give the right number for. It loads no weights."""
-        self.check_language(examples.references)
+        self.check_language(examples.references, afresh)
         if self.settings.long_text == "window":  # a runaway prediction is cut, and ends no run
             rows = enumerate(examples.references)
             # A character makes at most four tokens, so few texts need a closer look.
@@ -242,10 +242,14 @@ class Engine:
                         f"with {measure.setting}, sources[{row}] is read whole, but it {reason}"
                     )
 
-    def check_language(self, references: Sequence[Sequence[str]]) -> None:
-        """Refuse the first references if they are in a language that a default model lacks."""
+    def check_language(self, references: Sequence[Sequence[str]], afresh: bool = False) -> None:
+        """Refuse references that a default model can't read, if they are the first or `afresh`."""
         for check in self._language_checks.values():
-            check(references)
+            check(references, self._count_unknown, afresh)
+
+    def _count_unknown(self, texts: list[str]) -> int:
+        cutting = replace(cast(Tokenizer, self.tokenizer), long_text="truncate")
+        return sum(tokens.mostly_unknown for tokens in cutting(texts))
 
     def score(self, examples: Examples, ranks: Ranks) -> Scores:
         """Score together with the other ranks. Of a repeated id, the first example counts."""

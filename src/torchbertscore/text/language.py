@@ -51,7 +51,11 @@ def _prose(text: str) -> str:
 
 def has_language(text: str) -> bool:
     """Whether this text's language can be told."""
-    return bool(_prose(text)) and _identifier() is not None
+    return bool(_prose(text)) and can_tell_languages()
+
+
+def can_tell_languages() -> bool:
+    return _identifier() is not None
 
 
 def _likelihoods(text: str) -> dict[str, float]:
