@@ -5,8 +5,6 @@ from dataclasses import dataclass, field
 from itertools import zip_longest
 from typing import Any, Self
 
-from torch.utils.data import default_collate
-
 from torchbertscore.io.files import MAX_CHARACTERS
 from torchbertscore.text.chat import (
     answer_text,
@@ -372,6 +370,8 @@ def _collate(values: Sequence[Any], is_sample: bool = False) -> Any:
     if isinstance(first, tuple | list):
         fields = [_collate(field) for field in zip(*values, strict=True)]
         return type(first)(*fields) if hasattr(first, "_fields") else fields
+    from torch.utils.data import default_collate  # the commands import this module before torch
+
     return default_collate(list(values))
 
 
