@@ -194,9 +194,7 @@ class TextMetric(Pickled, PlainMetric):
         )
         if not isinstance(state, dict) or "batches" not in state:
             raise ValueError("incoming_state is neither a BERTScore nor the metric_state of one")
-        examples, warnings = gather_examples(Ranks(), list(state["batches"]))
-        self._warn(warnings)
-        self._store(examples, self._place_to_merge())
+        self._store(self._gathered(list(state["batches"]), Ranks()), self._place_to_merge())
 
     def _place_to_merge(self) -> Place:
         return Place()

@@ -19,6 +19,10 @@ MAX_PLOTTED_TOKENS = 1024
 _COLOURS = ("234,88,12", "37,99,235")  # orange and blue, which colour-blind readers can tell apart
 
 _UNDERLINE = "text-decoration:underline dotted 2px"
+_LEGEND = (
+    f'<span style="{_UNDERLINE}">Dotted</span> tokens are unknown to the model, and match each '
+    "other whatever they say."
+)
 
 # A token, the opacity of its colour, its match in words, and whether it is unknown.
 Shade = tuple[str, float, str, bool]
@@ -106,16 +110,13 @@ class Alignment(Record):
             for message in self.warnings
         )
         note = 'style="opacity:.7;font-size:.85em"'
-        legend = (
-            f'<div {note}><span style="{_UNDERLINE}">Dotted</span> tokens are unknown to the '
-            "model, and match each other whatever they say.</div>"
-        )
+        legend = f"<div {note}>{_LEGEND}</div>" if any(self.unknown) else ""
         return (
             '<div style="font-family:system-ui,sans-serif;line-height:1.7;overflow-wrap:anywhere">'
             f"<div><b>{self._headline()}</b></div>{warnings}"
             f"<div {note}>Prediction (orange: not in the reference)</div><div>{prediction}</div>"
             f"<div {note}>Reference (blue: missed by the prediction)</div><div>{reference}</div>"
-            f"{legend * any(self.unknown)}</div>"
+            f"{legend}</div>"
         )
 
     def _repr_html_(self) -> str:
@@ -135,7 +136,9 @@ def shaded_sides(alignment: Alignment) -> list[list[Shade]]:
     def shade(token: TokenMatch, other: list[TokenMatch], is_unknown: bool) -> Shade:
         strength = min(1.0, max(0.0, (1 - token.similarity) / (1 - alignment.floor)))
         match = other[token.match].token.strip() if token.match >= 0 else "nothing"
-        title = f"{token.similarity:.3f} with {match}" + ", but unknown to the model" * is_unknown
+        title = f"{token.similarity:.3f} with {match}"
+        if is_unknown:
+            title += ", but unknown to the model"
         return token.token, round(0.7 * strength**1.5, 2), title, is_unknown
 
     sides, unknown = (alignment.prediction, alignment.reference), map(set, alignment.unknown)
@@ -152,9 +155,9 @@ def _coloured(side: list[Shade], colour: str, unscored: str) -> str:
         if parts:
             parts.append(token.removesuffix(word))
         if word:
+            style = f"background:rgba({colour},{opacity});{_UNDERLINE if is_unknown else ''}"
             parts.append(
-                f'<span style="background:rgba({colour},{opacity});{_UNDERLINE * is_unknown}" '
-                f'title="{html.escape(title)}">{html.escape(word)}</span>'
+                f'<span style="{style}" title="{html.escape(title)}">{html.escape(word)}</span>'
             )
     if unscored:
         parts.append(f' <span style="opacity:.6"><i>Not scored:</i> {html.escape(unscored)}</span>')

@@ -42,7 +42,7 @@ class FastSplitter:
             if prefix_space is not None:
                 # The option would also add a space after each literal special token.
                 splitter.add_prefix_space = False
-                self._prefix = " " * prefix_space
+                self._prefix = " " if prefix_space else ""
             self.prefix_space = bool(self._prefix) or splitter.add_prefix_space
         encode = partial(_encode, self._backend)
         self._encode = WordTable(encode) if splits_at_spaces(self._backend) else encode
