@@ -57,7 +57,9 @@ trainer = SFTTrainer(
 )
 # With report_to="wandb", `worst` and `followed` send tables of examples, which hold their text.
 metric = BERTScore("distilbert-base-uncased")
-hf.attach(trainer, metric, worst=5, followed=5, save_dir=f"{args.output}/scores")
+scores = f"{args.output}/scores"
+# A forecast is short, so a low limit saves time while the untrained model still rambles.
+hf.attach(trainer, metric, max_new_tokens=64, worst=5, followed=5, save_dir=scores)
 trainer.train()
 
 if trainer.is_world_process_zero():
@@ -73,4 +75,4 @@ if trainer.is_world_process_zero():
     figure.savefig(f"{args.output}/sft.png")
     for step, value in zip(steps, f1, strict=True):
         print(f"step {step}: F1 {value:.6f}")
-    print(f"To read the answers: torchbertscore compare {args.output}/scores --report report.html")
+    print(f"To read the answers: torchbertscore compare {scores} --report report.html")
