@@ -139,13 +139,16 @@ def test_max_examples_takes_the_same_ones_every_time(tmp_path):
     assert chosen == [chosen[0]] * 4 and len(set(chosen[0])) == 4
 
 
-def test_the_default_limit_follows_the_references_and_says_when_it_cuts(tmp_path):
-    trainer = causal_trainer(tmp_path)
-    rows = [{"prompt": "the river", "completion": "nine " * 20}]
-    metric = attach(trainer, BERTScore(SMALL), dataset=rows, min_new_tokens=99, bad_words_ids=[[0]])
-    with pytest.warns(BERTScoreWarning, match="1 of 1 answers had not ended within 40 tokens"):
-        trainer.evaluate()
-    assert 32 < len(metric.scores().predictions[0].split()) <= 40
+def test_by_default_an_answer_far_longer_than_its_reference_is_scored_whole(scorer, tmp_path):
+    prompts, answers = ["the river", "a bridge"], ["nine", " ".join(["north song"] * 50)]
+    wholes = [[*trainers.encode(f"{p} {a}"), 1] for p, a in zip(prompts, answers, strict=True)]
+    trainer, rows = causal_trainer(tmp_path), [{"prompt": p, "reference": "nine"} for p in prompts]
+    metric = attach(
+        trainer, BERTScore(SMALL), dataset=rows, logits_processor=trainers.reciting(wholes)
+    )
+    found = trainer.evaluate()
+    assert metric.scores().predictions == answers and found["eval_bertscore_cut"] == 0
+    assert_close(found[KEY], scorer.score(answers, ["nine"] * 2).mean())
 
 
 def test_training_is_the_same_bit_for_bit_with_dropout_and_sampling(tmp_path):

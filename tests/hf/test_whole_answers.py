@@ -25,7 +25,7 @@ from tests.trainers import (
     text_seq2seq_trainer,
     trl_trainer,
 )
-from torchbertscore import BERTScore
+from torchbertscore import BERTScore, BERTScoreWarning
 from torchbertscore.hf import attach, generate
 
 F1, CUT, EXAMPLES = (f"eval_bertscore_{name}" for name in ("f1", "cut", "examples"))
@@ -49,7 +49,7 @@ def test_a_perfect_reasoning_model_scores_1(tmp_path, is_special, prompt_opens):
     words = trainers.tokenizer()
     words.add_tokens(["<think>", "</think>"], special_tokens=is_special)
     texts = []
-    # The first block ends past the default limit of 32 tokens, and the second just before it.
+    # The first block ends past the first try's 32 tokens, and the second just before it.
     for prompt, answer, steps in zip(
         PROMPTS[:2], ("north song a", "the nine a"), (50, 29), strict=True
     ):
@@ -83,16 +83,40 @@ def test_a_block_that_never_closes_ends_at_the_stated_limit(tmp_path):
 
     model.generate = think_on
     found, scores = evaluate(trainer, dataset=ROWS[:1])
-    assert limits == [1, 32, 32 + 4096] and found[CUT] == 1 and scores.predictions == [""]
+    assert limits == [1, 32, 1024 + 4096] and found[CUT] == 1 and scores.predictions == [""]
 
 
-def test_the_models_max_length_holds_and_one_long_reference_raises_only_its_own_limit(tmp_path):
+@pytest.mark.parametrize(
+    ("options", "tries"),
+    [
+        ({}, [1024, 32, 2048, 1024]),
+        # Sampling again would favour short answers, and a limit changes the best beam.
+        ({"do_sample": True}, [2048, 1024]),
+        ({"num_beams": 2}, [2048, 1024]),
+    ],
+    ids=str,
+)
+def test_a_runaway_ends_at_the_default_limit_and_a_long_reference_raises_only_its_own(
+    tmp_path, options, tries
+):
+    trainer, limits = causal_trainer(tmp_path, trainers.gpt2(n_positions=3000)), []
+
+    def run_away(input_ids, max_new_tokens, **_):
+        limits.append(max_new_tokens)
+        return torch.tensor([[*input_ids[0], *[2] * max_new_tokens]])
+
+    trainer.model.generate = run_away
+    rows = [{"prompt": "the", "reference": "nine " * length} for length in (1, 300)]
+    with pytest.warns(BERTScoreWarning, match="2 of 2 answers had not ended within 1024 tokens"):
+        found, scores = evaluate(trainer, dataset=rows, **options)
+    assert [len(text.split()) for text in scores.predictions] == [1024, 2048]
+    assert found[CUT] == 1 and limits == [1, *tries]
+
+
+def test_the_models_max_length_holds(tmp_path):
     rows = [{"prompt": source, "reference": "nine"} for source in SOURCES[:4]]
     rows[2]["reference"] = "nine " * 60
     trainer = text_seq2seq_trainer(tmp_path, trainers.t5(), trainers.dataset())
-    found, scores = evaluate(trainer, dataset=rows, **ENDLESS)
-    assert [len(text.split()) for text in scores.predictions] == [32, 32, 128, 32]
-    assert found[CUT] == 1
     trainer.model.generation_config.max_length = 50
     _, scores = evaluate(trainer, dataset=rows, **ENDLESS)
     assert [len(text.split()) for text in scores.predictions] == [49] * 4
@@ -195,7 +219,8 @@ def test_labels_with_the_unknown_token_need_raw_references(tmp_path):
     with pytest.raises(ValueError, match=r"eval_dataset\[3\] hold the unknown token.*'references'"):
         evaluate(text_seq2seq_trainer(tmp_path, trainers.bart(), rows, words))
     rows[3]["references"] = ["the 東京"]
-    _, scores = evaluate(text_seq2seq_trainer(tmp_path, trainers.bart(), rows, words))
+    trainer = text_seq2seq_trainer(tmp_path, trainers.bart(), rows, words)
+    _, scores = evaluate(trainer, max_new_tokens=2)
     assert stripped(scores) == [*LABELS[:3], "the 東京", *LABELS[4:]]
 
 
@@ -249,9 +274,9 @@ def test_a_real_tokenizers_masked_end_and_merged_tokens_are_read_as_they_were_tr
 
 def test_max_examples_takes_a_sample_of_a_stream_and_the_count_is_logged(tmp_path):
     trainer = causal_trainer(tmp_path)
-    _, listed = evaluate(trainer, dataset=ROWS, max_examples=4)
+    _, listed = evaluate(trainer, dataset=ROWS, max_examples=4, max_new_tokens=6)
     for stream in (trainers.Stream(ROWS), iter(ROWS)):
-        found, scores = evaluate(trainer, dataset=stream, max_examples=4)
+        found, scores = evaluate(trainer, dataset=stream, max_examples=4, max_new_tokens=6)
         assert scores.ids == listed.ids != [0, 1, 2, 3] and found[EXAMPLES] == 4
         assert scores.predictions == listed.predictions
 

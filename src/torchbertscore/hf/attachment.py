@@ -70,8 +70,8 @@ def attach(
         save_dir: A folder in which to keep each evaluation's `Scores`, for
             `torchbertscore compare`.
         **generation: The keywords of `generate`. Without `batch_size`, batches fill the memory
-            that the trainer's own evaluation needs. If nothing sets a limit, an answer may be twice
-            as long as a long reference.
+            that the trainer's own evaluation needs. The default limit is doubled until
+            four times the row's reference fits.
 
     Returns:
         The metric. After an evaluation, its `scores()` has each answer and its scores.

@@ -65,7 +65,7 @@ def check_scorable(metric: BERTScore, questions: Sequence[Question], name: str) 
         # Some limits are in the encoder's tokens, and show only in scoring.
         longest = (
             max(questions, key=lambda row: max(map(len, row.references))),
-            max(questions, key=lambda row: row.prompt.limit),
+            max(questions, key=lambda row: row.prompt.expected),
             max(questions, key=lambda row: len(row.source or "")),
         )
         for row in {row.id: row for row in longest}.values():

@@ -19,7 +19,7 @@ from torchbertscore.hf.borrowing import (
     unwrapped,
 )
 from torchbertscore.hf.options import Options, merge_options
-from torchbertscore.hf.prompting import Prompt, Prompter
+from torchbertscore.hf.prompting import DEFAULT_LIMIT, Prompt, Prompter
 from torchbertscore.hf.questions import Reader
 from torchbertscore.hf.rows import Rows
 from torchbertscore.inputs import Texts, check_rows
@@ -31,6 +31,7 @@ from torchbertscore.text.chat import without_reasoning
 Prompts = dict[int, Prompt]  # by row
 
 _BATCH_SIZE = 16
+_FIRST_LIMIT = 32  # new tokens, in the first try at a row with a short reference
 _REASONING_LIMIT = 4096  # tokens that a reasoning block may add to a default limit
 SHARDED_MEDIA = (
     "images and speech are not supported under FSDP and ZeRO-3, where all ranks must run the same "
@@ -132,7 +133,7 @@ class Generator:
         self._is_in_step = is_sharded(self._model) and dist.get_world_size() > 1
 
     def answer(self, prompts: Prompts, memory: int | None = None) -> dict[int, Answer]:
-        """Each prompt's answer. One that reasoning kept from ending gets another try.
+        """Each prompt's answer. One that was cut before its default limit gets another try.
 
         Given the bytes of `memory` that are free, batches may grow beyond `batch_size`. A sharded
         model's never do, since it can't try again if the estimate was wrong.
@@ -145,11 +146,12 @@ class Generator:
         with evaluating(model):
             if options.samples:
                 seed_sampling(model)
-            answers = self._answer_with_own_room(prompts, ranks)
-            longer = {}
+            first = {row: self._first_try(prompt) for row, prompt in prompts.items()}
+            answers, longer = self._answer_with_own_room(first, ranks), {}
             for row, answer in answers.items():
-                prompt = replace(prompts[row], limit=prompts[row].limit + _REASONING_LIMIT)
-                if answer.is_cut and answer.reasons and options.room(prompt) > answer.room:
+                reasoning = _REASONING_LIMIT if answer.reasons else 0
+                prompt = replace(prompts[row], limit=_default_limit(prompts[row]) + reasoning)
+                if answer.is_cut and options.room(prompt) > answer.room:
                     longer[row] = prompt
             return answers | self._answer_with_own_room(longer, ranks)
 
@@ -164,9 +166,16 @@ class Generator:
         if not rooms or self.options.is_limit_given:
             return None
         return (
-            f"{len(rooms)} of {len(answers)} answers had not ended within {min(rooms)} tokens, and "
-            "were cut; choose the limit with max_new_tokens"
+            f"{len(rooms)} of {len(answers)} answers had not ended within {min(rooms)} tokens, so "
+            "they count as runaways, and were cut. That is where an answer ends by default, or by "
+            "the model's own limit or context; max_new_tokens sets another limit"
         )
+
+    def _first_try(self, prompt: Prompt) -> Prompt:
+        """Less room allows larger batches, and changes no greedy answer that ends within it."""
+        if prompt.expected and not self.options.samples and self.options["num_beams"] == 1:
+            return replace(prompt, limit=_doubled(_FIRST_LIMIT, 2 * prompt.expected))
+        return replace(prompt, limit=_default_limit(prompt))
 
     def _answer_with_own_room(self, prompts: Prompts, ranks: Ranks) -> dict[int, Answer]:
         """A batch has the room that its longest prompt leaves. Rows that need more run again."""
@@ -233,3 +242,15 @@ class Generator:
         else:  # BART and others put an end token in the last place, whatever the model says
             is_cut = end == room - 1 and self.options["forced_eos_token_id"] is not None
         return Answer(text, is_cut, room, self.prompter.opened_reasoning(prompt) if is_cut else "")
+
+
+def _default_limit(prompt: Prompt) -> int:
+    """It lies so far past the reference that only a runaway answer meets it."""
+    return _doubled(DEFAULT_LIMIT, 4 * prompt.expected)
+
+
+def _doubled(limit: int, needed: int) -> int:
+    """Limits double, so that few differ, and rows can share a batch."""
+    while limit < needed:
+        limit *= 2
+    return limit

@@ -27,7 +27,7 @@ class Prompt:
 
     ids: Ids  # with an image's tokens, and empty for features alone
     start: Start = ()
-    limit: int = DEFAULT_LIMIT  # unless the user or the model has set one
+    limit: int = DEFAULT_LIMIT  # of this try, unless the user or the model has set one
     expected: int = 0  # the tokens of its reference, which tell how long the answer may take
     load: Callable[[], Any] | None = None  # gives features as `Inputs`, or a text and its images
     shapes: tuple[tuple[int, ...], ...] = ()  # of the features

@@ -24,7 +24,6 @@ from torchbertscore.inputs import check_prompt
 from torchbertscore.text.chat import is_chat, prompt_text
 
 _FEATURE_COLUMNS = ("pixel_values", "input_features", "input_values")
-_SHORTEST_LIMIT = 32  # new tokens
 
 
 @dataclass(frozen=True)
@@ -70,10 +69,12 @@ class Reader:
                     raise _unreadable(where, problem)
                 prompt = self._prompt(content, rows, position)
                 references = self._references(content, where)
+                expected = max(len(self.prompter.token_ids(text)) for text in references)
+                prompt = replace(prompt, expected=expected)
                 questions.append(Question(position, prompt, content.source, references))
         if not questions:
             raise ValueError(f"{rows.name} has no rows")
-        return self._with_limits(questions)
+        return questions
 
     def prompts(self, rows: Rows) -> list[Prompt]:
         """For texts, chats, lists of ids, and rows with or without an answer."""
@@ -82,23 +83,6 @@ class Reader:
                 self._prompt(self._content(rows[k], f"{rows.name}[{k}]"), rows, k)
                 for k in rows.positions()
             ]
-
-    def _with_limits(self, questions: list[Question]) -> list[Question]:
-        """Give all answers twice the tokens of a usual long reference, and longer ones their own.
-
-        Limits double from the usual one, so that few differ, and rows can share a batch.
-        """
-        count = self.prompter.token_ids
-        needs = [2 * max(len(count(text)) for text in q.references) for q in questions]
-        usual = max(_SHORTEST_LIMIT, sorted(needs)[9 * (len(needs) - 1) // 10])
-        limited = []
-        for question, need in zip(questions, needs, strict=True):
-            limit = usual
-            while limit < need:
-                limit *= 2
-            prompt = replace(question.prompt, limit=limit, expected=need // 2)
-            limited.append(replace(question, prompt=prompt))
-        return limited
 
     def _prompt(self, content: _Content, rows: Rows, position: int) -> Prompt:
         prompter, where = self.prompter, f"{rows.name}[{position}]"
