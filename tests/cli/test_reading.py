@@ -8,7 +8,7 @@ import pytest
 
 from tests.internals.files import Texts
 from tests.internals.files import texts_of as read
-from torchbertscore import BERTScoreWarning
+from torchbertscore import BERTScoreWarning, read_examples
 
 ROWS = pd.DataFrame({"prediction": list("abcdefghijkl"), "reference": list("lkjihgfedcba")})
 LONG = [
@@ -214,6 +214,7 @@ def test_a_list_of_passages_is_one_source(suffix):
     getattr(frame, f"to_{suffix}")(f"t.{suffix}")
     (texts,) = read(f"score --data t.{suffix} --source_column contexts").values()
     assert texts.sources == ["It rained.\n\nThen"]
+    assert read_examples(f"t.{suffix}", "contexts", "ref")[0]["source"] == texts.sources[0]
 
 
 def test_passages_that_are_objects_need_their_field_named():

@@ -43,7 +43,7 @@ def read_examples(
         rows = record_rows(table, "the table", columns)
     return [
         {
-            "source": source_in(row.cells[0], row.where, source),
+            "source": source_in(_with_lists(row.cells[0], row), row.where, source),
             "references": references_in(row.cells[1:2], row),
         }
         | ({"group": str(label_in(row.cells[2]))} if group else {})
@@ -88,8 +88,7 @@ def references_in(cells: Sequence[Any], row: Row) -> list[str]:
     """The references in these cells of a row. Among several, a blank cell is no reference."""
     found: list[Any] = []
     for cell in cells:
-        if not row.has_lists:
-            cell = list_in(cell) or cell
+        cell = _with_lists(cell, row)
         if isinstance(cell, dict):
             cell = list(cell.values())
         found += cell if isinstance(cell, list) and not is_chat(cell) else [cell]
@@ -98,6 +97,10 @@ def references_in(cells: Sequence[Any], row: Row) -> list[str]:
     if not found:
         raise ValueError(f"{row.where}: the list of references is empty")
     return [text_in(cell, row.where, "a reference") for cell in found]
+
+
+def _with_lists(cell: Any, row: Row) -> Any:
+    return cell if row.has_lists else list_in(cell) or cell
 
 
 def list_in(cell: Any) -> list[Any] | None:
