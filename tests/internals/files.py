@@ -7,9 +7,9 @@ from torchbertscore.analysis.report import write_report
 from torchbertscore.analysis.report.selection import MAX_COLOURED, MAX_LISTED, select
 from torchbertscore.cli.arguments import build_parser
 from torchbertscore.cli.main import checked_texts, main
-from torchbertscore.cli.reading import Texts
+from torchbertscore.cli.pairing import Texts
 from torchbertscore.io.files import File, read_file, split_lines
-from torchbertscore.io.tables import read_table
+from torchbertscore.io.tables import Column, read_table
 from torchbertscore.review.runs import Moment, RunKeeper
 
 __all__ = ["MAX_COLOURED", "MAX_LISTED", "Texts", "main", "select", "write_report"]
@@ -23,7 +23,9 @@ def texts_of(line):
 def cells_of(path, columns, data=None):
     """The named columns of each row of a file, or of bytes that stand for it."""
     file = read_file(path) if data is None else File(path, data)
-    return [row.cells for row in read_table(file, [[name] for name in columns])]
+    columns = [Column([name]) for name in columns]
+    rows = zip(*map(read_table(file, columns).cells, columns), strict=True)
+    return [[cell.value for cell in row] for row in rows]
 
 
 def lines_of(data):

@@ -7,23 +7,20 @@ from numpy.typing import NDArray
 
 from torchbertscore.catalog import models
 from torchbertscore.io.files import PathLike, read_file, write_whole
-from torchbertscore.io.tables import number, read_table
+from torchbertscore.io.tables import Column, number_in, read_table
 
-_COLUMNS = (("LAYER",), ("P", "precision"), ("R", "recall"), ("F", "F1"))
+_COLUMNS = list(map(Column, [["LAYER"], ["P", "precision"], ["R", "recall"], ["F", "F1"]]))
 
 
 def read_baselines(path: PathLike) -> dict[int, list[float]]:
     """Precision, recall and F1 by layer."""
     table: dict[int, list[float]] = {}
-    for row in read_table(read_file(path), _COLUMNS):
-        layer, *values = (
-            number(cell, row.where, column[0])
-            for cell, column in zip(row.cells, _COLUMNS, strict=True)
-        )
+    for row in zip(*map(read_table(read_file(path), _COLUMNS).cells, _COLUMNS), strict=True):
+        where, (layer, *values) = row[0].where, map(number_in, row)
         if layer < 0 or not layer.is_integer() or int(layer) in table:
-            raise ValueError(f"{row.where}: LAYER is {layer:g}; expected each of 0, 1, 2... once")
+            raise ValueError(f"{where}: LAYER is {layer:g}; expected each of 0, 1, 2... once")
         if not all(-1 <= value < 1 for value in values):
-            raise ValueError(f"{row.where}: found {values}; a baseline lies from -1 to below 1")
+            raise ValueError(f"{where}: found {values}; a baseline lies from -1 to below 1")
         table[int(layer)] = values
     return table
 

@@ -2,10 +2,11 @@
 
 from argparse import Namespace
 from importlib.util import find_spec
+from itertools import chain
 
 from torchbertscore.cli import reading
 from torchbertscore.cli.arguments import setting_keywords
-from torchbertscore.io.tables import Column, number, read_table
+from torchbertscore.io.tables import Column, number_in, read_table
 from torchbertscore.notices import warn
 from torchbertscore.results.figures import save_figure
 from torchbertscore.text.cells import label_in, references_in, text_in
@@ -33,26 +34,21 @@ def run(args: Namespace) -> None:
 def _corpus(args: Namespace) -> list[str]:
     file = reading.read_input(args.corpus, args.encoding)
     if not (args.column or reading.is_table(file)):
-        return [line for line in reading.read_lines(file, "--column") if line.strip()]
-    column = [args.column] if args.column else ["text", *reading.REFERENCE]
-    return [text for row in read_table(file, [column]) for text in references_in(row.cells, row)]
+        return [line for line in map(text_in, reading.read_lines(file, "--column")) if line.strip()]
+    column = Column([args.column] if args.column else ["text", *reading.USUAL_NAMES["ref"]])
+    cells = read_table(file, [column]).cells(column)
+    return [text for cell in cells for text in references_in([cell])]
 
 
 def _layer(args: Namespace) -> None:
-    columns: dict[str, list[Column]] = {
-        "pred": reading.columns_named(args.pred_column, reading.PREDICTION),
-        "ref": reading.columns_named(args.ref_column, reading.REFERENCE),
-        "human": [[args.human_column]],
-    }
-    if args.group_column:
-        columns["group"] = [[args.group_column]]
-    file = reading.read_input(args.data, args.encoding)
-    roles = reading.read_roles(file, columns, {} if args.group_column else {"group": "pair"})
-    rows = roles["pred"]
-    preds = [text_in(row.cells[0], row.where, "the prediction") for row in rows]
-    human = [number(row.cells[0], row.where, args.human_column) for row in roles["human"]]
-    groups = [label_in(row.cells[0]) for row in roles.get("group", [])] or None
-    target = reading.references_of(roles["ref"], rows, args.ref_lists)
+    roles = [reading.columns_for(args, role) for role in ("pred", "ref", "human", "group")]
+    table = read_table(reading.read_input(args.data, args.encoding), list(chain(*roles)))
+    (rows,), references, (ratings,), labels = (list(map(table.cells, own)) for own in roles)
+    if not labels and table.has("pair"):
+        labels = [table.cells(Column(["pair"]))]
+    preds, human = list(map(text_in, rows)), list(map(number_in, ratings))
+    groups = list(map(label_in, chain(*labels))) or None
+    target = reading.references_of(references, [rows], args.ref_lists)
 
     from torchbertscore import calibrate
 

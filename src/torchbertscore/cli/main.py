@@ -13,8 +13,7 @@ from typing import Any
 
 from torchbertscore.cli import compare
 from torchbertscore.cli.arguments import build_parser, is_launched, listed
-from torchbertscore.cli.pairing import read_texts
-from torchbertscore.cli.reading import Texts
+from torchbertscore.cli.pairing import Texts, read_texts
 from torchbertscore.io.files import suffix_of
 from torchbertscore.notices import collected_warnings
 from torchbertscore.text.cells import escaped

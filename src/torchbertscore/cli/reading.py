@@ -3,37 +3,22 @@
 import os
 import re
 import sys
-from collections.abc import Mapping, Sequence
-from dataclasses import replace
-from typing import Any, NamedTuple
+from argparse import Namespace
+from collections.abc import Sequence
+from itertools import chain
 
 from torchbertscore.cli.arguments import listed
 from torchbertscore.io import tables
 from torchbertscore.io.files import File, read_file, split_lines
-from torchbertscore.io.tables import Column, MissingColumnError, Row, has_column, read_table
+from torchbertscore.io.tables import Cell, Column
 from torchbertscore.notices import warn
-from torchbertscore.text.cells import list_in, references_in, text_in
+from torchbertscore.text.cells import list_in, references_in
 
-PREDICTION = ("prediction", "predictions", "candidate", "hypothesis", "pred", "cand", "hyp")
-REFERENCE = ("reference", "references", "target", "ref", "refs")
-
-# A table's rows by role, such as "pred" or "id". Each row has only the cells of that role.
-Roles = dict[str, list[Row]]
-
+USUAL_NAMES = {
+    "pred": ("prediction", "predictions", "candidate", "hypothesis", "pred", "cand", "hyp"),
+    "ref": ("reference", "references", "target", "ref", "refs"),
+}
 _LONGEST_PATH = 4096
-
-
-class Texts(NamedTuple):
-    """One system's examples."""
-
-    predictions: list[str]
-    references: list[list[str]]
-    ids: list[Any] | None = None
-    groups: list[Any] | None = None
-    sources: list[str] | None = None
-
-    def select(self, rows: Sequence[int]) -> "Texts":
-        return Texts._make(column and [column[row] for row in rows] for column in self)
 
 
 def read_input(name: str, encoding: str | None) -> File:
@@ -67,7 +52,7 @@ def is_table(file: File) -> bool:
     return file.suffix != ".txt" and tables.looks_like_json(file.text())
 
 
-def read_lines(file: File, column_flag: str) -> list[str]:
+def read_lines(file: File, column_flag: str) -> list[Cell]:
     """A text a line. `column_flag` is what would read the file as a table."""
     text = file.text()
     if not text:
@@ -78,43 +63,23 @@ def read_lines(file: File, column_flag: str) -> list[str]:
             f"to read one field, name it with {column_flag}"
         )
     lines = [
-        text_in(line.lstrip("\ufeff"), f"{file.name}, line {number}", "the text")
+        Cell(line.lstrip("\ufeff"), f"{file.name}, line {number}", "the text")
         for number, line in enumerate(split_lines(text), 1)  # joined files keep their marks
     ]
-    if stray := [number for number, line in enumerate(lines, 1) if "\r" in line.strip()]:
-        warn(f"{file.name}, line {stray[0]}: a CR without an LF is taken as part of the line")
+    if stray := next((line for line in lines if "\r" in line.value.strip()), None):
+        warn(f"{stray.where}: a CR without an LF is taken as part of the line")
     return lines
 
 
-def read_roles(
-    file: File, required: Mapping[str, Sequence[Column]], optional: Mapping[str, str] | None = None
-) -> Roles:
-    """The columns of each required role, and of those optional ones that the table has."""
-    roles = dict(required)
-    try:
-        rows = read_table(file, [column for columns in roles.values() for column in columns])
-    except MissingColumnError as error:
-        flags = [f"--{role}_column" for role, columns in roles.items() if error.column in columns]
-        raise MissingColumnError(
-            f"{error}{'. Name it with ' + flags[0] if flags else ''}"
-        ) from None
-    named = {role: [name] for role, name in (optional or {}).items()}
-    if present := {role: [c] for role, c in named.items() if has_column(rows[0].header, c)}:
-        return read_roles(file, roles | present)
-    found, start = {}, 0
-    for role, columns in roles.items():
-        end = start + len(columns)
-        found[role] = [Row(r.where, r.cells[start:end], r.header, r.has_lists) for r in rows]
-        start = end
-    return found
-
-
-def columns_named(names: str | list[str] | None, default: Column) -> list[Column]:
-    return [[name] for name in listed(names)] or [default]
+def columns_for(args: Namespace, role: str, more_advice: str = "") -> list[Column]:
+    """The columns that the flag `--ROLE_column` names, or else the role's usual one, if any."""
+    advice = f"Name it with --{role}_column{more_advice}"
+    named = [Column([name], advice) for name in listed(vars(args).get(f"{role}_column"))]
+    return named or ([Column(USUAL_NAMES[role], advice)] if role in USUAL_NAMES else [])
 
 
 def references_of(
-    rows: Sequence[Row], predictions: Sequence[Row], are_lists: bool | None
+    columns: Sequence[list[Cell]], predictions: Sequence[list[Cell]], are_lists: bool | None
 ) -> list[list[str]]:
     """Each row's references. `are_lists` says how to read a string such as "['a', 'b']".
 
@@ -122,15 +87,15 @@ def references_of(
     predictions are such strings too. If both or neither hold, it has two readings.
     """
     if are_lists is not None:
-        rows = [replace(row, has_lists=not are_lists) for row in rows]
-    elif spelled := next((row for row in rows if any(map(list_in, row.cells))), None):
-        are_predicted = any(list_in(cell) for row in predictions for cell in row.cells)
+        columns = [[cell._replace(has_lists=not are_lists) for cell in own] for own in columns]
+    elif spelled := next((cell for cell in chain(*columns) if list_in(cell.value)), None):
+        are_predicted = any(list_in(cell.value) for cell in chain(*predictions))
         if spelled.has_lists != are_predicted:
             raise ValueError(
                 f"{spelled.where}: a reference is a string that spells a list. Pass --ref_lists if "
                 "it holds several references, or --no-ref_lists if it is one text"
             )
-    return [references_in(row.cells, row) for row in rows]
+    return [references_in(row) for row in zip(*columns, strict=True)]
 
 
 def are_sentences(names: Sequence[str]) -> bool:

@@ -6,6 +6,7 @@ import zipfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cache
 from importlib.util import find_spec
 from typing import Any
 
@@ -21,33 +22,35 @@ class LostText:
     found: str
 
 
-def parquet_rows(
-    file: File, choose: Callable[[list[str]], list[str]]
-) -> tuple[list[str], list[dict[str, Any]]]:
-    """The names of all columns, and the rows with only those that `choose` picks."""
+def parquet_columns(file: File) -> tuple[list[str], Callable[[str], list[Any]]]:
+    """The names of the columns, and a function that gives the rows with only the named one."""
     _require("pyarrow", "parquet", file)
     import pyarrow.parquet as pq
 
     with _damaged(file, "Parquet"):
         table = pq.ParquetFile(io.BytesIO(file.data))
-    names = choose(table.schema_arrow.names)
-    size = 0
-    for part in _unpacked_sizes(file, table.metadata, names):
-        check_unpacked_size(size := size + part, file.name)
-    with _damaged(file, "Parquet"):
-        return table.schema_arrow.names, table.read(names, use_threads=False).to_pylist()
+    size = 0  # of all the columns that are read
+
+    @cache
+    def read_column(name: str) -> list[Any]:
+        nonlocal size
+        for part in _unpacked_sizes(file, table.metadata, name):
+            check_unpacked_size(size := size + part, file.name)
+        with _damaged(file, "Parquet"):
+            return list(table.read([name], use_threads=False).to_pylist())
+
+    return table.schema_arrow.names, read_column
 
 
-def _unpacked_sizes(file: File, metadata: Any, names: list[str]) -> Iterator[int]:
-    """The bytes that these columns will take, in parts, found without holding them all."""
+def _unpacked_sizes(file: File, metadata: Any, name: str) -> Iterator[int]:
+    """The bytes that this column will take, in parts, found without holding them all."""
     import pyarrow.parquet as pq
 
-    within = tuple(f"{name}." for name in names)
     for number in range(metadata.num_row_groups):
         group = metadata.row_group(number)
         for chunk in map(group.column, range(group.num_columns)):
             path, stated = chunk.path_in_schema, chunk.total_uncompressed_size
-            if not f"{path}.".startswith(within):
+            if not f"{path}.".startswith(f"{name}."):
                 continue
             yield stated + _BYTES_PER_VALUE * chunk.num_values
             if chunk.physical_type != "BYTE_ARRAY":

@@ -3,13 +3,13 @@
 import csv
 import io
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
-from itertools import islice
-from typing import Any
+from dataclasses import dataclass
+from itertools import islice, zip_longest
+from typing import Any, NamedTuple
 
-from torchbertscore.io.containers import LostText, parquet_rows, sheets
+from torchbertscore.io.containers import LostText, parquet_columns, sheets
 from torchbertscore.io.files import File, json_lines, parse_json
 from torchbertscore.notices import warn
 
@@ -22,56 +22,88 @@ TABLE_SUFFIXES = (*_JSON, *_DELIMITED, *BINARY_SUFFIXES)
 _SEPARATORS = ",\t;|"
 _HEADER_SEARCH_ROWS = 30
 
-Column = Sequence[str]  # the names that one column may have, the preferred first
+Row = Mapping[str, Any]
 
 
-class MissingColumnError(ValueError):
-    column: Column = ()
+class _MissingColumnError(ValueError):
+    pass
+
+
+class Column(NamedTuple):
+    names: Sequence[str]  # that it may have, the preferred first. "a.b" and "a.0" are nested
+    advice: str = ""  # for the error, if a table lacks it
+
+
+class Cell(NamedTuple):
+    value: Any
+    where: str  # "file, line 3"
+    column: str
+    has_lists: bool = True  # the format has a type for lists, as JSON does and CSV does not
+
+    def __str__(self) -> str:
+        return f"{self.where}: {self.column}"
 
 
 @dataclass(frozen=True)
-class Row:
-    where: str  # "file, line 3"
-    cells: list[Any]  # one for each column asked for
-    header: Sequence[str] = ()  # all its columns, also those not asked for
-    has_lists: bool = False  # the format has a type for lists, as JSON does and CSV does not
+class Table:
+    name: str
+    header: Sequence[str]  # of JSON, the first row's keys
+    rows: list[tuple[str, Row]]  # each after its place, for messages
+    has_lists: bool = True
+    read_column: Callable[[str], list[Row]] | None = None  # Parquet's, which is read as needed
+
+    @classmethod
+    def of(cls, records: Iterable[Row], name: str) -> "Table":
+        """From rows that are dicts, such as those of a `datasets.Dataset`."""
+        rows = [(f"{name}, row {number}", row) for number, row in enumerate(records, 1)]
+        return cls(name, list(rows[0][1]) if rows else [], rows)
+
+    def has(self, name: str) -> bool:
+        return _has_column(self.header, Column([name]))
+
+    def cells(self, column: Column) -> list[Cell]:
+        """The column's cell in each row."""
+        rows, key = self.rows, _find(self.header, column.names, self.name)
+        if self.read_column:
+            outer = key or _find(self.header, [column.names[0].partition(".")[0]], self.name)
+            if outer is None:
+                raise _missing(self.name, column, self.header)
+            rows = Table.of(self.read_column(outer), self.name).rows
+        if not rows:
+            raise ValueError(f"{self.name} has no rows")
+        cells = []
+        for where, row in rows:
+            value = row[key] if key and key in row else _field(where, row, column)
+            cells.append(Cell(value, where, key or column.names[0], self.has_lists))
+            if isinstance(value, LostText):
+                raise ValueError(f"{cells[-1]} holds {value.found}; store it as text")
+        return cells
 
 
-def read_table(file: File, columns: Sequence[Column]) -> list[Row]:
-    """The asked columns of each row that is not wholly empty."""
+def read_table(file: File, columns: Sequence[Column]) -> Table:
+    """The file's table that has these columns, without its wholly empty rows."""
     if file.suffix == ".parquet":
-        header, records = parquet_rows(file, lambda names: _outer_names(names, columns, file.name))
-        rows = [replace(row, header=header) for row in record_rows(records, file.name, columns)]
-    elif file.suffix == ".xlsx":
-        rows = _workbook(file, columns)
-    elif file.suffix in _UNREADABLE:
+        header, read_column = parquet_columns(file)
+        return Table(file.name, header, [], read_column=read_column)
+    if file.suffix == ".xlsx":
+        return _workbook(file, columns)
+    if file.suffix in _UNREADABLE:
         raise ValueError(f"cannot read {file.name}; save it as .xlsx or .csv")
-    else:
-        text = file.text()
-        is_json = file.suffix in _JSON or (file.suffix not in _DELIMITED and looks_like_json(text))
-        rows = (_json_rows if is_json else _delimited)(text, file.name, columns)
-    if not rows:
-        raise ValueError(f"{file.name} has no rows")
-    return rows
+    text = file.text()
+    is_json = file.suffix in _JSON or (file.suffix not in _DELIMITED and looks_like_json(text))
+    return (_json_table if is_json else _delimited)(text, file.name, columns)
 
 
-def record_rows(
-    records: Iterable[Mapping[str, Any]], name: str, columns: Sequence[Column]
-) -> list[Row]:
-    """The asked columns of rows that are dicts, such as those of a `datasets.Dataset`."""
-    return [_row(f"{name}, row {n}", record, columns) for n, record in enumerate(records, 1)]
-
-
-def number(cell: Any, where: str, column: str) -> float:
+def number_in(cell: Cell) -> float:
     """A finite number, also where a spreadsheet wrote a decimal comma or a typographic minus."""
-    spelled = str(cell).strip().replace("\u2212", "-")
+    spelled = str(cell.value).strip().replace("\u2212", "-")
     if re.fullmatch(r"[+-]?[1-9]\d{0,2},\d{3}", spelled):
         raise ValueError(
-            f"{where}: {column} is {cell!r}, where the comma may mark decimals or thousands; "
-            "use a decimal point and no thousands separator"
+            f"{cell} is {cell.value!r}, where the comma may mark decimals or thousands; use a "
+            "decimal point and no thousands separator"
         )
     if not re.fullmatch(r"[+-]?(\d++[.,]?\d*|[.,]\d+)([eE][+-]?\d{1,2})?", spelled):
-        raise ValueError(f"{where}: {column} is {cell!r}; expected a number")
+        raise ValueError(f"{cell} is {cell.value!r}; expected a number")
     return float(spelled.replace(",", "."))
 
 
@@ -84,36 +116,50 @@ def is_saved_scores(text: str) -> bool:
     return bool(re.match(r'\s*\{[^\r\n]*"format": ?"torchbertscore\.scores"', text))
 
 
-def has_column(header: Sequence[str], column: Column) -> bool:
+def _has_column(header: Sequence[str], column: Column) -> bool:
     """Whether the header names the column, or for "outputs.0" the one that it lies in."""
-    return bool({*map(_fold, column), _fold(column[0].partition(".")[0])} & {*map(_fold, header)})
+    names = [*column.names, column.names[0].partition(".")[0]]
+    return bool({*map(_fold, names)} & {*map(_fold, header)})
 
 
 def _fold(name: str) -> str:
     return re.sub(r"[\s_-]+", "_", name.strip().casefold())
 
 
-def _find(header: Sequence[str], column: Column, where: str) -> int | None:
-    for wanted in column:
-        places = [i for i, name in enumerate(header) if name == wanted] or [
-            i for i, name in enumerate(header) if _fold(name) == _fold(wanted)
-        ]
-        if len(places) > 1:
-            raise ValueError(f"{where}: {len(places)} columns are named {wanted!r}; rename one")
-        if places:
-            return places[0]
+def _find(header: Sequence[str], names: Sequence[str], where: str) -> str | None:
+    """The header's spelling of the first of these names that it has."""
+    for wanted in names:
+        found = [name for name in header if name == wanted]
+        found = found or [name for name in header if _fold(name) == _fold(wanted)]
+        if len(found) > 1:
+            raise ValueError(f"{where}: {len(found)} columns are named {wanted!r}; rename one")
+        if found:
+            return found[0]
     return None
 
 
-def _missing(where: str, column: Column, header: Sequence[str]) -> MissingColumnError:
+def _missing(where: str, column: Column, header: Sequence[str]) -> _MissingColumnError:
     found = ", ".join(repr(name[:40]) for name in header[:12]) or "nothing"
-    wanted = " or ".join(map(repr, column[:2]))
-    error = MissingColumnError(f"{where} has no column {wanted}; found {found}")
-    error.column = column
-    return error
+    wanted = " or ".join(map(repr, column.names[:2]))
+    advice = f". {column.advice}" if column.advice else ""
+    return _MissingColumnError(f"{where} has no column {wanted}; found {found}{advice}")
 
 
-def _json_rows(text: str, name: str, columns: Sequence[Column]) -> list[Row]:
+def _field(where: str, row: Row, column: Column) -> Any:
+    if (key := _find(list(row), column.names, where)) is not None:
+        return row[key]
+    outer, _, inner = column.names[0].partition(".")
+    nested = row.get(outer)
+    if inner and isinstance(nested, list):
+        if not inner[0].isdigit() and all(isinstance(item, dict) for item in nested):
+            return [_field(f"{where}: {outer}", item, Column([inner])) for item in nested]
+        nested = {str(index): item for index, item in enumerate(nested)}
+    if inner and isinstance(nested, dict):
+        return _field(f"{where}: {outer}", nested, Column([inner]))
+    raise _missing(where, column, list(row))
+
+
+def _json_table(text: str, name: str, columns: Sequence[Column]) -> Table:
     """From JSONL, or from one JSON value that holds the whole table."""
     first_line, *rest = re.split(r"[\r\n]", text.strip(), maxsplit=1)
     if first_line.startswith("[") or (rest and not first_line.rstrip().endswith("}")):
@@ -131,14 +177,14 @@ def _json_rows(text: str, name: str, columns: Sequence[Column]) -> list[Row]:
     for where, item in objects:
         if not isinstance(item, dict):
             raise ValueError(f"{where} is {item!r:.40}; expected a JSON object")
-    return [_row(where, item, columns) for where, item in objects]
+    return Table(name, list(objects[0][1]) if objects else [], objects)
 
 
 def _items_of(value: Any, name: str, columns: Sequence[Column]) -> dict[Any, Any] | None:
     """The rows of the table that one JSON value holds. None if the value is itself one row."""
     if not isinstance(value, dict):
         return dict(enumerate(value if isinstance(value, list) else [value], 1))
-    is_named_here = has_column(list(value), columns[0])
+    is_named_here = _has_column(list(value), columns[0])
     parts = list(value.values())
     if parts and all(isinstance(p, dict) and p.keys() == parts[0].keys() for p in parts):
         if not is_named_here:  # pandas' layouts: an object for each row, or for each column
@@ -156,7 +202,7 @@ def _under_header(
 ) -> Iterator[dict[str, Any]]:
     """The rows of `{"columns": [...], "data": [...]}`, as W&B and pandas write it."""
     header = list(map(str, names))
-    _places(header, name, columns)  # refuses two columns of one name
+    _lacking(header, name, columns)  # refuses two columns of one name
     for number, cells in enumerate(data, 1):
         if not isinstance(cells, list) or len(cells) != len(header):
             raise ValueError(f"{name}, item {number} is not a list of {len(header)} cells")
@@ -166,94 +212,57 @@ def _under_header(
 def _records_within(value: dict[str, Any], name: str, columns: Sequence[Column]) -> list[Any]:
     """The object's one list of records that has the columns, or for the error the closest."""
     lists = {k: v for k, v in value.items() if v and type(v) is list and type(v[0]) is dict}
-    found = {k: sum(has_column(list(v[0]), column) for column in columns) for k, v in lists.items()}
+    found = {k: sum(_has_column(list(v[0]), c) for c in columns) for k, v in lists.items()}
     if len(complete := [key for key in lists if found[key] == len(columns)]) > 1:
         raise ValueError(f"{name}: the lists {complete} all have the columns; keep one in the file")
     return lists[max(lists, key=lambda key: (found[key], len(lists[key])))] if lists else []
 
 
-def _row(where: str, record: Mapping[str, Any], columns: Sequence[Column]) -> Row:
-    cells = [_field(where, record, column) for column in columns]
-    return Row(where, cells, list(record), has_lists=True)
-
-
-def _field(where: str, record: Mapping[str, Any], column: Column) -> Any:
-    keys = list(record)
-    if (place := _find(keys, column, where)) is not None:
-        return record[keys[place]]
-    outer, _, inner = column[0].partition(".")  # "outputs.system" and "outputs.0" are nested
-    nested = record.get(outer)
-    if inner and isinstance(nested, list):
-        if not inner[0].isdigit() and all(isinstance(item, dict) for item in nested):
-            return [_field(f"{where}: {outer}", item, [inner]) for item in nested]
-        nested = {str(index): item for index, item in enumerate(nested)}
-    if inner and isinstance(nested, dict):
-        return _field(f"{where}: {outer}", nested, [inner])
-    raise _missing(where, column, keys)
-
-
-def _outer_names(names: list[str], columns: Sequence[Column], where: str) -> list[str]:
-    """The top-level names that hold the asked columns."""
-    chosen = []
-    for column in columns:
-        place = _find(names, [*column, column[0].partition(".")[0]], where)
-        if place is None:
-            raise _missing(where, column, names)
-        chosen.append(names[place])
-    return list(dict.fromkeys(chosen))
-
-
-def _workbook(file: File, columns: Sequence[Column]) -> list[Row]:
+def _workbook(file: File, columns: Sequence[Column]) -> Table:
     tables, errors = {}, []
     for title, grid in sheets(file).items():
+        name = f"{file.name}, sheet {title!r}"
+        top = [list(map(str, cells)) for cells in grid[:_HEADER_SEARCH_ROWS]]
         try:
-            tables[title] = _sheet(grid, f"{file.name}, sheet {title!r}", columns)
-        except MissingColumnError as error:
-            errors.append(error)
+            start = _header_among(top, name, columns)
+        except _MissingColumnError as error:
+            errors.append(str(error))
+            continue
+        rows = ((f"{name}, row {n}", cells) for n, cells in enumerate(grid[start + 1 :], start + 2))
+        tables[title] = _grid(name, top[start], rows)
     if errors and not tables:
-        errors[0].args = (". ".join(map(str, errors[:3])),)
-        raise errors[0]
-    titles = [title for title, rows in tables.items() if rows]
+        raise ValueError(". ".join(errors[:3]))
+    titles = [title for title, table in tables.items() if table.rows]
     if len(titles) > 1:
         warn(f"{file.name}: the sheets {titles} all have the columns, and only the first is read")
-    return tables[titles[0]] if titles else []
+    return tables[titles[0]] if titles else Table(file.name, [], [])
 
 
-def _sheet(grid: list[list[Any]], name: str, columns: Sequence[Column]) -> list[Row]:
-    top = [list(map(str, cells)) for cells in grid[:_HEADER_SEARCH_ROWS]]
-    start = _header_among(top, name, columns)
-    places = _places(top[start], name, columns)
-    rows = []
-    for number, cells in enumerate(grid[start + 1 :], start + 2):
-        if not any(str(cell).strip() for cell in cells) or cells == grid[start]:
-            continue
-        chosen = [cells[place] if place < len(cells) else "" for place in places]
-        row = Row(f"{name}, row {number}", chosen, top[start])
-        for cell, place in zip(row.cells, places, strict=True):
-            if isinstance(cell, LostText):
-                raise ValueError(
-                    f"{row.where}: {top[start][place]} holds {cell.found}; store it as text"
-                )
-        rows.append(row)
-    return rows
+def _grid(name: str, header: list[str], rows: Iterable[tuple[str, list[Any]]]) -> Table:
+    """From rows of cells. Joined files repeat their header, which is no row."""
+    kept: list[tuple[str, Row]] = [
+        (where, dict(zip_longest(header, cells[: len(header)], fillvalue="")))
+        for where, cells in rows
+        if not _is_blank(cells) and cells[: len(header)] != header
+    ]
+    return Table(name, header, kept, has_lists=False)
 
 
-def _places(header: Sequence[str], name: str, columns: Sequence[Column]) -> list[int]:
-    """The places of those columns that the header has."""
-    return [place for column in columns if (place := _find(header, column, name)) is not None]
+def _is_blank(cells: Sequence[Any]) -> bool:
+    return not any(str(cell).strip() for cell in cells)
+
+
+def _lacking(header: Sequence[str], name: str, columns: Sequence[Column]) -> list[Column]:
+    return [column for column in columns if _find(header, column.names, name) is None]
 
 
 def _header_among(rows: Sequence[Sequence[str]], name: str, columns: Sequence[Column]) -> int:
     """The index of the first row that names every column."""
-    closest: Sequence[str] = rows[0] if rows else []
-    most = 0
     for index, cells in enumerate(rows):
-        found = len(_places(cells, name, columns))
-        if found == len(columns):
+        if not _lacking(cells, name, columns):
             return index
-        if found > most:
-            closest, most = cells, found
-    raise _missing(name, next(c for c in columns if _find(closest, c, name) is None), closest)
+    closest = min(rows, key=lambda cells: len(_lacking(cells, name, columns)), default=())
+    raise _missing(name, _lacking(closest, name, columns)[0], closest)
 
 
 @contextmanager
@@ -266,25 +275,22 @@ def _long_fields() -> Iterator[None]:
 
 
 @_long_fields()
-def _delimited(text: str, name: str, columns: Sequence[Column]) -> list[Row]:
+def _delimited(text: str, name: str, columns: Sequence[Column]) -> Table:
     separator, header_line, header = _find_header(text, name, columns)
-    places = _places(header, name, columns)
     width = max(i for i, cell in enumerate(header) if cell.strip()) + 1
     # Our own CSV files put an apostrophe before text that a spreadsheet would not take for text.
     guard = "'" if {"best_reference", "is_truncated"} <= set(header) else ""
     rows = []
     for line, cells in _records(text, name, separator, width):
-        if line <= header_line or not any(cell.strip() for cell in cells):
+        if line <= header_line or _is_blank(cells):
             continue
-        where = f"{name}, line {line}"
-        if len(cells) < width or any(cell.strip() for cell in cells[width:]):
+        if len(cells) < width or not _is_blank(cells[width:]):
             raise ValueError(
-                f"{where} has {len(cells)} fields, and the header has {width}; put text that "
-                f"contains {separator!r} or a line break in double quotes"
+                f"{name}, line {line} has {len(cells)} fields, and the header has {width}; put "
+                f"text that contains {separator!r} or a line break in double quotes"
             )
-        if cells[:width] != header[:width]:  # joined files repeat their header
-            rows.append(Row(where, [cells[place].removeprefix(guard) for place in places], header))
-    return rows
+        rows.append((f"{name}, line {line}", [cell.removeprefix(guard) for cell in cells]))
+    return _grid(name, header[:width], rows)
 
 
 def _find_header(text: str, name: str, columns: Sequence[Column]) -> tuple[str, int, list[str]]:

@@ -11,7 +11,7 @@ from contextlib import suppress
 from typing import Any
 
 from torchbertscore.io.files import MAX_CHARACTERS, PathLike, read_file
-from torchbertscore.io.tables import Row, read_table, record_rows
+from torchbertscore.io.tables import Cell, Column, Table, read_table
 from torchbertscore.text.chat import answer_text, is_chat, prompt_text
 
 
@@ -36,93 +36,90 @@ def read_examples(
         group: A column of labels.
         encoding: Of the file. Default: UTF-8, UTF-16 or UTF-32.
     """
-    columns = [[name] for name in (source, references, group) if name]
+    columns = [Column([name]) for name in (source, references, group) if name]
     if isinstance(table, str | os.PathLike):
-        rows = read_table(read_file(table, encoding, "the argument `encoding`"), columns)
+        found = read_table(read_file(table, encoding, "the argument `encoding`"), columns)
     else:
-        rows = record_rows(table, "the table", columns)
+        found = Table.of(table, "the table")
     return [
-        {
-            "source": source_in(_with_lists(row.cells[0], row), row.where, source),
-            "references": references_in(row.cells[1:2], row),
-        }
-        | ({"group": str(label_in(row.cells[2]))} if group else {})
-        for row in rows
-        if any(row.cells)
+        {"source": source_in(row[0]), "references": references_in(row[1:2])}
+        | ({"group": str(label_in(row[2]))} if group else {})
+        for row in zip(*map(found.cells, columns), strict=True)
+        if any(cell.value for cell in row)
     ]
 
 
-def text_in(cell: Any, where: str, column: str) -> str:
+def text_in(cell: Cell) -> str:
     """A string or a chat's answer, also as the only item of a list."""
-    while isinstance(cell, list) and len(cell) == 1 and not is_chat(cell):
-        cell = cell[0]
-    if is_chat(cell):
-        cell = answer_text(cell, f"{where}: {column}")
-    if not isinstance(cell, str):
-        found = "null" if cell is None else reprlib.repr(cell)
-        hint = ". NAME.0 names the first item of column NAME" if type(cell) is list and cell else ""
-        raise ValueError(f"{where}: {column} is {found}; expected a string{hint}")
-    if len(cell) > MAX_CHARACTERS:
-        raise ValueError(
-            f"{where}: {column} has {len(cell):,} characters; the limit is {MAX_CHARACTERS:,}"
-        )
-    return cell
+    text = cell.value
+    while isinstance(text, list) and len(text) == 1 and not is_chat(text):
+        text = text[0]
+    if is_chat(text):
+        text = answer_text(text, str(cell))
+    if not isinstance(text, str):
+        found = "null" if text is None else reprlib.repr(text)
+        hint = ". NAME.0 names the first item of column NAME" if type(text) is list and text else ""
+        raise ValueError(f"{cell} is {found}; expected a string{hint}")
+    if len(text) > MAX_CHARACTERS:
+        raise ValueError(f"{cell} has {len(text):,} characters; the limit is {MAX_CHARACTERS:,}")
+    return text
 
 
-def source_in(cell: Any, where: str, column: str) -> str:
+def source_in(cell: Cell) -> str:
     """An input, a chat's prompt, or a list of passages, which is one source."""
-    if is_chat(cell):
-        cell = prompt_text(cell, f"{where}: {column}")
-    elif isinstance(cell, list):
-        if any(isinstance(item, dict) for item in cell):
+    source = _with_lists(cell)
+    if is_chat(source):
+        source = prompt_text(source, str(cell))
+    elif isinstance(source, list):
+        if any(isinstance(item, dict) for item in source):
             raise ValueError(
-                f"{where}: {column} is a list of objects; name the field that holds their text, "
-                f"as in {column}.text"
+                f"{cell} is a list of objects; name the field that holds their text, as in "
+                f"{cell.column}.text"
             )
-        passages = (source_in(item, where, column) for item in cell if item is not None)
-        cell = "\n\n".join(passage for passage in passages if passage.strip())
-    return text_in(cell, where, column)
+        items = (Cell(item, cell.where, cell.column) for item in source if item is not None)
+        source = "\n\n".join(passage for passage in map(source_in, items) if passage.strip())
+    return text_in(cell._replace(value=source))
 
 
-def references_in(cells: Sequence[Any], row: Row) -> list[str]:
+def references_in(cells: Sequence[Cell]) -> list[str]:
     """The references in these cells of a row. Among several, a blank cell is no reference."""
-    found: list[Any] = []
+    found: list[Cell] = []
     for cell in cells:
-        cell = _with_lists(cell, row)
-        if isinstance(cell, dict):
-            cell = list(cell.values())
-        found += cell if isinstance(cell, list) and not is_chat(cell) else [cell]
-    if len(found) > 1:
-        found = [c for c in found if c is not None and str(c).strip()] or found[:1]
+        value = _with_lists(cell)
+        if isinstance(value, dict):
+            value = list(value.values())
+        items = value if isinstance(value, list) and not is_chat(value) else [value]
+        found += (cell._replace(value=item) for item in items)
     if not found:
-        raise ValueError(f"{row.where}: the list of references is empty")
-    return [text_in(cell, row.where, "a reference") for cell in found]
+        raise ValueError(f"{cells[0].where}: the list of references is empty")
+    filled = [cell for cell in found if cell.value is not None and str(cell.value).strip()]
+    return list(map(text_in, filled or found[:1]))
 
 
-def _with_lists(cell: Any, row: Row) -> Any:
-    return cell if row.has_lists else list_in(cell) or cell
+def _with_lists(cell: Cell) -> Any:
+    """The cell's value. A format with no type for lists holds one as a string that spells it."""
+    return cell.value if cell.has_lists else list_in(cell.value) or cell.value
 
 
-def list_in(cell: Any) -> list[Any] | None:
+def list_in(value: Any) -> list[Any] | None:
     """The list that a string spells: as JSON, as Python, or as a NumPy array without commas."""
-    if not isinstance(cell, str) or not re.fullmatch(
-        r"""(?s)\[['"].*['"]\s*\]""", cell := cell.strip()
-    ):
+    text = value.strip() if isinstance(value, str) else ""
+    if not re.fullmatch(r"""(?s)\[['"].*['"]\s*\]""", text):
         return None
     with suppress(ValueError, RecursionError):
-        return list(json.loads(cell))
+        return list(json.loads(text))
     quoted = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\""""
-    if re.fullmatch(rf"\[(?:(?:{quoted})[,\s]*)+\]", cell):
+    if re.fullmatch(rf"\[(?:(?:{quoted})[,\s]*)+\]", text):
         with suppress(ValueError, SyntaxError):
-            return [ast.literal_eval(text) for text in re.findall(quoted, cell)]
+            return [ast.literal_eval(item) for item in re.findall(quoted, text)]
     return None
 
 
-def label_in(cell: Any) -> int | str | None:
+def label_in(cell: Cell) -> int | str | None:
     """An id or a group, which is the same however the file spells its spaces and accents."""
-    if cell is None or type(cell) is int:
-        return cell
-    label = unicodedata.normalize("NFC", str(cell).strip())
+    if cell.value is None or type(cell.value) is int:
+        return cell.value
+    label = unicodedata.normalize("NFC", str(cell.value).strip())
     return re.sub(r"^(-?\d+)\.0$", r"\1", label) or None  # pandas writes 3 as 3.0
 
 
