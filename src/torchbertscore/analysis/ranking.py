@@ -23,8 +23,8 @@ _MOST_FOR_ALL_PAIRS = 8
 
 class System(NamedTuple):
     name: str
-    runs: Sequence[Scores]  # several are seeds
-    steps: Sequence[int] = ()  # the training step of each, if they come from run folders
+    runs: list[Scores]  # several are seeds
+    steps: list[int]  # the training step of each, if they come from run folders
 
 
 @dataclass(frozen=True)
@@ -103,7 +103,7 @@ def rank_systems(
             {m: float(v.mean()) for m, v in means.items()},
             {m: float(v.std(ddof=1)) for m, v in means.items()} if len(runs) > 1 else None,
             len(runs),
-            list(steps),
+            steps,
             {key: float(np.mean([own[key] for own in shares if key in own])) for key in signs},
         )
 
@@ -126,6 +126,15 @@ def paired_runs(
         except ValueError as error:
             raise ValueError(f"cannot compare {first.name} (a) with {name} (b): {error}") from None
     return paired
+
+
+def each_run(systems: Iterable[System]) -> dict[str, Scores]:
+    """The seeds of each system, one by one."""
+    return {
+        f"{name} (run {number})" if len(runs) > 1 else name: scores
+        for name, runs, _ in systems
+        for number, scores in enumerate(runs, 1)
+    }
 
 
 def find_name(wanted: str, names: Iterable[str], argument: str) -> str:

@@ -7,8 +7,7 @@ from typing import Any
 import numpy as np
 
 from torchbertscore.analysis.comparison import NOISE, in_order_of
-from torchbertscore.analysis.ranking import Ranking, System, find_name
-from torchbertscore.analysis.systems import each_run
+from torchbertscore.analysis.ranking import Ranking, System, each_run, find_name
 from torchbertscore.analysis.tables import Numbers, title_of
 from torchbertscore.results.scores import Scores, values_of
 from torchbertscore.settings import Measure
@@ -45,7 +44,7 @@ def between(
     systems: Sequence[System], names: Sequence[str], measure: Measure, most: int
 ) -> Regressions:
     """From the first of `names` to the second. Of several seeds, an example's mean counts."""
-    known = {name: list(runs) for name, runs, _ in systems}
+    known = {name: runs for name, runs, _ in systems}
     seeds = {name: [scores] for name, scores in each_run(systems).items()}
     first, second = (n if n in seeds else find_name(n, known, "--between") for n in names)
     known |= seeds

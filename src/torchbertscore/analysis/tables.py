@@ -1,15 +1,16 @@
 """A ranking as a table: in text, Markdown, LaTeX or CSV, with users' names escaped for each."""
 
+import csv
 import io
+import json
 import re
 import textwrap
 import unicodedata
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any
 
 from torchbertscore.analysis.ranking import Ranking, Standing
-from torchbertscore.analysis.spreadsheet import write_rows
 from torchbertscore.results.signature import definition
 from torchbertscore.settings import check_count
 from torchbertscore.text.cells import escaped
@@ -252,9 +253,35 @@ def as_csv(ranking: Ranking, numbers: Numbers) -> str:
         | {f"holm_p_vs_{name}": row.holm_p_values.get(name) for name in rivals}
         for row in ranking.systems
     ]
+    return spreadsheet([rows[0], *(row.values() for row in rows)], lineterminator="\n").rstrip("\n")
+
+
+# What a spreadsheet would run as a formula, or turn into a number, a date or a truth value.
+# The repeats are possessive, so that a long text takes linear time.
+_NOT_TEXT = re.compile(
+    r"""[\t\r'] | \s*+[=+\-@\uff1d\uff0b\uff0d\uff20] | \s*+(true|false|\#n/a)\s*+$
+    | [\s$\u20ac\u00a3(.]*+\d[\d\s.,:/%()e+-]*+([ap]m)?\s*+$
+    | [\d\s,./-]*+(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]{0,6}
+      [\s,./-]*+\d[\d\s,./-]*+$""",
+    re.IGNORECASE | re.VERBOSE,
+)
+
+
+def spreadsheet(rows: Iterable[Iterable[Any]], **dialect: Any) -> str:
+    """CSV or TSV in which text stays text."""
     file = io.StringIO()
-    write_rows(file, [rows[0], *(row.values() for row in rows)], lineterminator="\n")
-    return file.getvalue().rstrip("\n")
+    writer = csv.writer(file, quoting=csv.QUOTE_NONNUMERIC, **dialect)
+    writer.writerows(map(_cell, row) for row in rows)
+    return file.getvalue()
+
+
+def _cell(value: Any) -> Any:
+    if isinstance(value, list):
+        is_single = len(value) == 1 and not isinstance(value[0], dict)  # records are always JSON
+        value = value[0] if is_single else json.dumps(value, ensure_ascii=False)
+    if isinstance(value, str):
+        return f"'{value}" if _NOT_TEXT.match(value) else value
+    return round(value, 7) if isinstance(value, float) else value
 
 
 def one_line(text: str) -> str:

@@ -4,11 +4,15 @@ import argparse
 import os
 from typing import Any
 
-from torchbertscore.cli import compare
-from torchbertscore.measures import EXTRA_MEASURES
+from torchbertscore.measures import EXTRA_MEASURES, measure_names
 from torchbertscore.settings import ENCODER_DTYPES, LONG_TEXT, SETTING_NAMES
 from torchbertscore.version import __version__
 
+TOO_FEW = (
+    "compare needs two or more different systems, or the folder of a run; for a table with a row "
+    "for each example and system, pass --system_column"
+)
+_FORMATS = ("text", "markdown", "latex", "csv")
 _TABLE = "a JSONL, CSV, TSV, Parquet or .xlsx file, maybe as .gz, or - for stdin"
 
 
@@ -29,7 +33,7 @@ def build_parser() -> argparse.ArgumentParser:
     compared = _command(
         commands, "compare", "compare systems, runs or epochs, with intervals and p-values"
     )
-    compare.add_flags(compared)
+    _comparison(compared)
     _texts(compared, several=True)
     _results(compared)
     _settings(compared)
@@ -164,6 +168,32 @@ def _settings(parser: argparse.ArgumentParser, model_required: bool = False) -> 
     _flag(group, "--trust_remote_code", action="store_true", help="let the model run its own code")
     _flag(group, "--progress", action=argparse.BooleanOptionalAction, help="default: on a terminal")
     _flag(group, "-v", "--verbose", action="store_true", help="show progress and the signature")
+
+
+def _comparison(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group("what to compare").add_argument
+    add(
+        "saved",
+        nargs="*",
+        metavar="SCORES",
+        help="folders that hold runs, such as a Hydra sweep's, or files from `score -o X.jsonl`. "
+        "With settings such as --model, their texts are scored again",
+    )
+    add("--names", nargs="+", help="one for each input; runs that share one are seeds")
+    add("--test", action="store_true", help="take each run's last test, not its best validation")
+    add("--key", help="which metric or dataloader of a run, by the logged key of its F1")
+    add("--measure", choices=measure_names(), default="f1", help="default: f1")
+    add("--against", metavar="NAME", help="test each row against this one, in the given order")
+    add("--confidence", type=float, default=0.95, help="default: 0.95")
+
+    add = parser.add_argument_group("what to show").add_argument
+    add("--format", choices=_FORMATS, default="text", help="default: text")
+    add("--digits", type=int, metavar="N", help="decimals (default: 4, or 2 with --percent)")
+    add("--percent", action="store_true", help="multiply the scores by 100")
+    add("--plot", metavar="FILE", help="draw the runs' curves to a .pdf, .svg or .png")
+    add("--regressions", type=int, metavar="K", help="list the K largest losses")
+    between = "the losses from A to B, by name or epoch (default: from the best to the last)"
+    add("--between", nargs=2, metavar=("A", "B"), help=between)
 
 
 def _calibration(commands: Any) -> None:

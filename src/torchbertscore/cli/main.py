@@ -11,11 +11,12 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
-from torchbertscore.cli import compare
-from torchbertscore.cli.arguments import build_parser, is_launched, listed
+from torchbertscore.cli.arguments import TOO_FEW, build_parser, is_launched, listed
 from torchbertscore.cli.pairing import Texts, read_texts
 from torchbertscore.io.files import suffix_of
+from torchbertscore.measures import EXTRA_MEASURES
 from torchbertscore.notices import collected_warnings
+from torchbertscore.settings import check_confidence, check_count
 from torchbertscore.text.cells import escaped
 
 _INPUTS = ("cand", "ref", "data", "corpus", "saved", "baseline_path", "idf_table")
@@ -80,16 +81,38 @@ def _for_score(args: Namespace) -> dict[str, Texts]:
 
 
 def _for_compare(args: Namespace) -> dict[str, Texts]:
-    compare.check(args)
+    _check_comparison(args)
     texts = {} if args.saved else read_texts(args)
     if len(texts) == 1:
-        raise ValueError(compare.TOO_FEW)
+        raise ValueError(TOO_FEW)
     inputs = dict.fromkeys(texts or args.saved)
     if args.names and len(args.names) != len(inputs):
         raise ValueError(
             f"--names has {len(args.names)} names, and needs one for each of: {', '.join(inputs)}"
         )
     return texts
+
+
+def _check_comparison(args: Namespace) -> None:
+    """Refuse flags that do not go together, before any text is read."""
+    check_confidence(args.confidence)
+    if args.saved and (args.cand or args.ref or args.data or args.system_column):
+        raise ValueError("give either saved scores, or texts with -c and -r or --data")
+    if not args.saved and (args.plot or args.test):
+        raise ValueError("--plot and --test need the folders of runs, and not texts")
+    for name, measure in EXTRA_MEASURES.items():
+        setting, model = measure.setting, getattr(args, measure.setting, False)
+        if args.measure == name and not (measure.is_on(args) or args.saved):
+            raise ValueError(f"--measure {name} needs --{setting}")
+        is_path = isinstance(model, str) and os.path.exists(model)
+        if is_path and not os.path.exists(f"{model}/config.json"):
+            raise ValueError(f"--{setting} took {model} for its model; put saved scores before it")
+    if args.regressions is not None:
+        check_count("--regressions", args.regressions, least=1)
+    if (args.regressions or args.between) and args.format != "text":
+        raise ValueError(f"regressions are printed as text or --json, and not as {args.format}")
+    if args.json and (args.digits is not None or args.percent):
+        raise ValueError("--json gives the figures as they are; leave out --digits and --percent")
 
 
 def _check_files(args: Namespace) -> None:

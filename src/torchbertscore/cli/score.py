@@ -5,11 +5,18 @@ from argparse import Namespace
 from typing import Any
 
 from torchbertscore.analysis.report import write_report
-from torchbertscore.analysis.spreadsheet import write_spreadsheet
+from torchbertscore.analysis.tables import spreadsheet
 from torchbertscore.cli.arguments import is_first_rank
 from torchbertscore.cli.scoring import engine_from, print_warnings, score_systems
-from torchbertscore.io.files import suffix_of
-from torchbertscore.results.scores import Scores, means_of, measures_of, sign_shares, values_of
+from torchbertscore.io.files import suffix_of, write_whole
+from torchbertscore.results.scores import (
+    Scores,
+    columns_of,
+    means_of,
+    measures_of,
+    sign_shares,
+    values_of,
+)
 from torchbertscore.results.signature import hashcode
 from torchbertscore.scorer import scorer_of
 from torchbertscore.text.cells import escaped
@@ -26,7 +33,10 @@ def run(args: Namespace) -> None:
     if suffix == ".jsonl":
         scores.save(args.output)
     elif args.output:
-        write_spreadsheet(args.output, scores, "\t" if suffix == ".tsv" else ",")
+        columns = columns_of(scores)
+        rows = [columns, *zip(*columns.values(), strict=True)]
+        with write_whole(args.output, "utf-8-sig") as file:  # Excel knows UTF-8 by its mark
+            file.write(spreadsheet(rows, delimiter="\t" if suffix == ".tsv" else ","))
     if args.report:
         write_report(args.report, systems, scorer_of(engine), warnings=args.warnings)
     code = hashcode(engine.settings)

@@ -11,13 +11,12 @@ from typing import Any
 import torch
 import torch.distributed as dist
 
-from torchbertscore.analysis.systems import warnings_of
+from torchbertscore.analysis.report import warnings_of
 from torchbertscore.cli.arguments import is_first_rank, is_launched, setting_keywords
 from torchbertscore.distributed import Ranks
 from torchbertscore.inputs import check_examples
 from torchbertscore.notices import BERTScoreWarning
 from torchbertscore.results.scores import Scores
-from torchbertscore.scorer import Scorer, scorer_of
 from torchbertscore.scoring.engine import Engine
 from torchbertscore.settings import Settings
 from torchbertscore.text.cells import escaped
@@ -30,10 +29,6 @@ def engine_from(args: Namespace, **defaults: Any) -> Engine:
     if args.verbose and is_first_rank(args):
         print(engine.signature(), file=sys.stderr)
     return engine
-
-
-def scorer_from(args: Namespace) -> Scorer:
-    return scorer_of(engine_from(args))
 
 
 def score_systems(args: Namespace, engine: Engine) -> dict[str, Scores]:

@@ -3,13 +3,14 @@
 from argparse import Namespace
 from pathlib import Path
 
-from torchbertscore.cli.scoring import scorer_from
+from torchbertscore.cli.scoring import engine_from
 from torchbertscore.io.files import write_whole
 from torchbertscore.results.figures import save_figure
+from torchbertscore.scorer import scorer_of
 
 
 def run(args: Namespace) -> None:
-    alignment = scorer_from(args).align(args.cand, args.ref)
+    alignment = scorer_of(engine_from(args)).align(args.cand, args.ref)
     if Path(args.file).suffix.lower() == ".html":
         with write_whole(args.file) as file:
             file.write(f'<!doctype html><meta charset="utf-8">{alignment.to_html()}\n')

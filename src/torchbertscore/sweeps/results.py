@@ -12,6 +12,7 @@ from torchbertscore.results.scores import Scores
 from torchbertscore.scorer import Scorer
 from torchbertscore.settings import Measure, check_choice, check_confidence
 from torchbertscore.sweeps.saved import Saved
+from torchbertscore.sweeps.sources import find_sources
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -37,7 +38,7 @@ class RunComparison:
         self._saved = saved
         self.ranking = replace(ranking, split=saved.split, picked_with=saved.picked_with)
         self.rows: list[Standing] = ranking.systems
-        self.scores: dict[str, list[Scores]] = {name: list(runs) for name, runs, _ in systems}
+        self.scores: dict[str, list[Scores]] = {name: runs for name, runs, _ in systems}
         self.signature, self.short_signature = ranking.signature, ranking.short_signature
 
     def table(
@@ -70,7 +71,7 @@ class RunComparison:
             name = "" if ranking.is_curve else source.name
             low, high = scores.interval(ranking.measure, ranking.confidence)
             point = curves.Point(step, scores.mean(ranking.measure), low, high)
-            runs.setdefault((name, source.address.path), []).append(point)
+            runs.setdefault((name, source.path), []).append(point)
         if not runs:
             raise ValueError("only the folder of a run has a curve to plot, and these are files")
         named = [(name, points) for (name, _), points in runs.items()]
@@ -115,7 +116,7 @@ def compare_runs(
     if not isinstance(scorer, Scorer | None):
         raise TypeError(f"scorer is {scorer!r:.60}; expected a Scorer, such as Scorer(lang='en')")
     named = dict(zip(given, map(str, names or []), strict=False))
-    saved = Saved.load(given, named, measure, key, test)
+    saved = Saved(*find_sources(given, named, measure, key, test))
     if against is not None:  # before the long work
         find_name(against, [source.name for source in saved.sources], "against")
     return RunComparison(saved.scored_by(scorer) if scorer else saved, measure, confidence, against)

@@ -1,43 +1,25 @@
-"""The saved scores behind a table, and scoring their texts again."""
+"""The scores behind a table, and scoring their saved texts again."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterator
+from dataclasses import dataclass
 from itertools import combinations
 from typing import Any
 
 from torchbertscore.analysis.comparison import in_fixed_order, same_examples
 from torchbertscore.analysis.ranking import System, paired_runs
-from torchbertscore.analysis.systems import as_seeds
 from torchbertscore.measures import measures_on
 from torchbertscore.notices import progress_bar, warn
 from torchbertscore.results.scores import Scores
-from torchbertscore.results.signature import definition, differences
+from torchbertscore.results.signature import differences
 from torchbertscore.scorer import Scorer
-from torchbertscore.sweeps.sources import Source, find_sources
+from torchbertscore.sweeps.sources import Source
 
 
 @dataclass(frozen=True)
 class Saved:
     sources: list[Source]
-    scores: dict[str, Scores]  # by path
-    is_curve: bool  # the rows are the epochs of one run
-    picked_with: list[str]  # the encoders by whose scores the runs' best epochs were picked
+    is_curve: bool = False  # the rows are the epochs of one run
     scorer: Scorer | None = None  # that has scored the texts again
-
-    @classmethod
-    def load(
-        cls,
-        paths: Sequence[str],
-        names: Mapping[str, str],
-        measure: str,
-        key: str | None,
-        test: bool,
-    ) -> "Saved":
-        sources, is_curve = find_sources(paths, names, measure, key, test)
-        scores = {source.address.path: Scores.load(source.address) for source in sources}
-        picked = (scores[source.address.path] for source in sources if source.is_picked)
-        encoders = dict.fromkeys(definition(s.signature).get("model", "") for s in picked)
-        return cls(sources, scores, is_curve, list(encoders))
 
     @property
     def settings(self) -> dict[str, Any] | None:
@@ -47,7 +29,7 @@ class Saved:
     @property
     def is_shuffled(self) -> bool:
         """Whether runs with no ids had their examples in several orders. Their texts pair them."""
-        first, *others = every = list(self.scores.values())
+        first, *others = every = [source.scores for source in self.sources]
         if all(scores.ids for scores in every) or not any(s.entry for s in self.sources):
             return False
         if all(s.sources for s in every) and any(s.sources != first.sources for s in others):
@@ -56,13 +38,20 @@ class Saved:
 
     @property
     def systems(self) -> list[System]:
-        runs = [self.scores[source.address.path] for source in self.sources]
-        if self.is_shuffled:
-            runs = [in_fixed_order(scores, by_id=False) for scores in runs]
-        return as_seeds(
-            System(source.name, [scores], [source.entry.step] if source.entry else [])
-            for source, scores in zip(self.sources, runs, strict=True)
-        )
+        """Sources that share a name are one system's seeds."""
+        systems: dict[str, System] = {}
+        is_shuffled = self.is_shuffled
+        for source in self.sources:
+            name, scores = source.name, source.scores
+            system = systems.setdefault(name, System(name, [], []))
+            system.runs.append(in_fixed_order(scores, by_id=False) if is_shuffled else scores)
+            if source.entry:
+                system.steps.append(source.entry.step)
+        return list(systems.values())
+
+    @property
+    def picked_with(self) -> list[str]:
+        return list(dict.fromkeys(s.picked_with for s in self.sources if s.picked_with))
 
     @property
     def last_epoch(self) -> str | None:
@@ -79,18 +68,18 @@ class Saved:
         return "test" if stages == {"test"} else None
 
     def check_one_scorer(self, measure: str) -> None:
-        for first, other in combinations(self.sources, 2):
-            a, b = self.scores[first.address.path], self.scores[other.address.path]
-            if a.signature != b.signature and (unlike := differences(a, b, measure)):
+        for a, b in combinations(self.sources, 2):
+            is_alike = a.scores.signature == b.scores.signature
+            if not is_alike and (unlike := differences(a.scores, b.scores, measure)):
                 raise ValueError(
-                    f"{first.address} and {other.address} were scored with different settings: "
+                    f"{a.path} and {b.path} were scored with different settings: "
                     f"{'; '.join(unlike)}. To score all of them again with one encoder, pass "
                     "--model, or in Python a scorer"
                 )
 
     def is_scored_by(self, scorer: Scorer) -> bool:
         """Whether the scorer would give the saved numbers."""
-        saved, signature = self.scores.values(), scorer.signature
+        saved, signature = [source.scores for source in self.sources], scorer.signature
         if scorer.settings.encoder_dtype != "auto":  # the user cares about the last digits
             return all(scores.signature == signature for scores in saved)
         measures = ["f1", *(measure.name for measure in measures_on(scorer.settings))]
@@ -101,21 +90,22 @@ class Saved:
         if self.is_scored_by(scorer):
             return self
         paired_runs(self.systems, same_examples)  # refuses other examples before the long work
-        scores = {}
-        with progress_bar(len(self.scores), scorer.settings.progress, "Scoring", "file") as advance:
-            for path, saved in self.scores.items():
-                scores[path] = _scored_again(saved, scorer)
+        sources, wanted = [], scorer.settings.progress
+        with progress_bar(len(self.sources), wanted, "Scoring", "file") as advance:
+            for source in self.sources:
+                sources.append(source._replace(scores=_scored_again(source.scores, scorer)))
                 advance(1)
-        return replace(self, scores=scores, scorer=scorer)
+        return Saved(sources, self.is_curve, scorer)
 
     def epochs(self) -> Iterator[tuple[Source, int, Scores]]:
         """Each point of each run's curve. They are read one at a time, since there may be many."""
         sources = self.sources[:1] if self.is_curve else self.sources
+        loaded = {source.path: source.scores for source in self.sources}
         wanted = self.scorer.settings.progress if self.scorer else False
         with progress_bar(sum(len(s.curve) for s in sources), wanted, "Curves", "file") as advance:
             for source in sources:
                 for step, address in source.curve:
-                    scores = self.scores.get(address.path) or Scores.load(address)
+                    scores = loaded.get(str(address)) or Scores.load(address)
                     yield source, step, _scored_again(scores, self.scorer)
                     advance(1)
 

@@ -8,17 +8,20 @@ from typing import Any, NamedTuple
 
 from torchbertscore.io.folders import Address
 from torchbertscore.notices import Once, warn
+from torchbertscore.results.scores import Scores
+from torchbertscore.results.signature import definition
 from torchbertscore.review.runs import Entry, Run, runs_under
 from torchbertscore.sweeps import overrides
 
 
 class Source(NamedTuple):
-    """One file behind a row. One that was named directly has only the first two fields."""
+    """One file's scores behind a row. Only a run's files have more than the first three fields."""
 
     name: str  # the row's
-    address: Address
+    path: str
+    scores: Scores
     entry: Entry | None = None
-    is_picked: bool = False  # as the best of several
+    picked_with: str | None = None  # the encoder by whose scores it was the best of several
     curve: Sequence[tuple[int, Address]] = ()  # the step and the file of each of its run's epochs
     settings: dict[str, Any] | None = None  # its run's own
 
@@ -38,7 +41,7 @@ def find_sources(
     sources, once = [], Once()
     for path in paths:
         if path not in runs:
-            sources.append(Source(names.get(path, path), addresses[path]))
+            sources.append(Source(names.get(path, path), path, Scores.load(path)))
         for run in runs.get(path, ()):
             shown = _tests_of(run) if test else run
             own_key = _key_in(shown, key, once)
@@ -49,8 +52,9 @@ def find_sources(
                 name = names[path] if names else next(own_names)
                 picks = [(name, *_representative(shown, own_key, measure))]
             for name, entry, is_picked in picks:
-                address = run.folder / entry.file
-                sources.append(Source(name, address, entry, is_picked, curve, settings))
+                file, scores = str(run.folder / entry.file), run.load(entry)
+                encoder = definition(scores.signature).get("model", "") if is_picked else None
+                sources.append(Source(name, file, scores, entry, encoder, curve, settings))
     return sources, is_curve
 
 

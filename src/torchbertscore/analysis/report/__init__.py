@@ -13,7 +13,6 @@ from torchbertscore.analysis import tables
 from torchbertscore.analysis.comparison import in_fixed_order, in_order_of
 from torchbertscore.analysis.ranking import Ranking, System, rank_systems
 from torchbertscore.analysis.report.examples import doubts_of, listed_examples
-from torchbertscore.analysis.systems import warnings_of
 from torchbertscore.io.files import PathLike, write_whole
 from torchbertscore.results.scores import (
     Scores,
@@ -31,6 +30,7 @@ __all__ = ["write_report"]
 
 _MOST_GROUPS = 50  # in the summary
 _BINS = 40
+_RARE = 0.01  # signs mark up to this share of good predictions by mistake
 _MOST_BY_CHANCE = 5  # so few examples may be in the order of their texts by chance
 _FAILURES = ["length ratio", *(sign.label for sign in SIGNS.values())]
 
@@ -44,7 +44,7 @@ def write_report(
 ) -> None:
     """One system needs no ranking. Without a scorer, the examples are not coloured."""
     name, first = next(iter(systems.items()))
-    ranking = ranking or rank_systems([System(name, [first])], "f1", 0.95)
+    ranking = ranking or rank_systems([System(name, [first], [])], "f1", 0.95)
     systems = {name: in_order_of(first, scores) for name, scores in systems.items()}
     measures = list(ranking.systems[0].means)
     charted = [ranking.measure]
@@ -76,6 +76,25 @@ def write_report(
     )
     with write_whole(path) as file:
         file.write(page)
+
+
+def warnings_of(systems: Mapping[str, Scores]) -> dict[str, list[str]]:
+    """What scoring warned of, and each sign of failure that is not rare, with whom it concerns."""
+    found: dict[str, list[str]] = {}
+    for name, scores in systems.items():
+        messages, total = list(scores.warnings), len(scores)
+        if scores.empty:
+            messages.append(
+                f"{scores.empty} of {total} examples have an empty prediction or reference"
+            )
+        if scores.truncated and not scores.warnings:  # 0.1.0 saved no warnings
+            messages.append(f"texts in {scores.truncated} of {total} examples were cut short")
+        for attribute, sign in SIGNS.items():
+            if (count := int(getattr(scores, attribute).sum())) > _RARE * total:
+                messages.append(f"{count} of {total} predictions {sign.clause}")
+        for message in messages:
+            found.setdefault(message, []).append(name)
+    return found
 
 
 def _numbering(scores: Scores) -> str:
