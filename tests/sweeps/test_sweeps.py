@@ -147,6 +147,14 @@ def test_the_interval_and_the_test_allow_for_the_seeds(job):
     assert new.p_values["m=old"] == pytest.approx(test.pvalue, abs=1e-5)
 
 
+def test_an_override_is_found_as_it_was_typed_though_hydra_respells_its_number(cli, job):
+    for folder, overrides in enumerate(["lr=0.0003", "lr=0.001", "lr=0.0003 warmup=100"]):
+        job(f"s/{folder}", overrides)
+    for typed, row in {"lr=3e-4": "lr=0.0003", "warmup=1e2": "lr=0.0003, warmup=100"}.items():
+        assert json.loads(cli(f"s --against {typed} --json"))["against"] == row
+    assert "does not name one system" in cli("s --against lr=3e-5", status=1)
+
+
 def test_against_keeps_the_order_and_digits_and_percent_set_the_numbers(cli, three):
     rows = json.loads(cli("b c a --against c --json"))["systems"]
     assert [(row["name"], list(row["p_values"])) for row in rows] == [

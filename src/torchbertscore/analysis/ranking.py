@@ -142,14 +142,21 @@ def find_name(wanted: str, names: Iterable[str], argument: str) -> str:
     known = list(dict.fromkeys(names))
     if wanted in known:
         return wanted
-    parts = {f"epoch {wanted}"} if re.fullmatch(r"[\d.]+", wanted) else set(wanted.split(", "))
-    found = [name for name in known if parts <= set(name.split(", "))]
+    parts = _parts(f"epoch {wanted}" if re.fullmatch(r"[\d.]+", wanted) else wanted)
+    found = [name for name in known if parts == _parts(name)]
+    found = found or [name for name in known if parts <= _parts(name)]
     if len(found) != 1:
         raise ValueError(
             f"{wanted!r} does not name one system or epoch; {argument} takes these: "
             + ", ".join(map(repr, found or known))
         )
     return found[0]
+
+
+def _parts(name: str) -> set[str]:
+    """With each number in one spelling, since Hydra saves the override lr=3e-4 as lr=0.0003."""
+    number = r"(?<==)[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?$"
+    return {re.sub(number, lambda found: str(float(found[0])), part) for part in name.split(", ")}
 
 
 def _interval(values: NDArray[np.float64], confidence: float) -> tuple[float, float]:
