@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 import fsspec
 import pytest
 
-from tests.internals.paper import Reviewer, dashboards
+from tests.internals.paper import Moment, Reviewer, dashboards
 from tests.support import assert_close, read_wandb, run, sentences
 from torchbertscore import BERTScoreWarning, compare, compare_runs
 
@@ -27,7 +27,9 @@ def epochs(scorer):
 @pytest.fixture
 def evaluate(scorer, epochs):
     def call(reviewer, epoch, step=None):
-        review = reviewer.review(epochs[epoch], scorer, step=step or 10 * epoch + 10, epoch=epoch)
+        review = reviewer.review(
+            epochs[epoch], scorer, Moment("fit", step or 10 * epoch + 10, epoch)
+        )
         reviewer.save(review)
         return review, reviewer.tables(review)
 

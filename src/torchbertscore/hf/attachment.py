@@ -25,7 +25,7 @@ from torchbertscore.io.files import PathLike
 from torchbertscore.metric.metric import BERTScore
 from torchbertscore.notices import Once, warn
 from torchbertscore.review.reviewer import Reviewer
-from torchbertscore.review.runs import Stage, check_save_dir
+from torchbertscore.review.runs import Moment, Stage, check_save_dir
 from torchbertscore.settings import check_count
 from torchbertscore.text.chat import answers_alone
 
@@ -323,17 +323,12 @@ class Attachment(TrainerCallback):
     def _review(self, prefix: str, answers: list[Answer]) -> Figures:
         trainer, metric, reviewer = self._trainer, self._metric, self._reviewer
         outside: Stage = "test" if prefix.startswith("test") else "validate"
+        stage = "fit" if trainer.is_in_train else outside
+        when = Moment(stage, trainer.state.global_step, trainer.state.epoch or 0)
         cut = sum(answer.is_cut for answer in answers) / len(answers)
+        more = {"cut": cut, "examples": float(len(answers))}
         with metric.engine.keep_weights():
-            review = reviewer.review(
-                metric.scores(),
-                metric.scorer,
-                step=trainer.state.global_step,
-                epoch=trainer.state.epoch or 0,
-                stage="fit" if trainer.is_in_train else outside,
-                prefix=prefix,
-                more={"cut": cut, "examples": float(len(answers))},
-            )
+            review = reviewer.review(metric.scores(), metric.scorer, when, prefix=prefix, more=more)
             if trainer.is_world_process_zero():
                 reviewer.save(review)
                 log_tables(trainer, reviewer, review)

@@ -14,10 +14,9 @@ from torchbertscore.lightning import internals, loggers
 from torchbertscore.lightning.keys import scored_metrics
 from torchbertscore.lightning.tracker import metrics_in, track
 from torchbertscore.notices import Once
-from torchbertscore.review.example_tables import Table
 from torchbertscore.review.reviewer import Reviewer
-from torchbertscore.review.runs import check_save_dir
-from torchbertscore.review.summary import Review
+from torchbertscore.review.runs import Moment, check_save_dir
+from torchbertscore.review.summary import Review, Table
 
 _ARGUMENTS = ("worst", "followed", "confidence", "save_dir")
 _PACKAGES = [p for p in ("lightning.pytorch", "pytorch_lightning") if find_spec(p.split(".")[0])]
@@ -96,18 +95,11 @@ class BERTScoreCallback(Pickled, Callback):
             return
         stage = trainer.state.fn.value
         checkpoint = str(trainer.ckpt_path) if stage != "fit" and trainer.ckpt_path else None
-        when = {"step": trainer.global_step, "epoch": trainer.current_epoch} | self._loaded
+        counters = {"step": trainer.global_step, "epoch": trainer.current_epoch} | self._loaded
+        when = Moment(stage, counters["step"], counters["epoch"], checkpoint)
         for metric, scores, (prefix, suffix), aliases in scored_metrics(trainer):
             review = self._reviewer.review(
-                scores,
-                metric.scorer,
-                stage=stage,
-                prefix=prefix,
-                suffix=suffix,
-                checkpoint=checkpoint,
-                aliases=aliases,
-                step=when["step"],
-                epoch=when["epoch"],
+                scores, metric.scorer, when, prefix=prefix, suffix=suffix, aliases=aliases
             )
             self._check_key(trainer, review.key("f1"))
             _publish(trainer, review.values, trainer.callback_metrics)

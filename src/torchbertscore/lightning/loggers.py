@@ -8,8 +8,7 @@ from typing import Any
 from torchbertscore.io.formats import digest
 from torchbertscore.lightning import internals
 from torchbertscore.review import dashboards
-from torchbertscore.review.example_tables import Table
-from torchbertscore.review.summary import Review
+from torchbertscore.review.summary import Review, Table
 
 
 def _is(logger: Any, kind: str) -> bool:

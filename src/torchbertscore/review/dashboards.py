@@ -11,8 +11,7 @@ from typing import Any
 from weakref import WeakKeyDictionary
 
 from torchbertscore.results.scores import means_of, values_of
-from torchbertscore.review.example_tables import Row, Table
-from torchbertscore.review.summary import Review
+from torchbertscore.review.summary import Review, Row, Table
 
 Rename = Callable[[str], str]
 

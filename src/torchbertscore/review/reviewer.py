@@ -12,9 +12,9 @@ from torchbertscore.io.files import PathLike
 from torchbertscore.io.formats import check_stamp, stamp
 from torchbertscore.notices import Once
 from torchbertscore.results.scores import Scores
-from torchbertscore.review.example_tables import Row, Table, followed_in, table_rows, tables_of
-from torchbertscore.review.runs import Moment, RunKeeper, Stage, examples_digest
-from torchbertscore.review.summary import BestEpoch, Review, figures_of, is_comparable, stored_epoch
+from torchbertscore.review import summary
+from torchbertscore.review.runs import Moment, RunKeeper, examples_digest
+from torchbertscore.review.summary import BestEpoch, Review, Row, Table, followed_in, table_rows
 from torchbertscore.scorer import Scorer
 from torchbertscore.settings import check_confidence, check_count
 
@@ -82,13 +82,10 @@ class Reviewer:
         self,
         scores: Scores,
         scorer: Scorer,
+        when: Moment,
         *,
-        step: int,
-        epoch: float = 0,
-        stage: Stage = "fit",
         prefix: str = "bertscore_",
         suffix: str = "",
-        checkpoint: str | None = None,
         aliases: Sequence[str] = (),
         more: Mapping[str, float] | None = None,
     ) -> Review:
@@ -99,24 +96,18 @@ class Reviewer:
         Args:
             scores: Of all ranks' examples, and not empty.
             scorer: The one that made them.
-            step: The optimizer steps made so far.
-            epoch: As the trainer counts it.
-            stage: "fit" for an evaluation during training, and only that can become the best.
-                "validate" for one outside training, and "test" for one on the test set.
+            when: Only an evaluation during training can become the best.
             prefix: Stands before each figure's name in its key, and `suffix` after it.
-            checkpoint: The path that was loaded for an evaluation outside training.
             aliases: The names under which the user logs this F1, which `compare --key` takes too.
             more: The trainer's own figures by name, which are logged like the others.
         """
         ordered, key = in_fixed_order(scores), f"{prefix}f1{suffix}"
         rival = self._rival(key, ordered)
-        figures = figures_of(ordered, rival, self.confidence) | dict(more or {})
-        if stage == "fit" and (rival is None or figures["f1_vs_best"] > 0):
-            overall = {k: v for k, v in figures.items() if "/" not in k and "vs_best" not in k}
-            self.best[key] = stored_epoch(ordered, epoch) | {"figures": overall | {"step": step}}
-        when, best = Moment(stage, step, epoch, checkpoint), self.best.get(key)
-        names = prefix, suffix, tuple(aliases)
-        return Review(scorer, ordered, scores, *names, when, figures, rival, best)
+        figures = summary.figures_of(ordered, rival, self.confidence) | dict(more or {})
+        if when.stage == "fit" and (rival is None or figures["f1_vs_best"] > 0):
+            self.best[key] = summary.stored_epoch(ordered, when, figures)
+        best = self.best.get(key)
+        return Review(scorer, ordered, scores, prefix, suffix, aliases, when, figures, rival, best)
 
     def save(self, review: Review) -> None:
         """On the main rank: add the scores to the run's folder, if any. A failure only warns."""
@@ -132,7 +123,7 @@ class Reviewer:
         if self.worst and review.best and torch.equal(review.scores.f1, review.best["f1"]):
             self._best_scores[key] = review.scores
         earlier = self._followed_before(review) if self.followed else []
-        return tables_of(review, self.worst, self.followed, rival, earlier)
+        return summary.tables_of(review, self.worst, self.followed, rival, earlier)
 
     @contextmanager
     def tolerating(self, action: str) -> Iterator[None]:
@@ -145,7 +136,7 @@ class Reviewer:
     def _rival(self, key: str, scores: Scores) -> BestEpoch | None:
         """The best earlier epoch on the same examples. An old checkpoint's moves to today's key."""
         candidates = [key] if key in self.best else [k for k in self._old_keys if k in self.best]
-        found = next((name for name in candidates if is_comparable(scores, self.best[name])), None)
+        found = next((k for k in candidates if summary.is_comparable(scores, self.best[k])), None)
         if found in self._old_keys:
             self._old_keys.remove(found)
             self.best[key] = self.best.pop(found)
@@ -175,8 +166,7 @@ class Reviewer:
                 entries = [e for e in entries if e.examples == examples]
                 for entry in entries[:1] + entries[1:][-_MOST_EPOCHS:]:
                     then = in_fixed_order(keeper.run.load(entry))
-                    when = Moment(entry.stage, entry.step, entry.epoch)
-                    history[entry.step] = table_rows(followed_in(then, self.followed), when)
+                    history[entry.step] = table_rows(followed_in(then, self.followed), entry)
         return history
 
     def _scores_of(self, key: str, best: BestEpoch) -> Scores | None:

@@ -46,22 +46,18 @@ class Moment:
 
     stage: Stage
     step: int
-    epoch: float
+    epoch: float  # as the trainer counts it
     checkpoint: str | None = None  # that was loaded for it, outside training
 
 
-@dataclass(frozen=True)
-class Entry:
+@dataclass(frozen=True, kw_only=True)
+class Entry(Moment):
     """One saved validation or test."""
 
     file: str
     key: str  # under which its F1 is logged. It tells metrics and dataloaders apart
-    stage: Stage
-    step: int
-    epoch: float
     examples: str  # a digest of the references and the settings
     means: dict[str, float]
-    checkpoint: str | None = None
     branch: str = ""  # each resume appends to it, so an ancestor's is a prefix
     aliases: Sequence[str] = ()  # other keys of the same F1
 
@@ -130,8 +126,8 @@ class Run:
         name = self._claim_name(key, when)
         scores.save(self.folder / name)
         entry = Entry(
-            name,
-            key,
+            file=name,
+            key=key,
             examples=examples,
             means={str(measure): scores.mean(measure) for measure in measures_of(scores)},
             branch=branch,

@@ -1,12 +1,14 @@
-"""What is known of one evaluation: its figures, and how it stands to the best epoch."""
+"""What is known of one evaluation: its figures, how it stands to the best epoch, and its tables."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
-from torchbertscore.analysis.comparison import paired_test
+from torchbertscore.analysis.comparison import largest_losses, paired_test
 from torchbertscore.io.formats import digest
 from torchbertscore.results.scores import (
     Scores,
+    extra_measures_of,
     group_means,
     length_ratio,
     means_of,
@@ -19,6 +21,7 @@ from torchbertscore.review.runs import Moment
 from torchbertscore.scorer import Scorer
 
 BestEpoch = dict[str, Any]  # as checkpoints hold it: see `stored_epoch`
+Row = dict[str, Any]
 
 
 @dataclass(frozen=True)
@@ -30,7 +33,7 @@ class Review:
     as_given: Scores  # in the metric's own order
     prefix: str
     suffix: str  # names the dataloader, if there are several
-    aliases: tuple[str, ...]
+    aliases: Sequence[str]
     when: Moment
     figures: dict[str, float]  # by name, such as "f1_low"
     rival: BestEpoch | None  # the best earlier epoch, if it can be compared
@@ -45,13 +48,21 @@ class Review:
         return {self.key(name): value for name, value in self.figures.items()}
 
 
-def stored_epoch(scores: Scores, epoch: float) -> BestEpoch:
+class Table(NamedTuple):
+    scores: Scores
+    rows: list[Row]  # one for each of those examples
+    earlier: Sequence[list[Row]] = ()  # the same examples' rows in each earlier epoch
+
+
+def stored_epoch(scores: Scores, when: Moment, figures: dict[str, float]) -> BestEpoch:
     """Enough to test a later epoch against this one, and no text."""
+    overall = {k: v for k, v in figures.items() if "/" not in k and "vs_best" not in k}
     return {
-        "epoch": epoch,
+        "epoch": when.epoch,
         "digest": _digest(scores.signature, scores),
         "signature": scores.signature,
         "f1": scores.f1.clone(),
+        "figures": overall | {"step": when.step},
     }
 
 
@@ -84,3 +95,53 @@ def figures_of(scores: Scores, rival: BestEpoch | None, confidence: float) -> di
         found["f1_vs_best"], found["f1_vs_best_p"] = test.difference, test.p_value
         found["f1_vs_best_low"], found["f1_vs_best_high"] = test.interval
     return {name: float(value) for name, value in found.items()}
+
+
+def tables_of(
+    review: Review, worst: int, followed: int, best: Scores | None, earlier: Sequence[list[Row]]
+) -> dict[str, Table]:
+    """The tables that have rows, by key. `best` is the best earlier epoch, with its text."""
+    scores = review.scores
+    lost, before = largest_losses(scores, best or scores, "f1", worst)
+
+    def table(part: Scores, then: Scores | None = None, earlier: Sequence[list[Row]] = ()) -> Table:
+        return Table(part, table_rows(part, review.when, then), earlier)
+
+    tables = {
+        "worst": table(scores.worst(worst)),
+        "followed": table(followed_in(scores, followed), earlier=earlier),
+        "regressions": table(lost, before),
+    }
+    for measure in extra_measures_of(scores) if worst else ():
+        tables |= {k: table(scores.select(v[:worst])) for k, v in measure.tables(scores).items()}
+    return {review.key(name): table for name, table in tables.items() if table.rows}
+
+
+def followed_in(scores: Scores, count: int) -> Scores:
+    """Examples spread evenly over the set: the same ones every epoch, and after a resume."""
+    count = min(count, len(scores))
+    return scores.select([(2 * k + 1) * len(scores) // (2 * count) for k in range(count)])
+
+
+def table_rows(part: Scores, when: Moment, best: Scores | None = None) -> list[Row]:
+    """`best` has the same examples, as they were in the best epoch."""
+    rows: list[Row] = []
+    for row, reference in enumerate(part.best_reference.tolist()):
+        cells: Row = {
+            "id": part.ids and part.ids[row],
+            "group": part.groups and part.groups[row],
+            **({"source": part.sources[row]} if part.sources else {}),
+            "prediction": part.predictions[row],
+            "reference": part.references[row][reference],
+            **({"best_prediction": best.predictions[row]} if best else {}),
+        }
+        figures: Row = {name: float(getattr(part, name)[row]) for name in measures_of(part)}
+        for measure in extra_measures_of(part):
+            for name, cell in measure.cells(part, row).items():
+                (figures if isinstance(cell, float) else cells)[name] = cell
+        if best:
+            figures["f1_vs_best"] = figures["f1"] - float(best.f1[row])
+        texts = {name: "" if cell is None else str(cell) for name, cell in cells.items()}
+        texts = {name: text.encode(errors="replace").decode() for name, text in texts.items()}
+        rows.append({"epoch": when.epoch, **texts, **figures, "step": when.step})
+    return rows
