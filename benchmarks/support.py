@@ -30,7 +30,7 @@ def main() -> None:
     summaries = read_rows(args.data / "summeval.jsonl")
     own = [[row for row in summaries if row["id"] == article["id"]] for article in articles]
     sources, references = column(articles, "source"), [rows[0]["references"][0] for rows in own]
-    engine = Engine(Settings(args.model, support=True, device="cpu"))
+    engine = Engine(Settings(args.model, support=True, device="cpu", long_text="truncate"))
     plain, scorer = Scorer(args.model, device="cpu"), scorer_of(engine)
     engine.load()
 
