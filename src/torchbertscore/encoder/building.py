@@ -89,7 +89,7 @@ def _fused(files: ModelFiles, num_layers: int, output: Output, plan: Plan) -> Ne
     """
     names = files.family.bert_layer
     assert names is not None
-    stock = load_model(files, 1, copy_words=False)
+    stock = load_model(files, 1, for_fusing=True)
     checkpoint = Checkpoint(files, stock.base_model_prefix)
     kind = PackedDeberta if files.family.packing == "deberta" else PackedBert
     model = kind(stock, files.family)

@@ -25,11 +25,11 @@ class CannotCutError(ValueError):
     """The model can only run with all its layers."""
 
 
-def load_model(files: ModelFiles, num_layers: int, copy_words: bool = True) -> Any:
+def load_model(files: ModelFiles, num_layers: int, for_fusing: bool = False) -> Any:
     """transformers' own encoder, in float32 on the CPU, with its first `num_layers` layers.
 
-    It owns its memory, so nothing that happens to the files later can change it. Without
-    `copy_words`, the table of word embeddings is left for the caller to copy.
+    It owns its memory, so nothing that happens to the files later can change it. With
+    `for_fusing`, the word embeddings and the layers stay in the file, for the caller to copy.
     """
     import transformers
 
@@ -54,7 +54,9 @@ def load_model(files: ModelFiles, num_layers: int, copy_words: bool = True) -> A
             f"{min(missing)}, which would be random"
         )
     _cut(model, files, depth, num_layers)
-    left = None if copy_words else model.get_input_embeddings().weight
+    left: set[Tensor] = set()
+    if for_fusing and (names := family.bert_layer):
+        left = {model.get_input_embeddings().weight, *model.get_submodule(names.stack).parameters()}
     _copy_weights(model, whole, files, left)
     words = (name for name, m in model.named_modules() if isinstance(m, nn.Embedding))
     for name in [*list(words)[:1], *linear_layers(model)]:
@@ -69,7 +71,7 @@ def load_whole_model(files: ModelFiles, num_layers: int | None = None) -> Any:
         return load_model(files, files.depth if num_layers is None else num_layers)
 
 
-def _copy_weights(model: nn.Module, whole: Any, files: ModelFiles, left: Tensor | None) -> None:
+def _copy_weights(model: nn.Module, whole: Any, files: ModelFiles, left: set[Tensor]) -> None:
     """transformers leaves the tensors in a mapping of the file.
 
     Copying them through that mapping would double the peak memory, since it lasts until its last
@@ -80,7 +82,7 @@ def _copy_weights(model: nn.Module, whole: Any, files: ModelFiles, left: Tensor 
         checkpoint = Checkpoint(files, whole.base_model_prefix)
     names = {id(tensor): name for name, tensor in whole.named_parameters()}
     for tensor in chain(model.parameters(), model.buffers()):
-        if tensor is left:
+        if tensor in left:
             continue
         name = names.get(id(tensor), "")
         stored = checkpoint.take(name) if checkpoint and name in checkpoint else None
