@@ -1,12 +1,13 @@
 """The benchmarks: python -m benchmarks [NAME ...] [options]
 
-With no name it runs epochs, engines, pair, start, evaluation and scale. Each figure of speed is
-ours divided by the other tool's, measured by turns in one run.
+With no name it runs epochs, engines, pair, linear, start, evaluation and scale. Each figure of
+speed is ours divided by the other tool's, measured by turns in one run.
 
 These take the options below, and can be combined:
   epochs       the metric's first and later epochs, against bert-score
   engines      the encoder, against CTranslate2, ONNX Runtime and OpenVINO
   pair         one pair a call: Scorer, the reward and the drop-in, against bert-score
+  linear       the default kernels, against plain F.linear
   start        a new process's first score, against bert-score
   evaluation   a whole evaluation with hf.attach, generating included
   scale        time and memory at ten times the pairs
@@ -31,13 +32,13 @@ from pathlib import Path
 
 from benchmarks.data import DEFAULT_FOLDER
 
-DEFAULT = ("epochs", "engines", "pair", "start", "evaluation", "scale")
+DEFAULT = ("epochs", "engines", "pair", "linear", "start", "evaluation", "scale")
 NAMES = (*DEFAULT, "references", "reward", "memory", "host")
 STUDIES = (
     *("agreement", "correlation", "dtypes", "encoders"),
     *("generate", "languages", "multilingual_nli", "support"),
 )
-# Each library reads its variable when it loads. OpenVINO runs on oneDNN.
+# Each library reads its variable when it loads.
 AVX2 = {
     "ATEN_CPU_CAPABILITY": "avx2",
     "ONEDNN_MAX_CPU_ISA": "AVX2",
@@ -58,7 +59,7 @@ def parse() -> argparse.Namespace:
     parser.add_argument("--runs", type=int, default=3)
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--threads", type=int, default=1)
-    parser.add_argument("--avx2", action="store_true", help="cap every engine at AVX2")
+    parser.add_argument("--avx2", action="store_true", help="cap torch and CTranslate2 at AVX2")
     args = parser.parse_args()
     for name in set(args.names) - set(NAMES):
         parser.error(f"{name} is none of {', '.join(NAMES)}; a study must come first, and alone")

@@ -207,8 +207,10 @@ def compare(setup: Setup) -> None:
         if importlib.util.find_spec(name) is None:
             print(f"{name} is left out, since it is not installed; `make benchmark` installs it")
             del builders[name]
-    if args.avx2 and builders.pop("onnxruntime", None):
-        print("onnxruntime is left out, since it has no variable that caps it at AVX2")
+    # Both multiply with Microsoft's MLAS, which asks the CPU itself what it has.
+    for name in ("onnxruntime", "openvino") if args.avx2 else ():
+        if builders.pop(name, None):
+            print(f"{name} is left out, since no variable caps it; see benchmarks/hide_avx512.c")
     # OpenVINO's int8 would need NNCF and data to calibrate on.
     for own, dtype, skipped in (("float32", "float32", ""), ("fastest", "int8", "openvino")):
         scorers = {"ours": ours(own)}

@@ -2,6 +2,7 @@
 
 import argparse
 import multiprocessing
+import os
 import platform
 import resource
 import subprocess
@@ -14,6 +15,7 @@ from functools import partial
 from pathlib import Path
 from statistics import median
 from typing import Any
+from unittest import mock
 
 import numpy as np
 import torch
@@ -172,6 +174,26 @@ def pair(setup: Setup) -> None:
         against(f"one pair a call with {name} over bert-score, {count} calls", timed, theirs)
 
 
+def linear(setup: Setup) -> None:
+    """The library takes `F.linear` for every product where torch has no oneDNN."""
+    default = setup.ours(Scorer, cache_bytes=0)
+    with mock.patch("torch.backends.mkldnn.is_available", return_value=False):
+        plain = setup.ours(Scorer, cache_bytes=0)
+        plain.score(*WARM_UP)
+    preds, refs = setup.pairs(max(1, setup.args.pairs // 8))
+
+    def in_calls(size: int, scorer: Scorer, run: int) -> torch.Tensor:
+        calls = (slice(start, start + size) for start in range(0, len(preds), size))
+        return torch.cat([scorer.score(preds[call], refs[call]).f1 for call in calls])
+
+    in_calls(1, default, 0)
+    for size in (1, len(preds)):
+        contenders = {"default": default, "plain": plain}
+        work = {name: partial(in_calls, size, scorer) for name, scorer in contenders.items()}
+        found = by_turns(work, setup.args.runs)
+        against(f"the default kernels over F.linear, in calls of {size} pairs", *found.values())
+
+
 def reward(setup: Setup) -> None:
     """A step has 8 prompts with a reference each, and other wordings stand in for 8 samples."""
     wordings = (list(dict.fromkeys(r["references"])) for r in setup.rows("e2e-validation", None))
@@ -213,16 +235,22 @@ os._exit(0)
 
 
 def start(setup: Setup) -> None:
-    """By the clock, since a user also waits for the disk."""
+    """By the clock. A first run is left out, so that all contenders find their files cached.
 
-    def seconds(first_line: str) -> float:
+    The later runs are offline, since bert-score would wait for the hub's answers and we would not.
+    """
+
+    def seconds(first_line: str, **variables: str) -> float:
         arguments = setup.model, str(setup.layers), setup.args.device
         command = [sys.executable, "-c", FIRST_SCORE.format(first_line), *arguments]
         begun = time.time()
-        output = subprocess.run(command, capture_output=True, check=True).stdout
+        output = subprocess.check_output(command, env=os.environ | variables)
         return float(output.split()[-1]) - begun
 
-    runs = [list(map(seconds, FIRST_SCORES.values())) for _ in range(setup.args.runs)]
+    for first_line in FIRST_SCORES.values():
+        seconds(first_line)
+    with_no_hub = partial(seconds, HF_HUB_OFFLINE="1")
+    runs = [list(map(with_no_hub, FIRST_SCORES.values())) for _ in range(setup.args.runs)]
     theirs, *ours = zip(*runs, strict=True)
     for name, times in zip([*FIRST_SCORES][1:], ours, strict=True):
         show(f"a new process's first score with {name} over bert-score", times, theirs)
