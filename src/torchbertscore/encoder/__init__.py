@@ -22,10 +22,8 @@ from torchbertscore.encoder.device import (
     check_device,
     choose_device,
     gpu_count,
-    host_bytes,
     is_out_of_memory,
     release_memory,
-    to_host,
     upload,
     warn_of_idle_gpu,
 )

@@ -46,7 +46,7 @@ def packs(lengths: Sequence[int], batch_tokens: int) -> Iterator[list[int]]:
 
 
 def padded_batches(
-    lengths: Sequence[int], batch_tokens: int, padding: float, shortest: int = 1
+    lengths: Sequence[int], batch_tokens: int, padding: float = 1.0, shortest: int = 1
 ) -> Iterator[list[int]]:
     """Positions, longest first, in batches of which at most the fraction `padding` is padding.
 

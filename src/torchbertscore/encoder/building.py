@@ -41,7 +41,7 @@ from torchbertscore.encoder.model_files import ModelFiles
 from torchbertscore.encoder.network import Network
 from torchbertscore.encoder.packed.attention import Pack
 from torchbertscore.encoder.packed.bert import BertLayer, PackedBert
-from torchbertscore.encoder.packed.deberta import PackedDeberta
+from torchbertscore.encoder.packed.deberta import DebertaLayer
 from torchbertscore.encoder.packed.model import PackedModel, PaddedModel
 from torchbertscore.encoder.plan import Plan
 from torchbertscore.text.tokenizer import Ids, Tokenizer
@@ -91,18 +91,15 @@ def _fused(files: ModelFiles, num_layers: int, output: Output, plan: Plan) -> Ne
     assert names is not None
     stock = load_model(files, 1, for_fusing=True)
     checkpoint = Checkpoint(files, stock.base_model_prefix)
-    kind = PackedDeberta if files.family.packing == "deberta" else PackedBert
-    model = kind(stock, files.family)
+    kind = DebertaLayer if files.family.packing == "deberta" else BertLayer
+    model = PackedBert(stock, files.family)
     network = Network(model, files, output in EVERY_LAYER, is_causal(stock))
 
-    def tensor(path: str, name: str) -> Tensor:
-        found = checkpoint.take(f"{path}.{name}")
+    def read(name: str) -> Tensor:
+        found = checkpoint.take(name)
         if found.ndim == 2:
-            refuse_zeros(files.folder, f"{path}.{name}", found)
+            refuse_zeros(files.folder, name, found)
         return found
-
-    def read(index: int) -> BertLayer:
-        return model.new_layer(stock, names, partial(tensor, f"{names.stack}.{index}"))
 
     # The calibration text's hidden states and pack. They are made on first use: float32 needs none.
     calibration: tuple[Tensor, Pack] | None = None
@@ -116,7 +113,7 @@ def _fused(files: ModelFiles, num_layers: int, output: Output, plan: Plan) -> Ne
         calibration = layer(*calibration), calibration[1]
 
     try:
-        model.layers.append(read(0))
+        model.layers.append(kind(stock, names, read, 0))
         if not _agrees(network, Network(PaddedModel(stock), files, network.every_layer, False)):
             return None
         first = model.layers.pop(0)
@@ -124,7 +121,7 @@ def _fused(files: ModelFiles, num_layers: int, output: Output, plan: Plan) -> Ne
         del stock.embeddings
         stock.get_submodule(names.stack).to("meta")
         for index in range(num_layers):
-            layer = read(index) if index else first
+            layer = kind(stock, names, read, index) if index else first
             convert(layer, plan, True, partial(calibrate, layer))
             model.layers.append(layer)
     except LookupError:  # transformers either knows this layout, or names what is missing

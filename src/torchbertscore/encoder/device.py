@@ -81,16 +81,6 @@ def upload(array: NDArray[Any], device: torch.device) -> Tensor:
     return send(pinned(torch.from_numpy(np.ascontiguousarray(array)), device), device)
 
 
-def to_host(tensor: Tensor) -> Tensor:
-    """A host copy. From CUDA it is pinned, and complete only in the order of the stream."""
-    return tensor.to("cpu", non_blocking=tensor.is_cuda)
-
-
-def host_bytes(size: int, device: torch.device) -> int:
-    """The memory that `to_host` takes for `size` bytes. torch pins in powers of two."""
-    return 1 << (size - 1).bit_length() if device.type == "cuda" and size else size
-
-
 def release_memory(device: torch.device) -> None:
     if device.type in ("cuda", "mps"):
         getattr(torch, device.type).empty_cache()

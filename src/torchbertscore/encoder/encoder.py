@@ -1,15 +1,14 @@
 """The encoder that scoring holds. It loads on first use, and brings its own fallbacks."""
 
 import threading
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, cast
 from weakref import WeakValueDictionary
 
 import torch
 
-from torchbertscore.encoder.batching import Span
 from torchbertscore.encoder.building import EVERY_LAYER, Output, build
 from torchbertscore.encoder.device import release_memory
 from torchbertscore.encoder.families import BOUNDS, NLI_BOUNDS
@@ -19,7 +18,6 @@ from torchbertscore.encoder.network import Network
 from torchbertscore.encoder.plan import Plan, plan_for
 from torchbertscore.encoder.proof import proven_plan
 from torchbertscore.notices import warn
-from torchbertscore.text.tokenizer import Ids
 
 # All encoders that ask for the same share one network, which is freed with the last of them.
 _networks: WeakValueDictionary[Hashable, Network] = WeakValueDictionary()
@@ -78,18 +76,13 @@ class Encoder:
         return self.num_layers + 1 if self.output in EVERY_LAYER else 1
 
     @property
-    def causal(self) -> bool:
-        return self.network.causal
-
-    @property
     def is_loaded(self) -> bool:
         return self._network is not None or any(e.is_loaded for e in self._fallbacks.values())
 
     @property
     def network(self) -> Network:
         self.load()
-        network: Network = self._network
-        return network
+        return cast(Network, self._network)
 
     def load(self) -> None:
         """Load the weights and prove them on the device, without leaving anything there."""
@@ -107,9 +100,6 @@ class Encoder:
             if network.plan != self.plan:  # an equal plan may have another scorer's reasons
                 self.plan = network.plan
             self._network = network
-
-    def embed(self, texts: Sequence[Ids], batch_tokens: int) -> list[Span]:
-        return self.network.embed(texts, batch_tokens)
 
     @contextmanager
     def running(self) -> Iterator[None]:
@@ -133,9 +123,6 @@ class Encoder:
         if isinstance(self._network, Network):
             self._network.offload()
 
-    def free_memory(self) -> None:
-        release_memory(self.device)
-
     def in_float32(self) -> "Encoder":
         """The fallback for texts that overflow. If there is none, it is this encoder itself."""
         return self._fallback(self.plan.in_float32("a lower dtype overflowed"))
@@ -145,7 +132,7 @@ class Encoder:
         if not self.plan.is_accelerated:
             return self
         self.offload()
-        self.free_memory()
+        release_memory(self.device)
         return self._fallback(self.plan.on_cpu(f"{self.device} was full"))
 
     def _fallback(self, plan: Plan) -> "Encoder":
@@ -161,16 +148,6 @@ class Encoder:
         if self.plan.is_accelerated and not all(plan.is_accelerated for plan in self._fallbacks):
             faults.append(f"the weights did not fit on {self.device}")
         return faults
-
-    @property
-    def fault_warning(self) -> str | None:
-        if not self.plan.faults:
-            return None
-        return (
-            f"{self.name} failed its check at load: {'; then '.join(self.plan.faults)}. It has "
-            f"stepped down to {self.plan.summary}, which is right but slower. "
-            "`torchbertscore check` gives the details for a bug report"
-        )
 
 
 def _warn_of_dtype(files: ModelFiles, plan: Plan) -> None:

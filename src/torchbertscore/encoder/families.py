@@ -73,11 +73,6 @@ class Family:
     # Why transformers 5 cannot run it.
     refusal: str | None = None
 
-    @property
-    def offsets_positions(self) -> bool:
-        """Whether the first `pad_token_id + 1` rows of the position table hold no position."""
-        return self.roberta_positions or self.positions_after_padding
-
 
 # Not in float16 by default, since the larger ones are known to overflow it.
 _T5 = Family("t5", sentencepiece="t5", loader="AutoModelForTextEncoding")

@@ -174,29 +174,15 @@ def _highest_matmul_precision(undo: ExitStack) -> None:
         torch.set_float32_matmul_precision("highest")
 
 
-def _switch(backend: str, operation: str) -> Any:
-    """The object whose `fp32_precision` it is."""
-    if backend == "generic":
-        return torch.backends
-    name = "cudnn" if backend == "cuda" and operation != "matmul" else backend
-    module = getattr(torch.backends, name)
-    return module if operation == "all" else getattr(module, operation)
-
-
 def _precision(backend: str, operation: str) -> str:
-    return str(_switch(backend, operation).fp32_precision)
-
-
-def _set_precision(backend: str, operation: str, value: str) -> None:
-    if operation == "all":  # the public setters can be frozen, and oneDNN's sets the generic switch
-        torch._C._set_fp32_precision_setter(backend, operation, value)
-    else:
-        _switch(backend, operation).fp32_precision = value
+    return torch._C._get_fp32_precision_getter(backend, operation)
 
 
 def _make_exact(undo: ExitStack, backend: str, operation: str) -> None:
-    undo.callback(_set_precision, backend, operation, _own_precision(backend, operation))
-    _set_precision(backend, operation, "ieee")
+    # The public setters can be frozen, and oneDNN's sets the generic switch.
+    set_precision = torch._C._set_fp32_precision_setter
+    undo.callback(set_precision, backend, operation, _own_precision(backend, operation))
+    set_precision(backend, operation, "ieee")
 
 
 def _own_precision(backend: str, operation: str) -> str:

@@ -219,8 +219,9 @@ def vocabulary_of(tokenizer: Any, family: Family, folder: Path) -> Vocabulary:
 
 def length_limit(tokenizer: Any, config: Any, family: Family) -> int:
     limits = [tokenizer.model_max_length]
+    is_offset = family.roberta_positions or family.positions_after_padding
     for name in ("max_encoder_position_embeddings", "max_position_embeddings", "n_positions"):
         if (positions := getattr(config, name, None) or 0) > 0:
-            limits.append(positions - (config.pad_token_id + 1 if family.offsets_positions else 0))
+            limits.append(positions - (config.pad_token_id + 1 if is_offset else 0))
             break
     return int(min((n for n in limits if 0 < n < _NO_LIMIT), default=_UNDECLARED_LIMIT))

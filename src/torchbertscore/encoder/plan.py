@@ -187,25 +187,21 @@ def kernel_fault(dtype: str, device: torch.device) -> str | None:
 def kernel_is_correct(dtype: str, device: torch.device) -> bool:
     """Try one small product. A kernel's own errors are passed on, and are not remembered."""
     with isolated(device):
-        return _try_kernel(dtype, device)
-
-
-def _try_kernel(dtype: str, device: torch.device) -> bool:
-    if dtype == "int8":
-        return kernels.int8_is_exact(small_pairs=True)
-    waves = torch.arange(2 * 32 * 256, dtype=torch.float64).square().sin().view(2, 32, -1)
-    # At this size all low parts of paired float16 are denormal, which some cards take for 0.
-    x, weight = waves.div(16).to(HALF_DTYPES.get(dtype, torch.float32))
-    exact = x.double() @ weight.double().T
-    if dtype == "float16":
-        product = PairedLinear(weight, None, native=True).to(device)(x.to(device))
-        return _is_close(product, exact, 2e-6)
-    if device.type != "cpu" or dtype == "float16-plain":
-        return _is_close(F.linear(x.to(device), weight.to(device)), exact, 1e-3)
-    bias = weight[:, 0].contiguous()
-    layouts = (weight, kernels.prepack(weight))
-    product = torch.stack([kernels.linear(x, layout, bias, gelu=True) for layout in layouts])
-    return _is_close(product, F.gelu(exact + bias), 1e-7 if dtype == "float32" else 1e-3)
+        if dtype == "int8":
+            return kernels.int8_is_exact(small_pairs=True)
+        waves = torch.arange(2 * 32 * 256, dtype=torch.float64).square().sin().view(2, 32, -1)
+        # At this size all low parts of paired float16 are denormal, which some cards take for 0.
+        x, weight = waves.div(16).to(HALF_DTYPES.get(dtype, torch.float32))
+        exact = x.double() @ weight.double().T
+        if dtype == "float16":
+            product = PairedLinear(weight, None, native=True).to(device)(x.to(device))
+            return _is_close(product, exact, 2e-6)
+        if device.type != "cpu" or dtype == "float16-plain":
+            return _is_close(F.linear(x.to(device), weight.to(device)), exact, 1e-3)
+        bias = weight[:, 0].contiguous()
+        layouts = (weight, kernels.prepack(weight))
+        product = torch.stack([kernels.linear(x, layout, bias, gelu=True) for layout in layouts])
+        return _is_close(product, F.gelu(exact + bias), 1e-7 if dtype == "float32" else 1e-3)
 
 
 def _is_close(found: Tensor, exact: Tensor, tolerance: float) -> bool:

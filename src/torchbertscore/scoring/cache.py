@@ -7,7 +7,7 @@ from collections import OrderedDict
 from collections.abc import Hashable, Iterator, Mapping
 from contextlib import contextmanager
 
-from torchbertscore.encoder import Span, host_bytes, join, to_host
+from torchbertscore.encoder import Span, join
 from torchbertscore.text.tokenizer import Tokens
 
 # What stands for the tokens' weights, a prediction, and a reference.
@@ -87,10 +87,11 @@ class ReferenceCache:
                 left, room = left - size, room - size - _ENTRY_BYTES
         if kept:
             slab, starts = join(list(kept.values()), first.device)
-            slab = to_host(slab) if self._on_host else slab
+            if self._on_host:  # a pinned copy is complete only in the order of the stream
+                slab = slab.to("cpu", non_blocking=is_pinned)
             for (text, span), start in zip(kept.items(), starts.tolist(), strict=True):
                 self.spans[text] = Span(slab, start, span.length)
-            taken = host_bytes(slab.nbytes, first.device) if is_pinned else slab.nbytes
+            taken = 1 << (slab.nbytes - 1).bit_length() if is_pinned else slab.nbytes
             self._reference_bytes += taken + _ENTRY_BYTES * len(kept)
         return kept
 

@@ -9,7 +9,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from torchbertscore.encoder import Encoder, Span, is_out_of_memory, join
+from torchbertscore.encoder import Encoder, Span, is_out_of_memory, join, release_memory
 from torchbertscore.notices import Once, progress_bar
 from torchbertscore.scoring.cache import ReferenceCache
 from torchbertscore.text.tokenizer import Ids, Tokenizes, Tokens, split_windows
@@ -82,7 +82,7 @@ class Embedder:
                         )
                     embedder = self._with(encoder.in_float32()) if len(rows) else self
                     continue
-                encoder.free_memory()  # outside the handler, whose traceback holds tensors
+                release_memory(encoder.device)  # out here, since the error's frames held tensors
         self.warn_of_faults()
         return values
 
@@ -101,7 +101,12 @@ class Embedder:
         self.warn_of_faults()
 
     def warn_of_faults(self) -> None:
-        if message := self.encoder.fault_warning:
+        if (plan := self.encoder.plan).faults:
+            message = (
+                f"{self.encoder.name} failed its check at load: {'; then '.join(plan.faults)}. It "
+                f"has stepped down to {plan.summary}, which is right but slower. "
+                "`torchbertscore check` gives the details for a bug report"
+            )
             self.once.warn(message, message)
 
     def _warn_of_full_device(self) -> None:
@@ -135,7 +140,7 @@ class Embedder:
     def _in_windows(self, text: Tokens) -> Span:
         """A pack of windows at a time, so that only the rows that are used stay in memory."""
         limit, slab, filled = self.tokenizer.max_length, None, 0
-        windows = split_windows(text, limit, self.encoder.causal)
+        windows = split_windows(text, limit, self.encoder.network.causal)
         at_once = max(1, self.batch_tokens // limit)
         for first in range(0, len(windows), at_once):
             some = windows[first : first + at_once]

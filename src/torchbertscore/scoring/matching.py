@@ -3,7 +3,7 @@
 import hashlib
 import math
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -12,7 +12,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from torchbertscore.encoder import Span, join, upload
+from torchbertscore.encoder import Span, join, padded_batches, upload
 from torchbertscore.text.tokenizer import Ids, Tokenizes, Tokens
 
 _SIMILARITIES_PER_TOKEN = 1024  # a block of similarities takes about as much memory as a pack
@@ -116,7 +116,7 @@ def match_pairs(bank: Bank, preds: Ids, refs: Ids, batch_tokens: int) -> Tensor:
     """Precision and recall of `preds[i]` against `refs[i]`: `[pairs, layers, 2]`."""
     layers = bank.embeddings.shape[1]
     longer = np.maximum(bank.lengths[preds], bank.lengths[refs])
-    blocks = list(_blocks(longer, batch_tokens // layers))
+    blocks = list(padded_batches(longer.tolist(), batch_tokens // layers))
     parts = []
     for block in blocks:
         (pred, pred_weights), (ref, ref_weights) = map(bank.padded, (preds[block], refs[block]))
@@ -129,8 +129,8 @@ def match_pairs(bank: Bank, preds: Ids, refs: Ids, batch_tokens: int) -> Tensor:
 
 def match_all(bank: Bank, preds: Ids, refs: Ids, batch_tokens: int) -> Tensor:
     """Precision and recall of every prediction against every reference: `[p, r, layers, 2]`."""
-    pred_blocks = list(_blocks(bank.lengths[preds], batch_tokens // 4))
-    ref_blocks = list(_blocks(bank.lengths[refs], batch_tokens // 4))
+    pred_blocks = list(padded_batches(bank.lengths[preds].tolist(), batch_tokens // 4))
+    ref_blocks = list(padded_batches(bank.lengths[refs].tolist(), batch_tokens // 4))
     columns = []
     for ref_block in ref_blocks:
         ref, ref_weights = bank.padded(refs[ref_block])
@@ -177,14 +177,5 @@ def _best(
     return torch.cat(by_pred, -1), by_ref
 
 
-def _blocks(lengths: Ids, budget: int) -> Iterator[Ids]:
-    """Positions, longest first, in blocks that fill at most `budget` tokens once padded."""
-    order = np.argsort(-lengths, kind="stable")
-    while len(order):
-        size = max(1, budget // int(lengths[order[0]]))
-        yield order[:size]
-        order = order[size:]
-
-
-def _restoring(blocks: Sequence[Ids], bank: Bank) -> Tensor:
+def _restoring(blocks: list[list[int]], bank: Bank) -> Tensor:
     return upload(np.argsort(np.concatenate(blocks)), bank.embeddings.device)

@@ -20,7 +20,7 @@ from torchbertscore.encoder.loading import own_copy
 from torchbertscore.encoder.packed.attention import Pack, Rule, attend
 from torchbertscore.text.tokenizer import Ids
 
-Read = Callable[..., Tensor]  # gives a layer's tensor by its name, or several joined into one
+Read = Callable[..., Tensor]  # gives a tensor by its name, or several joined into one
 
 
 class PackedBert(nn.Module):
@@ -44,10 +44,6 @@ class PackedBert(nn.Module):
         self.finish = nn.Sequential(*filter(None, (before, embeddings.LayerNorm, after)))
         self.layers = nn.ModuleList()
         self._skipped_id = model.config.pad_token_id if family.roberta_positions else None
-
-    def new_layer(self, model: Any, names: LayerNames, read: Read) -> "BertLayer":
-        """The layer that comes next."""
-        return BertLayer(model, names, read)
 
     def forward(self, ids: Ids, pack: Pack, every_layer: bool) -> list[Tensor]:
         """Hidden states `[1, tokens, width]`: the last, or all of them."""
@@ -74,14 +70,15 @@ class PackedBert(nn.Module):
 
 
 class BertLayer(nn.Module):
-    def __init__(self, model: Any, names: LayerNames, read: Read) -> None:
+    def __init__(self, model: Any, names: LayerNames, read: Read, index: int) -> None:
         """A layer like the first of transformers' `model`. `LookupError` means that it is not."""
         super().__init__()
+        self._index = index
         first = model.get_submodule(names.stack)[0]
         unread = dict(first.named_parameters())
 
         def tensor(*parts: str) -> Tensor:
-            stored = [read(part) for part in parts]
+            stored = [read(f"{names.stack}.{index}.{part}") for part in parts]
             if [found.shape for found in stored] != [unread.pop(part).shape for part in parts]:
                 raise LookupError(f"{parts[0]} has another shape than in the first layer")
             return own_copy(*stored)

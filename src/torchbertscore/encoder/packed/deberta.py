@@ -14,19 +14,12 @@ from torch import Tensor
 from torchbertscore.encoder.families import LayerNames
 from torchbertscore.encoder.linear import Linear
 from torchbertscore.encoder.packed.attention import Pack, Rule
-from torchbertscore.encoder.packed.bert import BertLayer, PackedBert, Read
-
-
-class PackedDeberta(PackedBert):
-    """For a `DebertaModel` or a `DebertaV2Model`."""
-
-    def new_layer(self, model: Any, names: LayerNames, read: Read) -> BertLayer:
-        layer = DebertaLayer(model, names, read)
-        layer.conv = None if len(self.layers) else getattr(model.encoder, "conv", None)
-        return layer
+from torchbertscore.encoder.packed.bert import BertLayer, Read
 
 
 class DebertaLayer(BertLayer):
+    """For a `DebertaModel` or a `DebertaV2Model`."""
+
     position_keys: Tensor | None  # [heads, 2 * span, head width], scaled
     position_queries: Tensor | None
     rows: Tensor  # [2, distances]: the tables' row for each i - j, falling and rising
@@ -34,6 +27,7 @@ class DebertaLayer(BertLayer):
 
     def _read_attention(self, model: Any, names: LayerNames, read: Read) -> Linear:
         encoder = model.encoder
+        self.conv = None if self._index else getattr(encoder, "conv", None)
         attention = encoder.layer[0].attention.self
         if (table := encoder.get_rel_embedding()) is None:  # [2 * span, width]
             raise LookupError("this DeBERTa has no relative positions")

@@ -1,6 +1,7 @@
 """transformers' own model on a pack: either padded, or on `[1, tokens]` with our attention."""
 
 from contextvars import ContextVar
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -54,7 +55,7 @@ class PackedModel(nn.Module):
             if hasattr(module, "config"):
                 module.config.update({"_attn_implementation": _IMPLEMENTATION})
             if getattr(module, "has_relative_attention_bias", False):
-                module.compute_bias = _BiasOfLongest(module.compute_bias)
+                module.compute_bias = partial(_bias_of_longest, module.compute_bias)
         for name, module in list(model.named_modules(remove_duplicate=False)):
             if is_gelu(module):
                 model.set_submodule(name, InPlaceGelu())
@@ -115,18 +116,13 @@ def _attention(
     return attend(q, k, v, _pack.get(), rule)[None], None
 
 
-class _BiasOfLongest:
+def _bias_of_longest(compute_bias: Any, *_: Any, **__: Any) -> Any:
     """T5's position bias for the longest text, of which each other text's is a corner.
 
     For the whole pack it would be tokens x tokens.
     """
-
-    def __init__(self, compute_bias: Any) -> None:
-        self._compute_bias = compute_bias
-
-    def __call__(self, *_: Any, **__: Any) -> Any:
-        longest = _pack.get().lengths[0]
-        return self._compute_bias(longest, longest)
+    longest = _pack.get().lengths[0]
+    return compute_bias(longest, longest)
 
 
 class _PositionTable(nn.Module):
