@@ -8,6 +8,7 @@ import torch
 import transformers as hf
 
 from tests import trainers
+from tests.internals.text import use_as_default
 from tests.support import SMALL, SMALL_NLI, assert_close
 from tests.trainers import (
     ANSWERS,
@@ -320,6 +321,20 @@ def test_lang_chooses_the_default_metrics_encoder(tmp_path):
     rows = [{"prompt": "the", "reference": "Der Fluss ist breit."}]
     metric = attach(causal_trainer(tmp_path), lang="de", dataset=rows)
     assert metric.scorer.signature == BERTScore(lang="de").scorer.signature
+
+
+def test_each_sets_language_is_judged_before_training(tmp_path, monkeypatch):
+    use_as_default(monkeypatch, "en", SMALL)
+    texts = {
+        "en": "The bridge will stay closed for {} days, because the water is too high.",
+        "de": "Die Brücke bleibt für {} Tage geschlossen, weil das Wasser zu hoch steht.",
+    }
+    sets = {
+        lang: [{"prompt": "the", "reference": text.format(days)} for days in range(2, 70)]
+        for lang, text in texts.items()
+    }
+    with pytest.raises(ValueError, match=r"dataset\['de'\] can't be scored.*lang='de'"):
+        attach(causal_trainer(tmp_path), dataset=sets)
 
 
 @pytest.mark.slow

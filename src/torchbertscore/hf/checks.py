@@ -46,6 +46,8 @@ def check_same_rows(ranks: Ranks, questions: Sequence[Question], name: str) -> N
 def check_scorable(metric: BERTScore, questions: Sequence[Question], name: str) -> None:
     """Raise, with the row, for a reference or a source that the metric will refuse."""
     trial = metric.clone()
+    with _naming(name):  # `update` judges only the first set that it gets
+        trial.engine.check_language([row.references for row in questions], afresh=True)
 
     def update(rows: Sequence[Question]) -> None:
         references = [list(row.references) for row in rows]
