@@ -115,12 +115,9 @@ def test_a_decoder_that_returns_its_input_is_refused(tmp_path):
             return super().prediction_step(*args, **kwargs)
 
     arguments = trainers.arguments(tmp_path, predict_with_generate=True, generation_max_length=24)
-    with pytest.raises(ValueError, match=r"holds its input too.*hf\.attach"):
-        attach(hf.Seq2SeqTrainer(trainers.llama(), arguments))
-    trainer = OwnStep(trainers.llama(), arguments, data_collator=trainers.pad)
-    attach(trainer)
-    with pytest.raises(ValueError, match=r"inputs that hold the labels.*hf\.attach"):
-        trainer.evaluate(trainers.chat_dataset())
+    for kind in (hf.Seq2SeqTrainer, OwnStep):
+        with pytest.raises(ValueError, match=r"holds its input too.*hf\.attach"):
+            attach(kind(trainers.llama(), arguments))
 
 
 def test_a_feature_extractor_is_refused_at_once(tmp_path):

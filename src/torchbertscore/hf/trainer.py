@@ -1,6 +1,5 @@
 """A `compute_metrics` that counts each example once, on any number of ranks."""
 
-import copy
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from typing import Any
@@ -73,8 +72,7 @@ class ComputeMetrics:
             )
         if not isinstance(metric, BERTScore):
             raise TypeError(f"metric is {metric!r:.60}; expected a torchbertscore.BERTScore")
-        _check_generates(trainer)
-        _check_limit(trainer)
+        _check_trainer(trainer)
         self._trainer, self._metric = trainer, metric
         self._decode_with = trainer.processing_class if decode_with is None else decode_with
         if decode_with is None and not hasattr(self._decode_with, "decode"):
@@ -129,10 +127,7 @@ class ComputeMetrics:
         if not compute_result:
             return {}
         rows, self._loader, self._rows = self._rows, None, []
-        generated = [ids for ids, _ in rows]
-        if not self._trainer.model.config.is_encoder_decoder:
-            _refuse_leak(loader, generated)
-        predictions = check_texts(generated, "predictions", self._decode_with)
+        predictions = check_texts([ids for ids, _ in rows], "predictions", self._decode_with)
         self._refuse_unknown(ids.tolist() for _, ids in rows)
         labels = check_texts([ids for _, ids in rows], "labels", self._decode_with)
         count = self._count(labels, loader)
@@ -205,20 +200,18 @@ class ComputeMetrics:
         return count
 
 
-def _check_generates(trainer: Any) -> None:
-    from transformers import Seq2SeqTrainer, Trainer  # slow to import, and `generate` needs neither
+def _check_trainer(trainer: Any) -> None:
+    """Refuse a trainer whose predictions are not the model's whole answers alone."""
+    from transformers import Trainer  # slow to import, and `generate` does not need it
 
     step = type(trainer).prediction_step
     if step is Trainer.prediction_step or not getattr(trainer.args, "predict_with_generate", False):
         raise ValueError(_NOT_GENERATED)
-    if step is Seq2SeqTrainer.prediction_step and not trainer.model.config.is_encoder_decoder:
+    if not trainer.model.config.is_encoder_decoder:
         raise ValueError(
             "for a decoder-only model, each of Seq2SeqTrainer's predictions holds its input too. "
             f"{_USE_ATTACH}"
         )
-
-
-def _check_limit(trainer: Any) -> None:
     if not (trainer.args.generation_max_length or any(limits_of(trainer.model.generation_config))):
         raise ValueError(
             "the trainer would cut each answer at transformers' default of "
@@ -243,24 +236,6 @@ def _first_sequences(predicted: Tensor, labels: Tensor) -> Tensor:
             "they do not line up with the examples"
         )
     return predicted[::each]
-
-
-def _refuse_leak(loader: Any, generated: list[Tensor]) -> None:
-    """A decoder-only model returns its input, so labels that were left in it show there."""
-    try:
-        with random_state_kept():
-            batch = loader.collate_fn([copy.deepcopy(next(iter(loader.dataset)))])
-        inputs, labels = (torch.as_tensor(batch[name])[0] for name in ("input_ids", "labels"))
-        given = inputs[torch.as_tensor(batch.get("attention_mask", inputs[None] >= 0))[0].bool()]
-    except Exception:  # not text, or a dataloader of the user's own
-        return
-    holds_labels = inputs.shape == labels.shape and (inputs == labels)[labels >= 0].all()
-    windows = (ids.unfold(0, len(given), 1) for ids in generated if len(ids) >= len(given))
-    if holds_labels and any((window == given).all(1).any() for window in windows):
-        raise ValueError(
-            "predict_with_generate gave a decoder-only model inputs that hold the labels, so "
-            f"each prediction holds its own reference. {_USE_ATTACH}"
-        )
 
 
 def _keeps_order(loader: Any) -> bool:
