@@ -6,7 +6,7 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
-from tests.internals.files import Texts
+from tests.internals.files import examples
 from tests.internals.files import texts_of as read
 from torchbertscore import BERTScoreWarning, read_examples
 
@@ -34,7 +34,7 @@ def write(rows, name="t.jsonl"):
 def test_pandas_json_is_read_as_rows(orient, indent, count):
     rows = ROWS[:count]
     rows.to_json("t.json", orient=orient, indent=indent)
-    expected = Texts(list(rows.prediction), [[text] for text in rows.reference])
+    expected = examples(list(rows.prediction), [[text] for text in rows.reference])
     assert read("score --data t.json") == {"t": expected}
 
 
@@ -47,8 +47,8 @@ def test_pandas_json_is_not_ranked_as_systems():
 def test_an_object_of_predictions_beside_one_reference_holds_systems():
     write([{"prediction": {"x": "a", "y": "b"}, "reference": "c"}])
     assert read("compare --data t.jsonl") == {
-        "x": (Texts(["a"], [["c"]])),
-        "y": Texts(["b"], [["c"]]),
+        "x": (examples(["a"], [["c"]])),
+        "y": examples(["b"], [["c"]]),
     }
 
 
@@ -66,7 +66,7 @@ def test_a_row_for_each_example_and_system_is_paired_by_id(suffix):
     getattr(pd.DataFrame(LONG), f"to_{suffix}")(f"t.{suffix}")
     line = f"compare --data t.{suffix} --system_column system --id_column id --source_column q"
     assert read(line) == {
-        name: Texts([f"{name}2", f"{name}1"], [["two"], ["one"]], [2, 1], None, ["2?", "1?"])
+        name: examples([f"{name}2", f"{name}1"], [["two"], ["one"]], [2, 1], None, ["2?", "1?"])
         for name in "xy"
     }
 
@@ -74,7 +74,7 @@ def test_a_row_for_each_example_and_system_is_paired_by_id(suffix):
 def test_without_ids_such_rows_are_paired_by_their_order():
     write(sorted(LONG, key=lambda row: row["id"]))
     assert read("compare --data t.jsonl --system_column system") == {
-        name: Texts([f"{name}1", f"{name}2"], [["one"], ["two"]]) for name in "xy"
+        name: examples([f"{name}1", f"{name}2"], [["one"], ["two"]]) for name in "xy"
     }
 
 
@@ -101,7 +101,7 @@ CAPTIONS = [
     {"id": 3, "image_id": 71, "caption": "a puppy"},
 ]
 COCO = "--pred_column caption --ref_column caption --id_column image_id"
-JOINED = Texts(["a cat", "a dog runs"], [["a kitten"], ["a dog runs", "a puppy"]], [9, 71])
+JOINED = examples(["a cat", "a dog runs"], [["a kitten"], ["a dog runs", "a puppy"]], [9, 71])
 
 
 @pytest.fixture
@@ -131,7 +131,9 @@ def test_without_ids_tables_and_lines_are_joined_by_order():
     write([{"references": [text, "z"], "q": "?", "run_id": 0} for text in "xy"], "r.jsonl")
     Path("lines.txt").write_text("['p']\n\n\n")
     assert read("score -c c.jsonl -r r.jsonl lines.txt --group_column kind --source_column q") == {
-        "c.jsonl": Texts(["a", "b"], [["x", "z", "['p']"], ["y", "z", ""]], None, [*"kk"], [*"??"])
+        "c.jsonl": examples(
+            ["a", "b"], [["x", "z", "['p']"], ["y", "z", ""]], None, [*"kk"], [*"??"]
+        )
     }
     found = read("compare -c c.jsonl lines.txt -r r.jsonl")
     assert [texts.predictions for texts in found.values()] == [["a", "b"], ["['p']", ""]]
@@ -153,7 +155,7 @@ def test_the_systems_in_a_table_of_predictions_are_joined_too():
     write([{key: row[key] for key in ("id", "system", "prediction")} for row in LONG])
     write([{"id": 1, "reference": "one"}, {"id": 2, "reference": "two"}], "r.jsonl")
     assert read("compare -c t.jsonl -r r.jsonl --system_column system --id_column id") == {
-        name: Texts([f"{name}2", f"{name}1"], [["two"], ["one"]], [2, 1]) for name in "xy"
+        name: examples([f"{name}2", f"{name}1"], [["two"], ["one"]], [2, 1]) for name in "xy"
     }
 
 
@@ -205,7 +207,7 @@ def test_files_that_cannot_be_joined_or_scored_are_refused_by_name(coco, line, m
 def test_a_table_that_wandb_logged():
     cells = {"columns": ["step", "Prediction", "references"], "data": [[5, "a", ["b", "c"]]]}
     write([{"_type": "table", **cells, "ncols": 3, "nrows": 1}], "t.table.json")
-    assert read("score --data t.table.json") == {"t.table": Texts(["a"], [["b", "c"]])}
+    assert read("score --data t.table.json") == {"t.table": examples(["a"], [["b", "c"]])}
 
 
 @pytest.mark.parametrize("suffix", ["csv", "json", "parquet"])
@@ -232,5 +234,5 @@ def test_a_json_string_that_spells_a_list_needs_a_flag_and_the_message_names_it(
         read(line)
     for flag, references in (("", ["Oslo", "the city of Oslo"]), ("no-", [target])):
         assert read(f"{line} --{flag}ref_lists") == {
-            "filtered_resps": Texts(["Oslo"], [references])
+            "filtered_resps": examples(["Oslo"], [references])
         }

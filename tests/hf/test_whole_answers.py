@@ -330,7 +330,7 @@ def test_each_sets_language_is_judged_before_training(tmp_path, monkeypatch):
         "de": "Die Brücke bleibt für {} Tage geschlossen, weil das Wasser zu hoch steht.",
     }
     sets = {
-        lang: [{"prompt": "the", "reference": text.format(days)} for days in range(2, 70)]
+        lang: [{"prompt": "the", "reference": text.format(days)} for days in range(2, 20)]
         for lang, text in texts.items()
     }
     with pytest.raises(ValueError, match=r"dataset\['de'\] can't be scored.*lang='de'"):

@@ -7,12 +7,17 @@ from torchbertscore.analysis.report import write_report
 from torchbertscore.analysis.report.selection import MAX_COLOURED, MAX_LISTED, select
 from torchbertscore.cli.arguments import build_parser
 from torchbertscore.cli.main import checked_texts, main
-from torchbertscore.cli.pairing import Texts
+from torchbertscore.inputs import Examples
 from torchbertscore.io.files import File, read_file, split_lines
 from torchbertscore.io.tables import Column, read_table
 from torchbertscore.review.runs import Moment, RunKeeper
 
-__all__ = ["MAX_COLOURED", "MAX_LISTED", "Texts", "main", "select", "write_report"]
+__all__ = ["MAX_COLOURED", "MAX_LISTED", "main", "select", "write_report"]
+
+
+def examples(predictions, references, *labels):
+    """What `texts_of` gives for a system. The labels are its ids, groups and sources."""
+    return Examples(predictions, list(map(tuple, references)), *labels)
 
 
 def texts_of(line):

@@ -12,7 +12,8 @@ from pathlib import Path
 from typing import Any
 
 from torchbertscore.cli.arguments import TOO_FEW, build_parser, is_launched, listed
-from torchbertscore.cli.pairing import Texts, read_texts
+from torchbertscore.cli.pairing import read_texts
+from torchbertscore.inputs import Examples
 from torchbertscore.io.files import suffix_of
 from torchbertscore.measures import EXTRA_MEASURES
 from torchbertscore.notices import collected_warnings
@@ -55,7 +56,7 @@ def _prepare(args: Namespace) -> Any:
         gc.enable()
 
 
-def checked_texts(args: Namespace) -> dict[str, Texts]:
+def checked_texts(args: Namespace) -> dict[str, Examples]:
     """The examples that the command is to score, by system."""
     _check_files(args)
     if args.command == "score":
@@ -66,7 +67,7 @@ def checked_texts(args: Namespace) -> dict[str, Texts]:
     return read_texts(args) if is_given else {}
 
 
-def _for_score(args: Namespace) -> dict[str, Texts]:
+def _for_score(args: Namespace) -> dict[str, Examples]:
     if args.output and suffix_of(args.output) not in (".jsonl", ".csv", ".tsv"):
         raise ValueError(
             f"--output is {args.output}; expected a .jsonl, .csv or .tsv file, maybe as .gz"
@@ -80,7 +81,7 @@ def _for_score(args: Namespace) -> dict[str, Texts]:
     return texts
 
 
-def _for_compare(args: Namespace) -> dict[str, Texts]:
+def _for_compare(args: Namespace) -> dict[str, Examples]:
     _check_comparison(args)
     texts = {} if args.saved else read_texts(args)
     if len(texts) == 1:

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 from torchbertscore.cli import reading
 from torchbertscore.cli.arguments import listed
+from torchbertscore.inputs import Examples, check_examples
 from torchbertscore.io.files import File
 from torchbertscore.io.tables import Cell, Column, Table, is_saved_scores, read_table
 from torchbertscore.measures import measures_on
@@ -28,19 +29,6 @@ _TABLE_ADVICE = (
 _MOST_MARKED = 0.1  # a share of the texts. A rarer mark is something that the model wrote
 
 
-class Texts(NamedTuple):
-    """One system's examples."""
-
-    predictions: list[str]
-    references: list[list[str]]
-    ids: list[Any] | None = None
-    groups: list[Any] | None = None
-    sources: list[str] | None = None
-
-    def select(self, rows: Sequence[int]) -> "Texts":
-        return Texts._make(column and [column[row] for row in rows] for column in self)
-
-
 class _Input(NamedTuple):
     """A file after -c or -r."""
 
@@ -51,7 +39,7 @@ class _Input(NamedTuple):
     examples: list[list[int]]  # the rows of each. Among references, an id may have several
 
 
-def read_texts(args: Namespace) -> dict[str, Texts]:
+def read_texts(args: Namespace) -> dict[str, Examples]:
     """Each system's examples, by its name."""
     cands = listed(args.cand)
     asked = {role: column for role in _LABEL_ROLES for column in reading.columns_for(args, role)}
@@ -64,7 +52,7 @@ def read_texts(args: Namespace) -> dict[str, Texts]:
         raise ValueError("give predictions and references with -c and -r, or a table with --data")
     elif not names_columns and reading.are_sentences([*cands, *args.ref]):
         warn(f"no file is named {cands[0]!r:.40}, so -c and -r are taken as sentences")
-        systems = {cand: Texts([cand], [args.ref]) for cand in cands}
+        systems = {cand: Examples([cand], [tuple(args.ref)]) for cand in cands}
     else:
         systems = _from_two_sides(args, asked)
     for name, texts in systems.items():
@@ -95,19 +83,20 @@ def _refuse_subwords(texts: Sequence[str], what: str) -> None:
 
 def _from_one_table(
     args: Namespace, asked: dict[str, Column], names_columns: bool
-) -> dict[str, Texts]:
+) -> dict[str, Examples]:
     file = reading.read_input(args.data, args.encoding)
     stem = Path(file.name.removesuffix(".gz")).stem
     sides = [reading.columns_for(args, role) for role in ("pred", "ref")]
     table = read_table(file, [*chain(*sides), *asked.values()])
     preds, refs = (list(map(table.cells, columns)) for columns in sides)
-    stored = ("id", "group", "source") if is_saved_scores(reading.text_of(file)) else ()
+    stored = ["id", "group", "source"] if is_saved_scores(reading.text_of(file)) else []
     asked = {role: Column([role]) for role in stored if table.has(role)} | asked
     labels = {role: table.cells(column) for role, column in asked.items()}
     if stored and not names_columns:  # exactly as they were
-        values = {role: [cell.value for cell in cells] for role, cells in labels.items()}
+        ids, groups, sources = ([c.value for c in labels.get(role, [])] or None for role in stored)
+        predictions = list(map(text_in, preds[0]))
         lists = [[text_in(c._replace(value=text)) for text in listed(c.value)] for c in refs[0]]
-        return {stem: Texts(list(map(text_in, preds[0])), lists, *map(values.get, stored))}
+        return {stem: check_examples(predictions, lists, ids, groups, sources=sources)}
     for columns in product(preds, refs):
         for pred, ref in zip(*columns, strict=True):
             are_objects = isinstance(pred.value, dict) and isinstance(ref.value, dict)
@@ -121,7 +110,7 @@ def _from_one_table(
     return _systems_in(preds, references, labels, args, stem)
 
 
-def _from_two_sides(args: Namespace, asked: dict[str, Column]) -> dict[str, Texts]:
+def _from_two_sides(args: Namespace, asked: dict[str, Column]) -> dict[str, Examples]:
     """Each file after -c or -r is a table, or has a text a line."""
     cands = listed(args.cand)
     if [*cands, *args.ref].count("-") > 1:
@@ -235,19 +224,21 @@ def _systems_in(
     labels: Labels,
     args: Namespace,
     default_name: str,
-) -> dict[str, Texts]:
+) -> dict[str, Examples]:
     """The systems in one table's columns of predictions."""
     ids = _ids(labels["id"]) if "id" in labels else None
     groups = list(map(label_in, labels.get("group", []))) or None
-    sources = [_source(cell, args) for cell in labels.get("source", [])] or None
-    systems: dict[str, Texts] = {}
+    sources: list[str | None] = [_source(cell, args) for cell in labels.get("source", [])]
+    systems: dict[str, Examples] = {}
     for title, cells in zip(listed(args.pred_column) or [default_name], predictions, strict=True):
         # A cell that is an object holds a prediction for each system.
         objects = (cell.value for cell in cells if isinstance(cell.value, dict))
         for system in dict.fromkeys(chain(*objects)) or [None]:
             name = f"{title}.{system}" if system in systems else system or title
             texts = [text_in(cell if system is None else _part(cell, system)) for cell in cells]
-            systems[name] = Texts(texts, references, ids, groups, sources)
+            systems[name] = Examples(
+                texts, list(map(tuple, references)), ids, groups, sources or None
+            )
     if "system" not in labels:
         return systems
     if len(systems) > 1:
@@ -256,7 +247,7 @@ def _systems_in(
     return _split_by_system(table, labels["system"])
 
 
-def _split_by_system(table: Texts, cells: list[Cell]) -> dict[str, Texts]:
+def _split_by_system(table: Examples, cells: list[Cell]) -> dict[str, Examples]:
     """From a row for each example and system. Without ids, examples are paired by their order."""
     found: dict[str, dict[Any, int]] = {}  # for each system, the index of each example's row
     for index, name in enumerate(map(str, _labels(cells, "system"))):

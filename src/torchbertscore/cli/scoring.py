@@ -14,7 +14,6 @@ import torch.distributed as dist
 from torchbertscore.analysis.report import warnings_of
 from torchbertscore.cli.arguments import is_first_rank, is_launched, setting_keywords
 from torchbertscore.distributed import Ranks
-from torchbertscore.inputs import check_examples
 from torchbertscore.notices import BERTScoreWarning
 from torchbertscore.results.scores import Scores
 from torchbertscore.scoring.engine import Engine
@@ -35,8 +34,7 @@ def score_systems(args: Namespace, engine: Engine) -> dict[str, Scores]:
     """In the input's order. The warnings stay in the scores, for `print_warnings` to show."""
     systems = {}
     with launched_ranks(args) as ranks:
-        for name, (preds, refs, ids, groups, sources) in args.texts.items():
-            examples = check_examples(preds, refs, ids, groups, sources=sources)
+        for name, examples in args.texts.items():
             engine.check_examples(examples)
             with warnings.catch_warnings(action="ignore", category=BERTScoreWarning):
                 systems[name] = engine.score(examples, ranks)

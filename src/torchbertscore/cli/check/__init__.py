@@ -31,12 +31,13 @@ _LIBRARIES = ("transformers", "tokenizers", "huggingface-hub", "torchmetrics")
 
 
 def run(args: Namespace) -> int:
+    texts = next(iter(args.texts.values()), None)  # the first system's, if there are any files
     report: Report = {"versions": _versions(), "dtypes": [], "advice": None}
     with launched_ranks(args) as ranks:
-        report["ranks"] = _check_ranks(args, ranks)
+        report["ranks"] = _check_ranks(args, texts, ranks)
         first = report["ranks"][0]
         if ranks.rank == 0 and "signature" in first:
-            first["checks"].append(attempt("dtypes", _dtypes, args, first, report))
+            first["checks"].append(attempt("dtypes", _dtypes, args, texts, first, report))
         ok = all(check["ok"] is not False for rank in report["ranks"] for check in rank["checks"])
         if ranks.rank == 0:
             report = stamp("check", _VERSION) | {"ok": ok} | report
@@ -53,7 +54,7 @@ def _versions() -> dict[str, str]:
     return found | {k: v for k, v in toolkits.items() if v} | {"system": platform.platform()}
 
 
-def _check_ranks(args: Namespace, ranks: Ranks) -> list[Report]:
+def _check_ranks(args: Namespace, texts: Examples | None, ranks: Ranks) -> list[Report]:
     """Each rank's device, choices and findings. A rank that fails leaves no other waiting."""
     own: Report = {}
     engines: list[Engine] = []
@@ -73,7 +74,7 @@ def _check_ranks(args: Namespace, ranks: Ranks) -> list[Report]:
     for engine in engines:
         rows.append(attempt("known answers", checks.known_answers, engine))
         rows.append(attempt("known as", checks.is_a_copy, engine))
-        rows.append(attempt("language", checks.reads_the_language, engine, _texts(args)))
+        rows.append(attempt("language", checks.reads_the_language, engine, texts))
         for measure in EXTRA_MEASURES.values():
             if measure.nli_labels:
                 rows.append(attempt(f"{measure.setting} model", checks.nli_model, engine, measure))
@@ -92,16 +93,8 @@ def _name_of(device: torch.device) -> str:
     return f"{torch.get_num_threads()} threads" if device.type == "cpu" else device.type
 
 
-def _texts(args: Namespace) -> Examples | None:
-    """The first system's, if the user gave any files."""
-    texts = next(iter(args.texts.values()), None)
-    return (
-        None if texts is None else Examples(texts.predictions, list(map(tuple, texts.references)))
-    )
-
-
-def _dtypes(args: Namespace, own: Report, report: Report) -> Finding:
-    texts, in_use = _texts(args), own["encoder"].dtype
+def _dtypes(args: Namespace, texts: Examples | None, own: Report, report: Report) -> Finding:
+    in_use = own["encoder"].dtype
     measurements = measure_dtypes(engine_from(args), texts, in_use)
     report.update(dtypes=list(map(asdict, measurements)), advice=advice(measurements))
     problems = []
