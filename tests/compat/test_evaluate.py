@@ -26,14 +26,12 @@ def test_a_known_pair_as_lists_of_floats(metric):
     assert type(result["f1"][0]) is float
 
 
-def test_the_arguments_are_bert_scores_and_loads_are_evaluates(metric):
-    ours = inspect.signature(metric._compute).parameters
-    theirs = dict(inspect.signature(bert_score.score).parameters)
-    for name in ("cands", "refs", "candidates", "references", "return_hash"):
+def test_the_arguments_are_bert_scores_and_loads_are_evaluates(metric, scorer):
+    theirs = {n: p.default for n, p in inspect.signature(bert_score.score).parameters.items()}
+    for name in ("cands", "refs", "candidates", "references", "return_hash", "settings"):
         del theirs[name]
-    assert {n: p.default for n, p in list(ours.items())[2:]} == {
-        n: p.default for n, p in theirs.items()
-    }
+    found = metric.compute(predictions=PREDS, references=REFS, **theirs | {"model_type": SMALL})
+    assert_close(found["f1"], scorer.score(PREDS, REFS).f1)
     names = list(inspect.signature(evaluate.load).parameters)
     assert names[:6] == [
         "path",

@@ -7,7 +7,7 @@ import evaluate
 from evaluate.loading import load as original_load  # users assign ours to `evaluate.load`
 
 from torchbertscore.compat.bert_score import BERTScorer
-from torchbertscore.compat.bert_score.scorer import arguments_among, is_outdated, score_once
+from torchbertscore.compat.bert_score.scorer import is_outdated, score_once
 from torchbertscore.compat.translation import checked
 from torchbertscore.io.formats import Pickled
 from torchbertscore.scoring.keywords import uncompiled
@@ -52,21 +52,12 @@ class BERTScore(Pickled, evaluate.Metric):
         self,
         predictions: Any,
         references: Any,
-        lang: str | None = None,
-        model_type: str | None = None,
-        num_layers: int | None = None,
         verbose: bool = False,
-        idf: Any = False,
-        device: Any = None,
         batch_size: int = 64,
         nthreads: int = 4,
-        all_layers: bool = False,
-        rescale_with_baseline: bool = False,
-        baseline_path: Any = None,
-        use_fast_tokenizer: bool = False,
-        **settings: Any,
+        **defining: Any,
     ) -> dict[str, Any]:
-        arguments = arguments_among(locals(), cache_bytes=0)
+        arguments = {"cache_bytes": 0} | defining
         scorer = BERTScorer(batch_size=batch_size, nthreads=nthreads, **arguments)
         # The idf file, or the layer in `model2layers`, may have changed under the same arguments.
         arguments |= {"idf": scorer.idf, "num_layers": scorer.num_layers}

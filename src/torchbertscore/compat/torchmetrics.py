@@ -1,25 +1,168 @@
 """A drop-in for torchmetrics 1.9: `from torchbertscore.compat.torchmetrics import BERTScore`."""
 
 import copy
+import tempfile
+import urllib.request
 from collections.abc import Mapping
+from dataclasses import dataclass, fields, replace
+from functools import cached_property
+from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 
-from torchbertscore.compat.own_model import given_rows
-from torchbertscore.compat.torchmetrics_job import ATTRIBUTES, DEFAULT_MODEL, Job
-from torchbertscore.compat.translation import checked
+from torchbertscore.catalog import models
+from torchbertscore.catalog.baselines import find_baselines
+from torchbertscore.compat.own_model import OwnEncoder, device_of, given_rows, own_tokenizer
+from torchbertscore.compat.translation import (
+    ValueAndOSError,
+    ValueAndRuntimeError,
+    as_tensor,
+    checked,
+    raised_as,
+)
 from torchbertscore.distributed import Ranks
-from torchbertscore.encoder import warn_of_idle_gpu
+from torchbertscore.encoder import depth_of, load_whole_model, open_model, warn_of_idle_gpu
+from torchbertscore.inputs import Examples
 from torchbertscore.metric.base import TextMetric
 from torchbertscore.metric.state import Batch
+from torchbertscore.notices import warn
+from torchbertscore.scoring.engine import Engine, TextTooLongError
 from torchbertscore.scoring.keywords import uncompiled
+from torchbertscore.settings import MEASURES, Settings
+from torchbertscore.text.tokenizer import Tokenizes
 
 __all__ = ["BERTScore", "bert_score"]
 
-_DEFAULT_MODEL = DEFAULT_MODEL  # packages import it from torchmetrics by this name
-_Job = Job  # the name in the pickles of 0.1.0
+_DEFAULT_MODEL = "roberta-large"  # packages import it from torchmetrics by this name
+
+
+@dataclass
+class _Job:  # the pickles of 0.1.0 name it
+    """torchmetrics' arguments, translated for an `Engine` on a named model or on the user's own."""
+
+    model_name_or_path: Any
+    num_layers: int | None
+    all_layers: bool
+    model: Any
+    user_tokenizer: Any
+    user_forward_fn: Any
+    verbose: bool
+    idf: bool
+    device: Any
+    max_length: int
+    return_hash: bool
+    lang: str
+    rescale_with_baseline: bool
+    baseline_path: Any
+    baseline_url: str | None
+    truncation: bool
+    cache_bytes: int | None = None
+
+    @classmethod
+    def of(cls, arguments: Mapping[str, Any], cache_bytes: int | None = None) -> "_Job":
+        return cls(**{name: arguments[name] for name in _ARGUMENTS}, cache_bytes=cache_bytes)
+
+    def check(self) -> None:
+        """Fail now, and not at the first `compute`."""
+        if not isinstance(self.idf, bool):
+            raise ValueError(f"idf is {self.idf!r:.60}; expected True or False")
+        if self.all_layers and self.user_forward_fn:
+            raise ValueError("all_layers=True does not work with user_forward_fn")
+        with raised_as(ValueAndRuntimeError):
+            if self.model is None:
+                self.engine  # noqa: B018
+            self.baseline  # noqa: B018
+
+    @property
+    def name(self) -> str:
+        return str(self.model_name_or_path or _DEFAULT_MODEL)
+
+    @cached_property
+    def engine(self) -> Engine:
+        with raised_as(ValueAndOSError):
+            files = open_model(Settings(self.name))
+        settings = Settings(
+            self.name,
+            num_layers=files.depth if self.num_layers is None else self.num_layers,
+            idf=self.idf,
+            device=self.device,
+            max_length=min(self.max_length, files.max_length),
+            long_text="truncate" if self.truncation else "error",
+            progress=bool(self.verbose),
+            cache_bytes=Settings.cache_bytes if self.cache_bytes is None else self.cache_bytes,
+            offload=True,
+        )
+        return Engine(settings, "hidden" if self.all_layers else "last")
+
+    @property
+    def depth(self) -> int:
+        if self.model is None:
+            return self.engine.files.depth
+        if not hasattr(self.model, "config"):
+            raise ValueError("this model has no config to tell its layers by; pass num_layers")
+        return depth_of(self.model.config)
+
+    @cached_property
+    def baseline(self) -> NDArray[np.float64] | None:
+        if not self.rescale_with_baseline:
+            return None
+        top = self.depth if self.all_layers or self.num_layers is None else self.num_layers
+        layers = range(0 if self.all_layers else top, top + 1)
+        entry = models.find(self.name)
+        with tempfile.TemporaryDirectory() as folder:
+            path = self.baseline_path
+            if path is None and self.baseline_url:
+                path = Path(folder, "baseline.csv")
+                with urllib.request.urlopen(self.baseline_url, timeout=60) as response:
+                    path.write_bytes(response.read())
+            return find_baselines(entry.name if entry else self.name, self.lang, path, layers)
+
+    def run(
+        self, examples: Examples, ranks: Ranks, home: torch.device, given: Tokenizes | None = None
+    ) -> dict[str, Any]:
+        if not examples:
+            warn("there are no predictions and references to score")
+        with raised_as(ValueAndRuntimeError):
+            if given or self.model is not None or self.user_tokenizer or self.user_forward_fn:
+                engine = self._own_engine(given, home)
+            else:
+                engine = self.engine
+                engine.default_device = home
+            try:
+                values = as_tensor(engine.score_layers(examples, ranks), self.baseline)
+            except TextTooLongError as error:
+                raise ValueError(f"{error}. In this drop-in, pass truncation=True") from None
+        result: dict[str, Any] = {
+            measure: side.squeeze() for measure, side in zip(MEASURES, values, strict=True)
+        }
+        if self.return_hash:
+            weights = "idf" if self.idf else "no-idf"
+            result["hash"] = f"{self.model_name_or_path}_L{self.num_layers}_{weights}"
+        return result
+
+    def _own_engine(self, given: Tokenizes | None, home: torch.device) -> Engine:
+        model = self.model
+        if model is None:
+            model = load_whole_model(self.engine.files)
+        tokenizer = given
+        if tokenizer is None and self.user_tokenizer is not None:
+            tokenizer = own_tokenizer(self.user_tokenizer, model, self.max_length, self.truncation)
+        elif tokenizer is None:
+            tokenizer = replace(self, num_layers=0).engine.tokenizer
+        device = torch.device(self.device or (device_of(model) if home.type == "cpu" else home))
+        layers = self.depth + 1 if self.all_layers else 1
+        encoder = OwnEncoder(
+            model, self.user_forward_fn, tokenizer, self.num_layers, layers, device
+        )
+        return encoder.engine(self.idf, self.verbose)
+
+
+_ARGUMENTS = tuple(field.name for field in fields(_Job) if field.name != "cache_bytes")
+# The attribute of the metric that holds each argument. A metric's `device` is where it lives.
+_ATTRIBUTES = {name: "embedding_device" if name == "device" else name for name in _ARGUMENTS}
 
 
 class BERTScore(TextMetric):
@@ -56,15 +199,15 @@ class BERTScore(TextMetric):
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
-        model_name_or_path = model_name_or_path or DEFAULT_MODEL
+        model_name_or_path = model_name_or_path or _DEFAULT_MODEL
         self.batch_size, self.num_threads = batch_size, num_threads
-        self._job = Job.of(locals())
+        self._job = _Job.of(locals())
         # Past `Module.__setattr__`, which would make the user's model a submodule.
-        vars(self).update({ours: getattr(self._job, name) for name, ours in ATTRIBUTES.items()})
+        vars(self).update({ours: getattr(self._job, name) for name, ours in _ATTRIBUTES.items()})
         self._job.check()
 
     def _arguments(self) -> dict[str, Any]:
-        return {name: getattr(self, attribute) for name, attribute in ATTRIBUTES.items()}
+        return {name: getattr(self, attribute) for name, attribute in _ATTRIBUTES.items()}
 
     def update(self, preds: Any, target: Any) -> None:
         """Check a batch and store its text."""
@@ -95,7 +238,7 @@ class BERTScore(TextMetric):
     def compute(self) -> dict[str, Any]:
         """The scores of all ranks' sentences, by rank and then in the order given."""
         ranks = self._ranks(self.dist_sync_on_step) if self._in_forward else self._compute_ranks()
-        job = Job.of(self._arguments())
+        job = _Job.of(self._arguments())
         if job == self._job:
             job = self._job  # it has the cache
         else:
@@ -114,17 +257,17 @@ class BERTScore(TextMetric):
 
     def _saved(self) -> dict[str, Any]:
         # The baseline's file or URL may be out of reach where the pickle is loaded.
-        baseline = self._job.baseline if self._job == Job.of(self._arguments()) else None
+        baseline = self._job.baseline if self._job == _Job.of(self._arguments()) else None
         return {"baseline": None if baseline is None else baseline.tolist()}
 
     def _restore(self, saved: dict[str, Any]) -> None:
-        self._job = Job.of(self._arguments())
+        self._job = _Job.of(self._arguments())
         if saved["baseline"] is not None:
             self._job.baseline = np.array(saved["baseline"])
 
     def _from_first_release(self, state: dict[str, Any]) -> dict[str, Any]:
         job = state["_job"]  # it alone held the arguments
-        arguments = {attribute: getattr(job, name) for name, attribute in ATTRIBUTES.items()}
+        arguments = {attribute: getattr(job, name) for name, attribute in _ATTRIBUTES.items()}
         return {
             "own": {"baseline": None if job.baseline is None else job.baseline.tolist()},
             "attributes": state | arguments | {"batch_size": 64, "num_threads": 0},
@@ -158,7 +301,7 @@ def bert_score(
     truncation: bool = False,
 ) -> dict[str, Any]:
     """torchmetrics' `bert_score`. Both sides may be dicts of `input_ids` and `attention_mask`."""
-    job, given = Job.of(locals(), cache_bytes=0), None
+    job, given = _Job.of(locals(), cache_bytes=0), None
     job.check()
     if isinstance(preds, Mapping) and isinstance(target, Mapping):
         sides = {"preds": preds, "target": target}

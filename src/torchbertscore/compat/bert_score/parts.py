@@ -1,4 +1,4 @@
-"""Stand-ins for the tokenizer, the model and the idf dict, which bert-score's users reach for."""
+"""What bert-score's users reach for: its two tables, the tokenizer, the model and the idf dict."""
 
 import copy
 import math
@@ -11,6 +11,7 @@ from typing import Any, Self
 import numpy as np
 import torch
 
+from torchbertscore.catalog import models
 from torchbertscore.encoder import ModelFiles, open_model
 from torchbertscore.notices import warn
 from torchbertscore.scoring.engine import Engine
@@ -18,6 +19,21 @@ from torchbertscore.scoring.matching import Weighting, lookup, weighting_for
 from torchbertscore.settings import Settings
 
 USE_A_FOLDER = "save the model and its tokenizer in a folder, and pass that as model_type"
+
+# Users add to these two tables. They are not in `utils`, because Python imports that module a
+# second time when this package is registered under the name `bert_score`.
+model2layers = {entry.name: entry.layer for entry in models.entries()}
+
+# These are bert-score's choices. Our own defaults differ for some languages.
+lang2model = defaultdict(
+    partial(str, "bert-base-multilingual-cased"),
+    {
+        "en": "roberta-large",
+        "zh": "bert-base-chinese",
+        "tr": "dbmdz/bert-base-turkish-cased",
+        "en-sci": "allenai/scibert_scivocab_uncased",
+    },
+)
 
 
 def open_tokenizer(engine: Engine) -> Any:

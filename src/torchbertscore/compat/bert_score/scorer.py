@@ -15,7 +15,6 @@ from torch import Tensor
 
 from torchbertscore.catalog import models
 from torchbertscore.compat.bert_score import parts
-from torchbertscore.compat.bert_score.tables import lang2model, model2layers
 from torchbertscore.compat.translation import (
     ValueAndAssertionError,
     ValueAndOSError,
@@ -42,10 +41,6 @@ __all__ = ["BERTScorer"]
 
 # Our settings that change scores, and that bert-score's hash has no place for.
 _HASHED = ("revision", "long_text", "max_length", "encoder_dtype", "prefix_space")
-_DEFINING = (
-    *("model_type", "num_layers", "all_layers", "idf", "device", "lang"),
-    *("rescale_with_baseline", "baseline_path", "use_fast_tokenizer"),
-)
 
 
 class BERTScorer(Pickled):
@@ -85,11 +80,11 @@ class BERTScorer(Pickled):
             raise ValueAndAssertionError("pass lang or model_type")
         if rescale_with_baseline and lang is None and baseline_path is None:
             raise ValueAndAssertionError("rescale_with_baseline=True needs lang or baseline_path")
-        self._model_type = model_type or lang2model[str(lang).lower()]
+        self._model_type = model_type or parts.lang2model[str(lang).lower()]
         if num_layers is None:
             name = str(settings.get("known_as") or self._model_type)
             entry = models.find(name)
-            num_layers = model2layers.get(name, entry.layer if entry else None)
+            num_layers = parts.model2layers.get(name, entry.layer if entry else None)
         self._num_layers, self.all_layers = num_layers, all_layers
         self.device = str(best_device()) if device is None else device
         self._lang, self._use_fast_tokenizer, self._settings = lang, use_fast_tokenizer, settings
@@ -287,12 +282,6 @@ class BERTScorer(Pickled):
     def __repr__(self) -> str:
         sizes = f"batch_size={self.batch_size}, nthreads={self.nthreads}"
         return f"{type(self).__name__}(hash={self.hash}, {sizes})"
-
-
-def arguments_among(values: Mapping[str, Any], **defaults: Any) -> dict[str, Any]:
-    """Those of a function's `locals()` that define a `BERTScorer`, with its `**settings`."""
-    given = {name: values[name] for name in _DEFINING if name in values}
-    return {**defaults, **given, **values["settings"]}
 
 
 def score_once(scorer: BERTScorer, cands: Any, refs: Any, verbose: bool) -> tuple[Tensor, ...]:

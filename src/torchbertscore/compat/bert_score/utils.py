@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
 from torchbertscore.compat.bert_score import parts
-from torchbertscore.compat.bert_score.tables import lang2model, model2layers
+from torchbertscore.compat.bert_score.parts import lang2model, model2layers
 from torchbertscore.compat.own_model import OwnEncoder, device_of, own_tokenizer
 from torchbertscore.compat.translation import (
     ValueAndAssertionError,
