@@ -264,6 +264,13 @@ def test_flags_apply_to_a_run_and_two_encoders_become_comparable(cli, scorer):
     assert {name: getattr(again, name) for name in labels} == labels
 
 
+def test_a_curve_is_scored_again_also_where_the_table_needs_no_new_scores(scorer):
+    preds, deep = [sentences(12, 1), sentences(12, 2)], Scorer(SMALL, num_layers=2)
+    save_run("run", deep, [deep.score(own, REFS) for own in preds], test=[scorer.score(REFS, REFS)])
+    (line, *_) = compare_runs("run", scorer, test=True).plot().axes[0].lines
+    assert_close(line.get_ydata(), [scorer.score(own, REFS).mean() for own in preds])
+
+
 def test_a_shuffled_run_is_paired_by_its_texts_and_says_so(cli, scorer):
     worse = ["green apples", *REFS[1:]]
     save_run("run", scorer, [scorer.score(REFS, REFS), scorer.score(worse[::-1], REFS[::-1])])

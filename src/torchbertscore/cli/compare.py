@@ -15,7 +15,7 @@ from torchbertscore.catalog import models
 from torchbertscore.cli.arguments import TOO_FEW, is_first_rank, setting_keywords
 from torchbertscore.cli.scoring import engine_from, print_warnings, score_systems
 from torchbertscore.notices import BERTScoreWarning
-from torchbertscore.scorer import Scorer, scorer_of
+from torchbertscore.scorer import scorer_of
 from torchbertscore.sweeps.results import RunComparison
 from torchbertscore.sweeps.saved import Saved
 from torchbertscore.sweeps.sources import Source, find_sources
@@ -32,14 +32,14 @@ def run(args: Namespace) -> None:
     scored = _score(args, names) if args.texts else None  # all ranks share this, and only this
     if not is_first_rank(args):
         return
-    saved, scorer = scored or _load(args, names)
+    saved = scored or _load(args, names)
     result = RunComparison(saved, args.measure, args.confidence, args.against)
     systems, ranking = saved.systems, result.ranking
     print_warnings(each_run(systems))
     if not args.json:  # before a mistake in what follows can cost the table
         print(tables.FORMATS[args.format](ranking, numbers), flush=True)
     if args.report:
-        scorer = scorer or saved.own_scorer()
+        scorer = saved.scorer or saved.own_scorer()
         write_report(args.report, each_run(systems), scorer, ranking, args.warnings)
     if args.plot:
         result.plot(args.plot, percent=args.percent)
@@ -53,16 +53,16 @@ def run(args: Namespace) -> None:
         print(f"\n{regressions.as_text(losses, numbers, saved.is_shuffled)}")
 
 
-def _score(args: Namespace, names: dict[str, str]) -> tuple[Saved, Scorer | None]:
+def _score(args: Namespace, names: dict[str, str]) -> Saved:
     _check_names(args, [names.get(name, name) for name in args.texts])
     engine = engine_from(args)
     scored = score_systems(args, engine).items()
     sources = [Source(names.get(name, name), name, scores) for name, scores in scored]
-    return Saved(sources), scorer_of(engine)
+    return Saved(sources, scorer=scorer_of(engine))
 
 
-def _load(args: Namespace, names: dict[str, str]) -> tuple[Saved, Scorer | None]:
-    """The saved scores as the flags define them, and the scorer if the flags asked for one."""
+def _load(args: Namespace, names: dict[str, str]) -> Saved:
+    """The saved scores as the flags define them."""
     paths = list(dict.fromkeys(args.saved))
     saved = Saved(*find_sources(paths, names, args.measure, args.key, args.test))
     if len(saved.sources) < 2 and not saved.is_curve:
@@ -73,13 +73,13 @@ def _load(args: Namespace, names: dict[str, str]) -> tuple[Saved, Scorer | None]
         if not any(source.curve for source in saved.sources):
             raise ValueError("--plot draws the curves of runs; give their folders, and not files")
     if (settings := _settings_for(args, saved)) is None:
-        return saved, None
+        return saved
     scorer = scorer_of(engine_from(Namespace(**vars(args) | settings)))
     if not saved.is_scored_by(scorer):
         print(f"torchbertscore: scoring the saved texts with {scorer!r}", file=sys.stderr)
     # The warnings stay in the scores, and are printed under each row's name.
     with warnings.catch_warnings(action="ignore", category=BERTScoreWarning):
-        return saved.scored_by(scorer), scorer
+        return saved.scored_by(scorer)
 
 
 def _settings_for(args: Namespace, saved: Saved) -> dict[str, Any] | None:

@@ -1,7 +1,7 @@
 """The scores behind a table, and scoring their saved texts again."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import combinations
 from typing import Any
 
@@ -19,7 +19,7 @@ from torchbertscore.sweeps.sources import Source
 class Saved:
     sources: list[Source]
     is_curve: bool = False  # the rows are the epochs of one run
-    scorer: Scorer | None = None  # that has scored the texts again
+    scorer: Scorer | None = None  # that the user chose, and whose scores these are
 
     @property
     def settings(self) -> dict[str, Any] | None:
@@ -78,17 +78,12 @@ class Saved:
                 )
 
     def is_scored_by(self, scorer: Scorer) -> bool:
-        """Whether the scorer would give the saved numbers."""
-        saved, signature = [source.scores for source in self.sources], scorer.signature
-        if scorer.settings.encoder_dtype != "auto":  # the user cares about the last digits
-            return all(scores.signature == signature for scores in saved)
-        measures = ["f1", *(measure.name for measure in measures_on(scorer.settings))]
-        return not any(differences(scores, signature, m) for scores in saved for m in measures)
+        return all(_would_give(scorer, source.scores) for source in self.sources)
 
     def scored_by(self, scorer: Scorer) -> "Saved":
         """The same texts with that scorer's scores. No file changes."""
         if self.is_scored_by(scorer):
-            return self
+            return replace(self, scorer=scorer)
         paired_runs(self.systems, same_examples)  # refuses other examples before the long work
         sources, wanted = [], scorer.settings.progress
         with progress_bar(len(self.sources), wanted, "Scoring", "file") as advance:
@@ -106,7 +101,9 @@ class Saved:
             for source in sources:
                 for step, address in source.curve:
                     scores = loaded.get(str(address)) or Scores.load(address)
-                    yield source, step, _scored_again(scores, self.scorer)
+                    if self.scorer and not _would_give(self.scorer, scores):
+                        scores = _scored_again(scores, self.scorer)
+                    yield source, step, scores
                     advance(1)
 
     def own_scorer(self) -> Scorer | None:
@@ -123,8 +120,16 @@ class Saved:
         return scorer
 
 
-def _scored_again(saved: Scores, scorer: Scorer | None) -> Scores:
-    if scorer is None or saved.signature == scorer.signature:
+def _would_give(scorer: Scorer, saved: Scores) -> bool:
+    signature = scorer.signature
+    if scorer.settings.encoder_dtype != "auto":  # the user cares about the last digits
+        return saved.signature == signature
+    measures = ["f1", *(measure.name for measure in measures_on(scorer.settings))]
+    return not any(differences(saved, signature, measure) for measure in measures)
+
+
+def _scored_again(saved: Scores, scorer: Scorer) -> Scores:
+    if saved.signature == scorer.signature:
         return saved
     labels: dict[str, Any] = {"ids": saved.ids, "groups": saved.groups, "sources": saved.sources}
     return scorer.score(saved.predictions, saved.references, **labels)
