@@ -43,14 +43,9 @@ class Queue:
     """
 
     def __init__(
-        self,
-        prompts: Mapping[int, Prompt],
-        options: Options,
-        size: int,
-        memory: int | None,
-        may_pad: bool,
+        self, prompts: Mapping[int, Prompt], options: Options, size: int, memory: int | None
     ) -> None:
-        self._prompts, self._options, self._may_pad = prompts, options, may_pad
+        self._prompts, self._options = prompts, options
         self._size = size if options.may_batch else 1
         self.rows = sorted(prompts, key=self._place)
         self._footprint = _Footprint(options)
@@ -87,7 +82,7 @@ class Queue:
     def _kind(self, prompt: Prompt) -> tuple[Any, ...]:
         """What all prompts of a batch have in common."""
         limit, start = self._options.limit(prompt), repr(prompt.start)
-        width = 0 if self._may_pad and self._options.may_pad(prompt) else len(prompt.ids)
+        width = 0 if prompt.may_pad and self._options.may_pad(prompt) else len(prompt.ids)
         return prompt.load is None, -limit, start, -width, prompt.shapes
 
     def _place(self, row: int) -> tuple[Any, ...]:

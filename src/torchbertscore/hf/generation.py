@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import torch
@@ -9,15 +10,8 @@ import torch.distributed as dist
 
 from torchbertscore.distributed import Ranks
 from torchbertscore.encoder import is_out_of_memory, release_memory
+from torchbertscore.hf import borrowing
 from torchbertscore.hf.batching import Queue
-from torchbertscore.hf.borrowing import (
-    as_forward,
-    evaluating,
-    is_sharded,
-    module_state_kept,
-    seed_sampling,
-    unwrapped,
-)
 from torchbertscore.hf.options import Options, merge_options
 from torchbertscore.hf.prompting import DEFAULT_LIMIT, Prompt, Prompter
 from torchbertscore.hf.questions import Reader
@@ -124,40 +118,38 @@ class Generator:
     def __init__(
         self, model: Any, tokenizer: Any, *, batch_size: int, progress: bool | None, **options: Any
     ) -> None:
-        self._model = unwrapped(model)
+        self._model = borrowing.unwrapped(model)
         self._batch_size, self._progress = check_count("batch_size", batch_size, least=1), progress
-        self._memory: int | None = None
         options = merge_options(options)
         self.prompter = Prompter(self._model, tokenizer, options.get("eos_token_id"))
         self.options = Options(self.prompter, options)
-        self._is_in_step = is_sharded(self._model) and dist.get_world_size() > 1
+        self._is_in_step = borrowing.is_sharded(self._model) and dist.get_world_size() > 1
 
     def answer(self, prompts: Prompts, memory: int | None = None) -> dict[int, Answer]:
-        """Each prompt's answer. One that was cut before its default limit gets another try.
+        """Each prompt's answer. One that was cut with less room than it may have is tried again.
 
         Given the bytes of `memory` that are free, batches may grow beyond `batch_size`. A sharded
         model's never do, since it can't try again if the estimate was wrong.
         """
-        options, model = self.options, self._model
-        self._memory = None if self._is_in_step else memory
+        model = self._model
+        memory = None if self._is_in_step else memory
         ranks = Ranks.of(model.device) if self._is_in_step else Ranks()
         if self._is_in_step and any(ranks.gather(lambda: any(p.load for p in prompts.values()))):
             raise ValueError(SHARDED_MEDIA)
-        with evaluating(model):
-            if options.samples:
-                seed_sampling(model)
-            first = {row: self._first_try(prompt) for row, prompt in prompts.items()}
-            answers, longer = self._answer_with_own_room(first, ranks), {}
-            for row, answer in answers.items():
-                reasoning = _REASONING_LIMIT if answer.reasons else 0
-                prompt = replace(prompts[row], limit=_default_limit(prompts[row]) + reasoning)
-                if answer.is_cut and options.room(prompt) > answer.room:
-                    longer[row] = prompt
-            return answers | self._answer_with_own_room(longer, ranks)
+        with borrowing.evaluating(model):
+            if self.options.samples:
+                borrowing.seed_sampling(model)
+            answers: dict[int, Answer] = {}
+            waiting = {row: self._first_try(prompt) for row, prompt in prompts.items()}
+            while any(ranks.gather(partial(bool, waiting))):
+                answers |= self._answer_in_batches(waiting, ranks, memory)
+                again = {row: self._next_try(waiting[row], answers[row]) for row in waiting}
+                waiting = {row: prompt for row, prompt in again.items() if prompt}
+            return answers
 
     def try_out(self, prompt: Prompt) -> None:
         """Generate one token, so that transformers raises whatever it has against the options."""
-        with evaluating(self._model):
+        with borrowing.evaluating(self._model):
             self._run([prompt], 1)
 
     def cut_warning(self, answers: Sequence[Answer]) -> str | None:
@@ -177,21 +169,20 @@ class Generator:
             return replace(prompt, limit=_doubled(_FIRST_LIMIT, 2 * prompt.expected))
         return replace(prompt, limit=_default_limit(prompt))
 
-    def _answer_with_own_room(self, prompts: Prompts, ranks: Ranks) -> dict[int, Answer]:
-        """A batch has the room that its longest prompt leaves. Rows that need more run again."""
-        answers = self._answer_in_batches(prompts, ranks, may_pad=True)
-        again = {
-            row: prompts[row]
-            for row, answer in answers.items()
-            if answer.is_cut and self.options.room(prompts[row]) > answer.room
-        }
-        return answers | self._answer_in_batches(again, ranks, may_pad=False)
+    def _next_try(self, prompt: Prompt, answer: Answer) -> Prompt | None:
+        """The prompt with its whole limit, if its answer was cut short of that."""
+        limit = _default_limit(prompt) + (_REASONING_LIMIT if answer.reasons else 0)
+        whole, room = replace(prompt, limit=max(limit, prompt.limit)), self.options.room
+        if not answer.is_cut or room(whole) <= answer.room:
+            return None
+        # A batch has the room that its longest prompt leaves. Only without padding is there more.
+        return replace(whole, may_pad=room(whole) > room(prompt))
 
     def _answer_in_batches(
-        self, prompts: Prompts, ranks: Ranks, may_pad: bool
+        self, prompts: Prompts, ranks: Ranks, memory: int | None
     ) -> dict[int, Answer]:
         answers: dict[int, Answer] = {}
-        queue = Queue(prompts, self.options, self._batch_size, self._memory, may_pad)
+        queue = Queue(prompts, self.options, self._batch_size, memory)
         shown = self._progress if prompts else False
         with progress_bar(len(prompts), shown, "Generating", "prompt") as advance:
             while any(ranks.gather(lambda: bool(queue.rows))):
@@ -229,8 +220,8 @@ class Generator:
             if isinstance(value, torch.Tensor):
                 value = value.to(model.device, base.dtype if value.is_floating_point() else None)
             keywords[name] = value
-        with module_state_kept(model):  # neither training nor the next batch may see that state
-            output = as_forward(model, lambda: model.generate(**keywords))
+        with borrowing.module_state_kept(model):  # training and later batches must not see it
+            output = borrowing.as_forward(model, lambda: model.generate(**keywords))
         width = keywords["input_ids"].shape[1] if "input_ids" in keywords else 0
         rows = output[:, self.options.answer_start(batch[0], width) :].tolist()
         return [self._answer(prompt, ids, room) for prompt, ids in zip(batch, rows, strict=True)]

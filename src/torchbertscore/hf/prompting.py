@@ -32,6 +32,7 @@ class Prompt:
     load: Callable[[], Any] | None = None  # gives features as `Inputs`, or a text and its images
     shapes: tuple[tuple[int, ...], ...] = ()  # of the features
     is_streamed: bool = False  # whether `load` reads from a stream
+    may_pad: bool = True
 
 
 class Prompter:

@@ -9,15 +9,9 @@ from typing import Any
 
 import torch
 
+from torchbertscore.hf import columns
 from torchbertscore.hf.borrowing import random_state_kept
-from torchbertscore.hf.columns import (
-    Row,
-    ids_of,
-    images_of,
-    labels_of,
-    template_options_of,
-    texts_of,
-)
+from torchbertscore.hf.columns import Row
 from torchbertscore.hf.prompting import Ids, Inputs, Prompt, Prompter
 from torchbertscore.hf.rows import Rows
 from torchbertscore.inputs import check_prompt
@@ -128,7 +122,7 @@ class Reader:
             row = {prompter.model.main_input_name: row}
         if isinstance(row, Mapping):
             row = {column: cell for column, cell in row.items() if cell is not None}
-            prompt, references = texts_of(row, where)
+            prompt, references = columns.texts_of(row, where)
         else:
             row, prompt, references = {}, check_prompt(row, where), ()
         media = [column for column in (*_FEATURE_COLUMNS, "audio", "video") if column in row]
@@ -163,15 +157,15 @@ class Reader:
                 f"{where} holds no features; expected a row with what the model's processor makes, "
                 f"such as {self.prompter.model.main_input_name!r}"
             )
-        labels = labels_of({"labels": batch["labels"][0]}) if "labels" in batch else []
+        labels = columns.labels_of({"labels": batch["labels"][0]}) if "labels" in batch else []
         return _Content([], None, references, labels, features=features)
 
     def _texts(self, row: Row, prompt: Any, references: tuple[str, ...], where: str) -> _Content:
-        prompter, options = self.prompter, template_options_of(row)
+        prompter, options = self.prompter, columns.template_options_of(row)
         source = prompt_text(prompt, where) if is_chat(prompt) else prompt
         source = source if isinstance(source, str) else None
-        labels = labels_of(row) if prompter.is_encoder_decoder else []
-        prompt, images = images_of(row, prompt, where)
+        labels = columns.labels_of(row) if prompter.is_encoder_decoder else []
+        prompt, images = columns.images_of(row, prompt, where)
         if images and prompt is not None:
             text = prompter.render(prompt, where, **options) if is_chat(prompt) else prompt
             return _Content([], source, references, labels, text_and_images=(text, images))
@@ -182,13 +176,13 @@ class Reader:
             return _Content(ids, source, references, labels)
         # The user's own tokenizing may have put an instruction or a template around the text.
         if prompter.is_encoder_decoder or not (references or "labels" in row):
-            ids = ids_of(row, "input_ids")
+            ids = columns.ids_of(row, "input_ids")
             return _Content(ids, self.prompter.plain_text(ids), references, labels)
         return self._split(row, _Content(ids or [], source, references, []), where)
 
     def _split(self, row: Row, texts: _Content, where: str) -> _Content:
         """Split a decoder's `input_ids` into prompt and answer, as training has seen them."""
-        whole = ids_of(row, "input_ids")
+        whole = columns.ids_of(row, "input_ids")
         shared = sum(takewhile(bool, map(operator.eq, whole, texts.ids)))
         # The text's last token may have merged with the answer's first.
         begins_with_text = shared >= max(1, len(texts.ids) - 1)
@@ -217,7 +211,7 @@ class Reader:
     def _answer_span(self, row: Row, whole: Ids, where: str) -> tuple[int, int]:
         if "labels" not in row:
             raise _unreadable(where, "has no labels that tell its answer from its prompt")
-        labels, prompter = ids_of(row, "labels"), self.prompter
+        labels, prompter = columns.ids_of(row, "labels"), self.prompter
         marked = [position for position, label in enumerate(labels) if label >= 0]
         start, end = (marked[0], marked[-1] + 1) if marked else (0, 0)
         if any(
