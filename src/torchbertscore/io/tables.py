@@ -53,10 +53,13 @@ class Table:
     read_column: Callable[[str], list[Row]] | None = None  # Parquet's, which is read as needed
 
     @classmethod
-    def of(cls, records: Iterable[Row], name: str) -> "Table":
-        """From rows that are dicts, such as those of a `datasets.Dataset`."""
-        rows = [(f"{name}, row {number}", row) for number, row in enumerate(records, 1)]
-        return cls(name, list(rows[0][1]) if rows else [], rows)
+    def of(cls, records: Iterable[Row], name: str, columns: Sequence[Column]) -> "Table":
+        """These columns of rows that are dicts. Others may be large, and are not kept."""
+        rows: list[tuple[str, Row]] = [
+            (where, {column.names[0]: _field(where, row, column) for column in columns})
+            for where, row in _numbered(records, name)
+        ]
+        return cls(name, [], rows)
 
     def has(self, name: str) -> bool:
         return _has_column(self.header, Column([name]))
@@ -68,7 +71,7 @@ class Table:
             outer = key or _find(self.header, [column.names[0].partition(".")[0]], self.name)
             if outer is None:
                 raise _missing(self.name, column, self.header)
-            rows = Table.of(self.read_column(outer), self.name).rows
+            rows = list(_numbered(self.read_column(outer), self.name))
         if not rows:
             raise ValueError(f"{self.name} has no rows")
         cells = []
@@ -114,6 +117,10 @@ def looks_like_json(text: str) -> bool:
 def is_saved_scores(text: str) -> bool:
     """Whether this begins with the header line that `Scores.save` writes."""
     return bool(re.match(r'\s*\{[^\r\n]*"format": ?"torchbertscore\.scores"', text))
+
+
+def _numbered(records: Iterable[Row], name: str) -> Iterator[tuple[str, Row]]:
+    return ((f"{name}, row {number}", row) for number, row in enumerate(records, 1))
 
 
 def _has_column(header: Sequence[str], column: Column) -> bool:

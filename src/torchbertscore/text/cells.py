@@ -40,7 +40,7 @@ def read_examples(
     if isinstance(table, str | os.PathLike):
         found = read_table(read_file(table, encoding, "the argument `encoding`"), columns)
     else:
-        found = Table.of(table, "the table")
+        found = Table.of(table, "the table", columns)
     return [
         {"source": source_in(row[0]), "references": references_in(row[1:2])}
         | ({"group": str(label_in(row[2]))} if group else {})
