@@ -94,23 +94,32 @@ def rank_systems(
         shares = list(map(sign_shares, runs))  # each has only the signs that could be checked
         signs = dict.fromkeys(key for own in shares for key in own)
         return Standing(
-            name,
-            mean[name],
-            _interval(values[name], confidence),
-            mean[name] - mean[baseline],
-            {rival: p for (rival, own), p in p_values.items() if own == name},
-            {rival: p for (rival, own), p in corrected.items() if own == name},
-            {m: float(v.mean()) for m, v in means.items()},
-            {m: float(v.std(ddof=1)) for m, v in means.items()} if len(runs) > 1 else None,
-            len(runs),
-            steps,
-            {key: float(np.mean([own[key] for own in shares if key in own])) for key in signs},
+            name=name,
+            mean=mean[name],
+            interval=_interval(values[name], confidence),
+            difference=mean[name] - mean[baseline],
+            p_values={rival: p for (rival, own), p in p_values.items() if own == name},
+            holm_p_values={rival: p for (rival, own), p in corrected.items() if own == name},
+            means={m: float(v.mean()) for m, v in means.items()},
+            deviations={m: float(v.std(ddof=1)) for m, v in means.items()} if runs[1:] else None,
+            runs=len(runs),
+            steps=steps,
+            signs={k: float(np.mean([own[k] for own in shares if k in own])) for k in signs},
         )
 
     ordered = systems if is_curve or against else sorted(systems, key=lambda s: -mean[s.name])
-    first, rows = ordered[0].runs[0], list(map(standing, ordered))
-    figures = measure, confidence, len(first), first.signature, rows, names[0], is_curve, against
-    return Ranking(*figures, short_signature=_shortened(first.signature))
+    first = ordered[0].runs[0]
+    return Ranking(
+        measure=measure,
+        confidence=confidence,
+        examples=len(first),
+        signature=first.signature,
+        systems=list(map(standing, ordered)),
+        best=names[0],
+        is_curve=is_curve,
+        against=against,
+        short_signature=_shortened(first.signature),
+    )
 
 
 def paired_runs(

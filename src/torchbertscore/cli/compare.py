@@ -16,9 +16,9 @@ from torchbertscore.cli.arguments import TOO_FEW, is_first_rank, setting_keyword
 from torchbertscore.cli.scoring import engine_from, print_warnings, score_systems
 from torchbertscore.notices import BERTScoreWarning
 from torchbertscore.scorer import scorer_of
+from torchbertscore.sweeps.evaluations import Evaluation, find_evaluations
 from torchbertscore.sweeps.results import RunComparison
 from torchbertscore.sweeps.saved import Saved
-from torchbertscore.sweeps.sources import Source, find_sources
 
 _CHANGE_NO_SCORE = {
     *("device", "batch_tokens", "cache_bytes", "progress"),
@@ -57,20 +57,20 @@ def _score(args: Namespace, names: dict[str, str]) -> Saved:
     _check_names(args, [names.get(name, name) for name in args.texts])
     engine = engine_from(args)
     scored = score_systems(args, engine).items()
-    sources = [Source(names.get(name, name), name, scores) for name, scores in scored]
-    return Saved(sources, scorer=scorer_of(engine))
+    evaluations = [Evaluation(names.get(name, name), name, scores) for name, scores in scored]
+    return Saved(evaluations, scorer=scorer_of(engine))
 
 
 def _load(args: Namespace, names: dict[str, str]) -> Saved:
     """The saved scores as the flags define them."""
     paths = list(dict.fromkeys(args.saved))
-    saved = Saved(*find_sources(paths, names, args.measure, args.key, args.test))
-    if len(saved.sources) < 2 and not saved.is_curve:
+    saved = Saved(*find_evaluations(paths, names, args.measure, args.key, args.test))
+    if len(saved.evaluations) < 2 and not saved.is_curve:
         raise ValueError(TOO_FEW)
-    _check_names(args, [source.name for source in saved.sources])
+    _check_names(args, [e.name for e in saved.evaluations])
     if args.plot:
         check_can_draw(args.plot)
-        if not any(source.curve for source in saved.sources):
+        if not any(e.curve for e in saved.evaluations):
             raise ValueError("--plot draws the curves of runs; give their folders, and not files")
     if (settings := _settings_for(args, saved)) is None:
         return saved

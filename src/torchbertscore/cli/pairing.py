@@ -17,7 +17,7 @@ from torchbertscore.measures import measures_on
 from torchbertscore.notices import warn
 from torchbertscore.text.cells import label_in, source_in, text_in
 
-Labels = dict[str, list[Cell]]  # the columns beside the texts, by their role
+LabelColumns = dict[str, list[Cell]]  # the columns beside the texts, by their role
 
 _LABEL_ROLES = ("id", "group", "source", "system")
 _ID_NAME = re.compile(r"(?i:(^|[\W_])id)\s*$|[a-z]Id$")
@@ -35,7 +35,7 @@ class _Input(NamedTuple):
     name: str
     table: Table | None  # None for a file of lines
     texts: list[list[Cell]]  # the columns of predictions or of references
-    labels: Labels
+    labels: LabelColumns
     examples: list[list[int]]  # the rows of each. Among references, an id may have several
 
 
@@ -221,7 +221,7 @@ def _size_of(side: _Input) -> str:
 def _systems_in(
     predictions: Sequence[list[Cell]],
     references: list[list[str]],
-    labels: Labels,
+    labels: LabelColumns,
     args: Namespace,
     default_name: str,
 ) -> dict[str, Examples]:

@@ -64,10 +64,10 @@ def as_forward(model: Any, work: Callable[[], T]) -> T:
     inner = root if hasattr(root, "reshard") else root.module  # FSDP 1 is a wrapper
     results: list[T] = []
 
-    def forward(ticket: torch.Tensor) -> torch.Tensor:
+    def forward(placeholder: torch.Tensor) -> torch.Tensor:
         undo.close()  # since `work` calls the real forward
         results.append(work())
-        return ticket
+        return placeholder
 
     with ExitStack() as undo:
         if "forward" in vars(inner):  # Accelerate's mixed precision puts its own there

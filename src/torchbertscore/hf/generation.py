@@ -123,7 +123,7 @@ class Generator:
         options = merge_options(options)
         self.prompter = Prompter(self._model, tokenizer, options.get("eos_token_id"))
         self.options = Options(self.prompter, options)
-        self._is_in_step = borrowing.is_sharded(self._model) and dist.get_world_size() > 1
+        self._is_sharded = borrowing.is_sharded(self._model) and dist.get_world_size() > 1
 
     def answer(self, prompts: Prompts, memory: int | None = None) -> dict[int, Answer]:
         """Each prompt's answer. One that was cut with less room than it may have is tried again.
@@ -132,9 +132,9 @@ class Generator:
         model's never do, since it can't try again if the estimate was wrong.
         """
         model = self._model
-        memory = None if self._is_in_step else memory
-        ranks = Ranks.of(model.device) if self._is_in_step else Ranks()
-        if self._is_in_step and any(ranks.gather(lambda: any(p.load for p in prompts.values()))):
+        memory = None if self._is_sharded else memory
+        ranks = Ranks.of(model.device) if self._is_sharded else Ranks()
+        if self._is_sharded and any(ranks.gather(lambda: any(p.load for p in prompts.values()))):
             raise ValueError(SHARDED_MEDIA)
         with borrowing.evaluating(model):
             if self.options.samples:
@@ -202,7 +202,7 @@ class Generator:
         except Exception as error:
             if not is_out_of_memory(error):
                 raise
-            if self._is_in_step or len(batch) == 1:  # the other ranks are inside a collective
+            if self._is_sharded or len(batch) == 1:  # the other ranks are inside a collective
                 advice = "batch_size" if len(batch) > 1 else "max_new_tokens, or shorten it"
                 error.add_note(f"In generating for a prompt of {len(batch[0].ids)} tokens.")
                 error.add_note(f"Lower {advice}.")
@@ -213,7 +213,7 @@ class Generator:
     def _run(self, batch: Sequence[Prompt], room: int) -> list[Answer]:
         model, base = self._model, self.prompter.model
         keywords = self.options.for_batch(batch[0], room)
-        keywords.setdefault("synced_gpus", self._is_in_step)
+        keywords.setdefault("synced_gpus", self._is_sharded)
         if isinstance(start := keywords.get("decoder_input_ids"), tuple):
             keywords["decoder_input_ids"] = torch.tensor([start] * len(batch), device=model.device)
         for name, value in self.prompter.inputs(batch).items():

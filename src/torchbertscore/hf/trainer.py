@@ -181,7 +181,9 @@ class ComputeMetrics:
                 )
         # Only the last batch can differ: it is dropped, or filled up for the ranks.
         slack = args.eval_batch_size * args.world_size - 1
-        if not -slack * args.dataloader_drop_last <= found - size <= slack * (args.world_size > 1):
+        fewest = size - slack if args.dataloader_drop_last else size
+        most = size + slack if args.world_size > 1 else size
+        if not fewest <= found <= most:
             raise ValueError(
                 f"the Trainer gave {found} predictions for {size} examples, so they do not line "
                 "up; the dataloader must give each example once, in a row of its own"

@@ -262,9 +262,8 @@ class RunKeeper:
         return next(run for run in runs if (run.folder / _INDEX).claim(run.as_json().encode()))
 
 
-def check_save_dir(save_dir: PathLike | None, ranks: Ranks | None = None) -> None:
+def check_save_dir(save_dir: PathLike | None, ranks: Ranks) -> None:
     """Refuse a folder that the main rank cannot write to. Every rank calls this, and raises."""
-    ranks = ranks or Ranks()
     if save_dir is not None:
         ranks.gather(lambda: _check_writable(Address.of(save_dir)) if ranks.rank == 0 else None)
 

@@ -11,8 +11,8 @@ from torchbertscore.io.files import PathLike
 from torchbertscore.results.scores import Scores
 from torchbertscore.scorer import Scorer
 from torchbertscore.settings import Measure, check_choice, check_confidence
+from torchbertscore.sweeps.evaluations import find_evaluations
 from torchbertscore.sweeps.saved import Saved
-from torchbertscore.sweeps.sources import find_sources
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -67,11 +67,11 @@ class RunComparison:
         ranking = self.ranking
         curves.check_can_draw(path)
         runs: dict[tuple[str, str], list[curves.Point]] = {}
-        for source, step, scores in self._saved.epochs():
-            name = "" if ranking.is_curve else source.name
+        for evaluation, step, scores in self._saved.epochs():
+            name = "" if ranking.is_curve else evaluation.name
             low, high = scores.interval(ranking.measure, ranking.confidence)
             point = curves.Point(step, scores.mean(ranking.measure), low, high)
-            runs.setdefault((name, source.path), []).append(point)
+            runs.setdefault((name, evaluation.path), []).append(point)
         if not runs:
             raise ValueError("only the folder of a run has a curve to plot, and these are files")
         named = [(name, points) for (name, _), points in runs.items()]
@@ -116,7 +116,7 @@ def compare_runs(
     if not isinstance(scorer, Scorer | None):
         raise TypeError(f"scorer is {scorer!r:.60}; expected a Scorer, such as Scorer(lang='en')")
     named = dict(zip(given, map(str, names or []), strict=False))
-    saved = Saved(*find_sources(given, named, measure, key, test))
+    saved = Saved(*find_evaluations(given, named, measure, key, test))
     if against is not None:  # before the long work
-        find_name(against, [source.name for source in saved.sources], "against")
+        find_name(against, [e.name for e in saved.evaluations], "against")
     return RunComparison(saved.scored_by(scorer) if scorer else saved, measure, confidence, against)

@@ -12,25 +12,25 @@ from torchbertscore.notices import progress_bar, warn
 from torchbertscore.results.scores import Scores
 from torchbertscore.results.signature import differences
 from torchbertscore.scorer import Scorer
-from torchbertscore.sweeps.sources import Source
+from torchbertscore.sweeps.evaluations import Evaluation
 
 
 @dataclass(frozen=True)
 class Saved:
-    sources: list[Source]
+    evaluations: list[Evaluation]
     is_curve: bool = False  # the rows are the epochs of one run
     scorer: Scorer | None = None  # that the user chose, and whose scores these are
 
     @property
     def settings(self) -> dict[str, Any] | None:
         """The first run's own."""
-        return next((source.settings for source in self.sources if source.settings), None)
+        return next((e.settings for e in self.evaluations if e.settings), None)
 
     @property
     def is_shuffled(self) -> bool:
         """Whether runs with no ids had their examples in several orders. Their texts pair them."""
-        first, *others = every = [source.scores for source in self.sources]
-        if all(scores.ids for scores in every) or not any(s.entry for s in self.sources):
+        first, *others = every = [e.scores for e in self.evaluations]
+        if all(scores.ids for scores in every) or not any(e.entry for e in self.evaluations):
             return False
         if all(s.sources for s in every) and any(s.sources != first.sources for s in others):
             return True
@@ -38,37 +38,37 @@ class Saved:
 
     @property
     def systems(self) -> list[System]:
-        """Sources that share a name are one system's seeds."""
+        """Evaluations that share a name are one system's seeds."""
         systems: dict[str, System] = {}
         is_shuffled = self.is_shuffled
-        for source in self.sources:
-            name, scores = source.name, source.scores
+        for evaluation in self.evaluations:
+            name, scores, entry = evaluation.name, evaluation.scores, evaluation.entry
             system = systems.setdefault(name, System(name, [], []))
             system.runs.append(in_fixed_order(scores, by_id=False) if is_shuffled else scores)
-            if source.entry:
-                system.steps.append(source.entry.step)
+            if entry:
+                system.steps.append(entry.step)
         return list(systems.values())
 
     @property
     def picked_with(self) -> list[str]:
-        return list(dict.fromkeys(s.picked_with for s in self.sources if s.picked_with))
+        return list(dict.fromkeys(e.picked_with for e in self.evaluations if e.picked_with))
 
     @property
     def last_epoch(self) -> str | None:
         """The name of a curve's last row from training. A later row may be of any checkpoint."""
-        trained = [s.name for s in self.sources if s.entry and s.entry.stage == "fit"]
+        trained = [e.name for e in self.evaluations if e.entry and e.entry.stage == "fit"]
         return trained[-1] if trained and self.is_curve else None
 
     @property
     def split(self) -> str | None:
         """Whether all rows are of a validation or of a test, where that is known."""
-        stages = {source.entry and source.entry.stage for source in self.sources}
+        stages = {e.entry and e.entry.stage for e in self.evaluations}
         if stages <= {"fit", "validate"}:
             return "validation"
         return "test" if stages == {"test"} else None
 
     def check_one_scorer(self, measure: str) -> None:
-        for a, b in combinations(self.sources, 2):
+        for a, b in combinations(self.evaluations, 2):
             is_alike = a.scores.signature == b.scores.signature
             if not is_alike and (unlike := differences(a.scores, b.scores, measure)):
                 raise ValueError(
@@ -78,32 +78,33 @@ class Saved:
                 )
 
     def is_scored_by(self, scorer: Scorer) -> bool:
-        return all(_would_give(scorer, source.scores) for source in self.sources)
+        return all(_would_give(scorer, e.scores) for e in self.evaluations)
 
     def scored_by(self, scorer: Scorer) -> "Saved":
         """The same texts with that scorer's scores. No file changes."""
         if self.is_scored_by(scorer):
             return replace(self, scorer=scorer)
         paired_runs(self.systems, same_examples)  # refuses other examples before the long work
-        sources, wanted = [], scorer.settings.progress
-        with progress_bar(len(self.sources), wanted, "Scoring", "file") as advance:
-            for source in self.sources:
-                sources.append(source._replace(scores=_scored_again(source.scores, scorer)))
+        evaluations, wanted = [], scorer.settings.progress
+        with progress_bar(len(self.evaluations), wanted, "Scoring", "file") as advance:
+            for old in self.evaluations:
+                evaluations.append(old._replace(scores=_scored_again(old.scores, scorer)))
                 advance(1)
-        return Saved(sources, self.is_curve, scorer)
+        return Saved(evaluations, self.is_curve, scorer)
 
-    def epochs(self) -> Iterator[tuple[Source, int, Scores]]:
+    def epochs(self) -> Iterator[tuple[Evaluation, int, Scores]]:
         """Each point of each run's curve. They are read one at a time, since there may be many."""
-        sources = self.sources[:1] if self.is_curve else self.sources
-        loaded = {source.path: source.scores for source in self.sources}
+        evaluations = self.evaluations[:1] if self.is_curve else self.evaluations
+        loaded = {e.path: e.scores for e in self.evaluations}
         wanted = self.scorer.settings.progress if self.scorer else False
-        with progress_bar(sum(len(s.curve) for s in sources), wanted, "Curves", "file") as advance:
-            for source in sources:
-                for step, address in source.curve:
+        files = sum(len(e.curve) for e in evaluations)
+        with progress_bar(files, wanted, "Curves", "file") as advance:
+            for evaluation in evaluations:
+                for step, address in evaluation.curve:
                     scores = loaded.get(str(address)) or Scores.load(address)
                     if self.scorer and not _would_give(self.scorer, scores):
                         scores = _scored_again(scores, self.scorer)
-                    yield source, step, scores
+                    yield evaluation, step, scores
                     advance(1)
 
     def own_scorer(self) -> Scorer | None:

@@ -12,7 +12,7 @@ import numpy as np
 from torchbertscore.analysis import tables
 from torchbertscore.analysis.comparison import in_fixed_order, in_order_of
 from torchbertscore.analysis.ranking import Ranking, System, rank_systems
-from torchbertscore.analysis.report.examples import doubts_of, listed_examples
+from torchbertscore.analysis.report.examples import flags_of, listed_examples
 from torchbertscore.io.files import PathLike, write_whole
 from torchbertscore.results.scores import (
     Scores,
@@ -138,7 +138,7 @@ def _summary(scores: Scores, ranking: Ranking) -> tables.Cells:
     titles = map(tables.title_of, measures)
     cells = [["group", "examples", *titles, interval, *_FAILURES, "flagged"]]
     for label, part in parts:
-        counts = ((flag, mask.sum()) for flag, mask in doubts_of(part).items())
+        counts = ((flag, mask.sum()) for flag, mask in flags_of(part).items())
         cells.append(
             [
                 *(label, f"{len(part):,}"),

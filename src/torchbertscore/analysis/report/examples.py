@@ -17,19 +17,19 @@ from torchbertscore.scorer import Scorer
 from torchbertscore.settings import Measure
 
 # The masks of `Scores` that call a score into doubt, and what the page calls them.
-_DOUBTS = {"is_empty": "empty", "is_truncated": "truncated", "is_unknown": "mostly unknown tokens"}
+_FLAGS = {"is_empty": "empty", "is_truncated": "truncated", "is_unknown": "mostly unknown tokens"}
 _WEAK = 0.5  # a sentence with a lower value is unsupported
 
 Mask = NDArray[np.bool_]
 Sentence = tuple[float, str, list[str]]  # its value, its text and its evidence
 
 
-def doubts_of(scores: Scores) -> dict[str, Mask]:
+def flags_of(scores: Scores) -> dict[str, Mask]:
     """For each reason to doubt a score, by its label, the examples that it concerns."""
     extras = {mask: label for m in EXTRA_MEASURES.values() for mask, label in m.flags.items()}
-    doubts = {label: _mask(scores, name) for name, label in (_DOUBTS | extras).items()}
+    flags = {label: _mask(scores, name) for name, label in (_FLAGS | extras).items()}
     weak = [any(value < _WEAK for value, _, _ in own) for own in _sentences(scores)[1]]
-    return doubts | {"unsupported sentence": np.array(weak or [False] * len(scores))}
+    return flags | {"unsupported sentence": np.array(weak or [False] * len(scores))}
 
 
 def _mask(scores: Scores, name: str) -> Mask:
@@ -49,7 +49,7 @@ def listed_examples(
     """The systems hold the same examples in one order. A text is given by its place in `texts`."""
     measures = list(ranking.systems[0].means)
     values = {m: np.stack([values_of(scores, m) for scores in systems]) for m in measures}
-    flags = [doubts_of(s) | {v.label: _mask(s, k) for k, v in SIGNS.items()} for s in systems]
+    flags = [flags_of(s) | {v.label: _mask(s, k) for k, v in SIGNS.items()} for s in systems]
     masks = {flag: np.stack([own[flag] for own in flags]) for flag in flags[0]}
     compared = [values[measure] for measure in charted]
     rows, coloured = select(compared, masks.values(), ranking.is_curve)

@@ -54,8 +54,8 @@ def measure_dtypes(engine: Engine, texts: Examples | None, in_use: str) -> list[
                 found.append(Measurement(dtype, pairs, 0.0, 0.0, BOUNDS[dtype], None, [str(error)]))
                 continue
             exact = exact if found else f1
-            figures = pairs / seconds, float(np.abs(f1 - exact).max()), BOUNDS.get(dtype, 0.0)
-            found.append(Measurement(dtype, pairs, *figures, peak(), faults))
+            gap, bound = float(np.abs(f1 - exact).max()), BOUNDS.get(dtype, 0.0)
+            found.append(Measurement(dtype, pairs, pairs / seconds, gap, bound, peak(), faults))
     return found
 
 

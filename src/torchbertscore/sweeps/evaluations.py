@@ -14,8 +14,8 @@ from torchbertscore.review.runs import Entry, Run, runs_under
 from torchbertscore.sweeps import overrides
 
 
-class Source(NamedTuple):
-    """One file's scores behind a row. Only a run's files have more than the first three fields."""
+class Evaluation(NamedTuple):
+    """The scores behind a row, or one of its seeds. Only a run's have the optional fields."""
 
     name: str  # the row's
     path: str
@@ -26,10 +26,10 @@ class Source(NamedTuple):
     settings: dict[str, Any] | None = None  # its run's own
 
 
-def find_sources(
+def find_evaluations(
     paths: Sequence[str], names: Mapping[str, str], measure: str, key: str | None, test: bool
-) -> tuple[list[Source], bool]:
-    """The sources, and whether they are the epochs of one run. Of several, each gives its best."""
+) -> tuple[list[Evaluation], bool]:
+    """The evaluations, and whether they are one run's epochs. Of several runs, each one's best."""
     addresses = {path: Address.of(path) for path in paths}
     runs = {path: runs_under(found) for path, found in addresses.items() if found.is_folder()}
     listed = [(path, run.folder) for path in runs for run in runs[path]]
@@ -38,10 +38,10 @@ def find_sources(
             raise ValueError(f"the run in {path} is given twice")
     is_curve = len(paths) == len(listed) == 1
     own_names = iter([] if names or is_curve else overrides.names_of(listed))
-    sources, once = [], Once()
+    evaluations, once = [], Once()
     for path in paths:
         if path not in runs:
-            sources.append(Source(names.get(path, path), path, Scores.load(path)))
+            evaluations.append(Evaluation(names.get(path, path), path, Scores.load(path)))
         for run in runs.get(path, ()):
             shown = _tests_of(run) if test else run
             own_key = _key_in(shown, key, once)
@@ -54,8 +54,8 @@ def find_sources(
             for name, entry, is_picked in picks:
                 file, scores = str(run.folder / entry.file), run.load(entry)
                 encoder = definition(scores.signature).get("model", "") if is_picked else None
-                sources.append(Source(name, file, scores, entry, encoder, curve, settings))
-    return sources, is_curve
+                evaluations.append(Evaluation(name, file, scores, entry, encoder, curve, settings))
+    return evaluations, is_curve
 
 
 def _tests_of(run: Run) -> Run:
