@@ -57,7 +57,7 @@ class BERTScore(Pickled, evaluate.Metric):
         nthreads: int = 4,
         **defining: Any,
     ) -> dict[str, Any]:
-        arguments = {"cache_bytes": 0} | defining
+        arguments: dict[str, Any] = {"cache_bytes": 0} | defining
         scorer = BERTScorer(batch_size=batch_size, nthreads=nthreads, **arguments)
         # The idf file, or the layer in `model2layers`, may have changed under the same arguments.
         arguments |= {"idf": scorer.idf, "num_layers": scorer.num_layers}
