@@ -323,7 +323,7 @@ def test_lang_chooses_the_default_metrics_encoder(tmp_path):
     assert metric.scorer.signature == BERTScore(lang="de").scorer.signature
 
 
-def test_each_sets_language_is_judged_before_training(tmp_path, monkeypatch):
+def test_each_sets_language_is_judged_before_it_is_answered(tmp_path, monkeypatch):
     use_as_default(monkeypatch, "en", SMALL)
     texts = {
         "en": "The bridge will stay closed for {} days, because the water is too high.",
@@ -335,6 +335,12 @@ def test_each_sets_language_is_judged_before_training(tmp_path, monkeypatch):
     }
     with pytest.raises(ValueError, match=r"dataset\['de'\] can't be scored.*lang='de'"):
         attach(causal_trainer(tmp_path), dataset=sets)
+    trainer = causal_trainer(tmp_path, remove_unused_columns=False)
+    attach(trainer, dataset=sets["en"], max_new_tokens=2)
+    assert F1 in trainer.evaluate()
+    later = [chat_dataset()[0] | {"references": [row["reference"]]} for row in sets["de"]]
+    with pytest.warns(BERTScoreWarning, match="has no BERTScore.*lang='de'"):
+        assert F1 not in trainer.evaluate(later)
 
 
 @pytest.mark.slow

@@ -70,8 +70,8 @@ def attach(
         save_dir: A folder in which to keep each evaluation's `Scores`, for
             `torchbertscore compare`.
         **generation: The keywords of `generate`. Without `batch_size`, batches fill the memory
-            that the trainer's own evaluation needs. The default limit is doubled until
-            four times the row's reference fits.
+            that the trainer's own evaluation needs. A row's default limit is doubled until four
+            times its reference fits.
 
     Returns:
         The metric. After an evaluation, its `scores()` has each answer and its scores.
@@ -253,10 +253,12 @@ class Attachment(TrainerCallback):
             return {chosen.infix: self._read(chosen) for chosen in known}
         self._generator()  # a bad keyword is an error, whatever the rows are
         try:
-            return {"": self._read(EvaluationSet(dataset, "the set given to evaluate"))}
+            questions = self._read(chosen := EvaluationSet(dataset, "the set given to evaluate"))
+            checks.check_scorable(self._metric, questions, chosen.name)
         except (TypeError, ValueError) as error:  # its loss is still of use
             warn(f"this evaluation has no BERTScore: {error}")
             return {}
+        return {"": questions}
 
     def _read(self, chosen: EvaluationSet) -> list[Question]:
         ranks = _ranks_of(self._trainer)
