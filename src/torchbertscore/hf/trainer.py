@@ -73,7 +73,7 @@ class ComputeMetrics:
         if not isinstance(metric, BERTScore):
             raise TypeError(f"metric is {metric!r:.60}; expected a torchbertscore.BERTScore")
         _check_trainer(trainer)
-        self._trainer, self._metric = trainer, metric
+        self._trainer, self._metric, self.key_prefix = trainer, metric, metric.key_prefix
         self._decode_with = trainer.processing_class if decode_with is None else decode_with
         if decode_with is None and not hasattr(self._decode_with, "decode"):
             raise ValueError(
@@ -109,11 +109,6 @@ class ComputeMetrics:
         self._loader: Any = None  # of the evaluation that is under way
         self._rows: list[tuple[Tensor, Tensor]] = []  # generated ids and labels
         self._labels_digest: str | None = None  # of the set that the references belong to
-
-    @property
-    def key_prefix(self) -> str:
-        """Internal. That of the metric."""
-        return self._metric.key_prefix
 
     def __call__(self, output: Any, compute_result: bool = True) -> dict[str, float]:
         """The means. With `batch_eval_metrics`, nothing until the Trainer asks for the result."""
