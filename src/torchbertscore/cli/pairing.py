@@ -229,6 +229,7 @@ def _systems_in(
     ids = _ids(labels["id"]) if "id" in labels else None
     groups = list(map(label_in, labels.get("group", []))) or None
     sources: list[str | None] = [_source(cell, args) for cell in labels.get("source", [])]
+    targets = list(map(tuple, references))
     systems: dict[str, Examples] = {}
     for title, cells in zip(listed(args.pred_column) or [default_name], predictions, strict=True):
         # A cell that is an object holds a prediction for each system.
@@ -236,9 +237,7 @@ def _systems_in(
         for system in dict.fromkeys(chain(*objects)) or [None]:
             name = f"{title}.{system}" if system in systems else system or title
             texts = [text_in(cell if system is None else _part(cell, system)) for cell in cells]
-            systems[name] = Examples(
-                texts, list(map(tuple, references)), ids, groups, sources or None
-            )
+            systems[name] = Examples(texts, targets, ids, groups, sources or None)
     if "system" not in labels:
         return systems
     if len(systems) > 1:

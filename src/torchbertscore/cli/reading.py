@@ -74,7 +74,7 @@ def read_lines(file: File, column_flag: str) -> list[Cell]:
 def columns_for(args: Namespace, role: str, more_advice: str = "") -> list[Column]:
     """The columns that the flag `--ROLE_column` names, or else the role's usual one, if any."""
     advice = f"Name it with --{role}_column{more_advice}"
-    named = [Column([name], advice) for name in listed(vars(args).get(f"{role}_column"))]
+    named = [Column([name], advice) for name in listed(vars(args).get(f"{role}_column")) if name]
     return named or ([Column(USUAL_NAMES[role], advice)] if role in USUAL_NAMES else [])
 
 
