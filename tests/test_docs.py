@@ -20,6 +20,7 @@ PAGES = [
     ROOT / "CHANGELOG.md",
     *sorted(ROOT.glob("docs/*.md")),
 ]
+SLOW = ("gpus.md", "encoders.md")  # they check a whole set-up, and calibrate an encoder
 PARTS = (
     "lightning",
     "hf",
@@ -47,7 +48,10 @@ def sample_files(tmp_path, monkeypatch):
     Path("data.jsonl").write_text("\n".join(map(json.dumps, rows)))
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize(
+    "page",
+    [pytest.param(p, id=p.name, marks=[pytest.mark.slow] if p.name in SLOW else []) for p in PAGES],
+)
 def test_the_code_on_each_page_runs_and_its_links_lead_somewhere(page, sample_files, monkeypatch):
     # The default English encoder is 1.4 GB, and the examples are not about its numbers.
     use_small_default_encoder(monkeypatch)

@@ -272,6 +272,7 @@ def test_pairwise_takes_idf_from_target_and_rescales():
         assert_close(diagonal, scorer.score(preds, refs))
 
 
+@pytest.mark.slow
 def test_importing_pulls_in_no_framework_and_a_warm_cache_needs_no_network(scorer):
     code = (
         "import sys, torchbertscore as t; assert 'torch' not in sys.modules;"

@@ -192,6 +192,7 @@ trainer.test(module, loader(5), sys.argv[2])
 """
 
 
+@pytest.mark.slow
 def test_a_process_that_starts_from_a_live_runs_checkpoint_loses_no_entry(tmp_path, capsys):
     class Live(Module):
         def on_train_epoch_start(self):

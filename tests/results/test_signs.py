@@ -104,6 +104,7 @@ def test_the_sanity_check_does_not_use_up_the_warning():
         fit(Silent(), epochs=1)
 
 
+@pytest.mark.slow
 def test_the_plain_metric_does_not_load_the_model_for_languages():
     program = f"""
 import sys, torchbertscore

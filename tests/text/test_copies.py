@@ -12,6 +12,7 @@ def copy(tmp_path):
     return shutil.copytree(folder_of(SMALL_NLI), tmp_path / "encoder")
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("error::torchbertscore.BERTScoreWarning")
 def test_a_copied_folder_gets_the_layer_and_the_baseline_of_its_original(copy):
     ours, theirs = (Scorer(m, lang="en", rescale_with_baseline=True) for m in (copy, SMALL_NLI))
@@ -22,6 +23,7 @@ def test_a_copied_folder_gets_the_layer_and_the_baseline_of_its_original(copy):
     assert Scorer(copy, num_layers=3).settings.num_layers == 3
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("changed", ["weights", "config"])
 def test_a_folder_that_differs_in_one_value_is_no_copy(changed, copy):
     if changed == "config":

@@ -74,12 +74,12 @@ def test_a_script_that_no_default_has_is_refused(small_default):
         Scorer().score("ᎣᏏᏲ ᏙᎯᏧ", "ᏣᎳᎩ ᎦᏬᏂᎯᏍᏗ")
 
 
-def test_unknown_text_is_measured_by_its_characters(scorer):
+def test_unknown_text_is_measured_by_its_characters():
     one_unknown_clause = f"It is so: {SENTENCES['km'][0]}"
     many_unknown_marks = "unbelievably 🎉 🎉 🎉"
     texts = [one_unknown_clause, many_unknown_marks, "🎉", "A bridge."]
     with pytest.warns(BERTScoreWarning, match="2 of 4 .* unknown"):
-        assert scorer.score(texts, ["A river."] * 4).is_unknown.tolist() == [1, 0, 1, 0]
+        assert Scorer(SMALL).score(texts, ["A river."] * 4).is_unknown.tolist() == [1, 0, 1, 0]
 
 
 @pytest.mark.parametrize(
