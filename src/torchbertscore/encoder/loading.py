@@ -1,8 +1,9 @@
 """Loading an encoder's weights into memory of our own, and cutting it after a layer."""
 
 import mmap
+import sys
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from copy import deepcopy
 from itertools import chain
 from pathlib import Path
@@ -16,7 +17,7 @@ from torchbertscore.encoder.isolation import OwnRandomNumbers, undisturbed_loadi
 from torchbertscore.encoder.linear import linear_layers
 from torchbertscore.encoder.model_files import ModelFiles
 
-_HUGE_PAGE = 2**21
+_LARGE = 2**21  # bytes
 _MOST_MAPPED = 2**24  # bytes
 _UNUSED = ("pooler", "decoder", "position_ids")
 
@@ -185,14 +186,13 @@ class Checkpoint:
 def own_copy(*parts: Tensor, dtype: torch.dtype = torch.float32) -> Tensor:
     """The parts, one after another, in memory of our own.
 
-    Most of a copy's time goes to page faults, so a large one asks Linux for huge pages.
+    A large copy gets a mapping of its own. On Linux's heap, it would leave a gap there once it is
+    converted and freed.
     """
     size = sum(part.numel() for part in parts) * dtype.itemsize
-    if size < _HUGE_PAGE or not hasattr(mmap, "MADV_HUGEPAGE"):
+    if size < _LARGE or sys.platform != "linux":
         return torch.cat(parts).to(dtype)
     memory = mmap.mmap(-1, size, access=mmap.ACCESS_COPY)
-    with suppress(OSError):  # a kernel without them
-        memory.madvise(mmap.MADV_HUGEPAGE)
     copy = torch.frombuffer(memory, dtype=dtype).view(-1, *parts[0].shape[1:])
     for place, part in zip(copy.split([len(part) for part in parts]), parts, strict=True):
         place.copy_(part)
