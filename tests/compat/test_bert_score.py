@@ -375,3 +375,8 @@ def test_every_language_keeps_the_originals_encoder_and_none_is_refused(monkeypa
     monkeypatch.setitem(utils.lang2model, "en", SMALL)
     russian = ["Городской совет закрыл старый мост в понедельник из-за наводнения."] * 20
     assert_close(bert_score.score(russian, russian, lang="en")[2], [1] * 20)
+
+
+def test_a_missing_tokenizer_raises_the_originals_type_of_error(tmp_path):
+    with pytest.raises(OSError, match=r"config\.json"):
+        utils.get_tokenizer(str(tmp_path))

@@ -15,16 +15,11 @@ from numpy.typing import NDArray
 
 from torchbertscore.catalog import models
 from torchbertscore.catalog.baselines import find_baselines
+from torchbertscore.compat import translation
 from torchbertscore.compat.own_model import OwnEncoder, device_of, given_rows, own_tokenizer
-from torchbertscore.compat.translation import (
-    ValueAndOSError,
-    ValueAndRuntimeError,
-    as_tensor,
-    checked,
-    raised_as,
-)
+from torchbertscore.compat.translation import ValueAndRuntimeError, raised_as
 from torchbertscore.distributed import Ranks
-from torchbertscore.encoder import depth_of, load_whole_model, open_model, warn_of_idle_gpu
+from torchbertscore.encoder import depth_of, load_whole_model, warn_of_idle_gpu
 from torchbertscore.inputs import Examples
 from torchbertscore.metric.base import TextMetric
 from torchbertscore.metric.state import Batch
@@ -82,8 +77,7 @@ class _Job:  # the pickles of 0.1.0 name it
 
     @cached_property
     def engine(self) -> Engine:
-        with raised_as(ValueAndOSError):
-            files = open_model(Settings(self.name))
+        files = translation.model_files(Settings(self.name))
         settings = Settings(
             self.name,
             num_layers=files.depth if self.num_layers is None else self.num_layers,
@@ -132,7 +126,7 @@ class _Job:  # the pickles of 0.1.0 name it
                 engine = self.engine
                 engine.default_device = home
             try:
-                values = as_tensor(engine.score_layers(examples, ranks), self.baseline)
+                values = translation.as_tensor(engine.score_layers(examples, ranks), self.baseline)
             except TextTooLongError as error:
                 raise ValueError(f"{error}. In this drop-in, pass truncation=True") from None
         result: dict[str, Any] = {
@@ -211,7 +205,7 @@ class BERTScore(TextMetric):
 
     def update(self, preds: Any, target: Any) -> None:
         """Check a batch and store its text."""
-        self._store(checked(preds, target))
+        self._store(translation.checked(preds, target))
 
     @uncompiled
     def forward(self, preds: Any, target: Any, *args: Any, **kwargs: Any) -> Any:
@@ -310,7 +304,7 @@ def bert_score(
             [f"{name} {row}" for row in range(len(side["input_ids"]))]
             for name, side in sides.items()
         )
-    result = job.run(checked(preds, target), Ranks(), torch.device("cpu"), given)
+    result = job.run(translation.checked(preds, target), Ranks(), torch.device("cpu"), given)
     if model is None:
         job.engine.keep_loaded()
     return result

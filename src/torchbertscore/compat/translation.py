@@ -12,11 +12,13 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from torchbertscore.catalog.baselines import rescale
+from torchbertscore.encoder import ModelFiles, open_model
 from torchbertscore.inputs import Examples, check_examples
 from torchbertscore.notices import warn
 from torchbertscore.results.scores import host_tensor
 from torchbertscore.scoring.engine import LayerScores
 from torchbertscore.scoring.pairs import Flag
+from torchbertscore.settings import Settings
 
 
 class ValueAndAssertionError(ValueError, AssertionError):
@@ -49,6 +51,11 @@ def raised_as(both: type[Exception]) -> Iterator[None]:
 @raised_as(TypeAndValueError)
 def checked(preds: Any, target: Any) -> Examples:
     return check_examples(preds, target)
+
+
+@raised_as(ValueAndOSError)
+def model_files(settings: Settings) -> ModelFiles:
+    return open_model(settings)
 
 
 def as_tensor(raw: LayerScores, baseline: NDArray[np.float64] | None) -> Tensor:

@@ -14,16 +14,11 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from torchbertscore.catalog import models
+from torchbertscore.compat import translation
 from torchbertscore.compat.bert_score import parts
-from torchbertscore.compat.translation import (
-    ValueAndAssertionError,
-    ValueAndOSError,
-    as_tensor,
-    checked,
-    raised_as,
-)
+from torchbertscore.compat.translation import ValueAndAssertionError, raised_as
 from torchbertscore.distributed import Ranks
-from torchbertscore.encoder import best_device, open_model
+from torchbertscore.encoder import best_device
 from torchbertscore.inputs import check_texts
 from torchbertscore.io.formats import Pickled
 from torchbertscore.measures import EXTRA_MEASURES
@@ -165,8 +160,7 @@ class BERTScorer(Pickled):
         limit = self._length_limit()
         key = settings, limit, bool(self.all_layers), bool(self.use_fast_tokenizer)
         if self._made is None or self._made[0] != key:
-            with raised_as(ValueAndOSError):
-                files = open_model(settings)
+            files = translation.model_files(settings)
             if limit is not None:
                 settings = replace(settings, max_length=parts.capped(limit, files))
             if self.use_fast_tokenizer and settings.prefix_space is None:
@@ -230,14 +224,14 @@ class BERTScorer(Pickled):
 
     def _score(self, cands: Any, refs: Any, verbose: bool) -> tuple[Tensor, ...]:
         with raised_as(ValueAndAssertionError):
-            examples, start = checked(cands, refs), time.perf_counter()
+            examples, start = translation.checked(cands, refs), time.perf_counter()
         baseline = self._baseline() if self.rescale_with_baseline else None
         weights = self._idf_dict
         if weights is None and isinstance(self.idf, Mapping):
             weights = self.idf
         weighting = parts.weighting_of(weights) if self.idf and weights is not None else None
         engine = self._engine(verbose)
-        values = as_tensor(engine.score_layers(examples, Ranks(), weighting), baseline)
+        values = translation.as_tensor(engine.score_layers(examples, Ranks(), weighting), baseline)
         self._last_used = engine  # so that changing an attribute does not unload the weights
         if verbose:
             seconds = time.perf_counter() - start

@@ -8,18 +8,13 @@ import torch
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
+from torchbertscore.compat import translation
 from torchbertscore.compat.bert_score import parts
 from torchbertscore.compat.bert_score.parts import lang2model, model2layers
 from torchbertscore.compat.own_model import OwnEncoder, device_of, own_tokenizer
-from torchbertscore.compat.translation import (
-    ValueAndAssertionError,
-    ValueAndOSError,
-    as_tensor,
-    checked,
-    raised_as,
-)
+from torchbertscore.compat.translation import ValueAndAssertionError
 from torchbertscore.distributed import Ranks
-from torchbertscore.encoder import depth_of, load_whole_model, open_model, pad
+from torchbertscore.encoder import depth_of, load_whole_model, pad
 from torchbertscore.inputs import check_texts
 from torchbertscore.results.signature import get_hash
 from torchbertscore.scoring.engine import Engine
@@ -51,8 +46,7 @@ def cache_scibert(model_type: str, cache_folder: str = "~/.cache/torch/transform
 
 def get_model(model_type: str, num_layers: int, all_layers: bool | None = None) -> Any:
     """transformers' encoder on the CPU, cut after `num_layers` unless `all_layers` is set."""
-    with raised_as(ValueAndOSError):
-        files = open_model(Settings(cache_scibert(model_type)))
+    files = translation.model_files(Settings(cache_scibert(model_type)))
     if not all_layers and not 0 <= num_layers <= files.depth:
         raise ValueAndAssertionError(
             f"num_layers is {num_layers}, but {model_type} has {files.depth} layers"
@@ -63,7 +57,7 @@ def get_model(model_type: str, num_layers: int, all_layers: bool | None = None) 
 def get_tokenizer(model_type: str, use_fast: bool = False) -> Any:
     """The model's transformers tokenizer, for the other functions here."""
     settings = Settings(cache_scibert(model_type), num_layers=0, long_text="truncate")
-    files = open_model(settings)
+    files = translation.model_files(settings)
     if use_fast:
         settings = replace(settings, prefix_space=parts.prefix_space_of_fast_tokenizer(files))
     return parts.open_tokenizer(Engine(settings))
@@ -97,8 +91,9 @@ def bert_cos_score_idf(
     The model runs where it is, so `device` has no effect, and neither has `batch_size`.
     """
     engine = _own_encoder(model, tokenizer, all_layers).engine(idf=False, verbose=verbose)
-    raw = engine.score_layers(checked(hyps, refs), Ranks(), parts.weighting_of(idf_dict))
-    values = as_tensor(raw, None).permute(1, 2, 0).contiguous()
+    examples = translation.checked(hyps, refs)
+    raw = engine.score_layers(examples, Ranks(), parts.weighting_of(idf_dict))
+    values = translation.as_tensor(raw, None).permute(1, 2, 0).contiguous()
     return values if all_layers else values[0]
 
 
