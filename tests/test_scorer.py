@@ -125,7 +125,8 @@ def test_a_one_token_t5_text_is_not_empty():
     assert_close(scores.f1, [1, 0])
 
 
-def test_ids_count_once_and_keep_their_order(scorer):
+def test_ids_count_once_and_keep_their_order():
+    scorer = Scorer(SMALL)  # the shared one may have given this warning already
     with pytest.warns(BERTScoreWarning, match="ids repeat"):
         scores = scorer.score(["b", "a", "x"], ["b", "a", "b"], ids=[10, 9, 10])
     assert (scores.ids, scores.predictions) == ([10, 9], ["b", "a"])
