@@ -313,6 +313,16 @@ def test_a_bad_set_up_fails_in_attach_and_changes_nothing(tmp_path, changes, opt
     assert "evaluation_loop" not in vars(trainer)
 
 
+def test_every_logged_key_may_pick_the_best_model(tmp_path):
+    trainer = causal_trainer(tmp_path)
+    attach(trainer, BERTScore(SMALL), max_new_tokens=2)
+    keys = [key for key in trainer.evaluate() if "bertscore" in key]
+    assert {"eval_bertscore_repeating", "eval_bertscore_length_ratio"} < set(keys)
+    for key in keys:
+        trainer.args.metric_for_best_model = key
+        attach(trainer, BERTScore(SMALL), max_new_tokens=2)
+
+
 def test_wrong_keys_and_a_broken_encoder_fail_in_attach(tmp_path):
     with pytest.raises(ValueError, match=rf"'bertscore_F1'; expected one of .*'{KEY}'"):
         attached(causal_trainer(tmp_path, metric_for_best_model="bertscore_F1"))

@@ -23,7 +23,7 @@ from torchbertscore.notices import Once, warn
 from torchbertscore.review import dashboards
 from torchbertscore.review.reviewer import Reviewer
 from torchbertscore.review.runs import Moment, Stage
-from torchbertscore.review.summary import Review
+from torchbertscore.review.summary import TEXT_FIGURES, Review
 from torchbertscore.text.chat import answers_alone
 
 Figures = dict[str, float]
@@ -64,7 +64,8 @@ class Evaluator:
                 questions = self._read(chosen)
                 ranks.gather(functools.partial(self._try_out, questions, chosen.name))
                 starts.append(("eval_" if name is None else f"eval_{name}_") + chosen.infix)
-        own = [*(key for key, _ in metric.items()), metric.key_prefix + "cut"]
+        own = [key for key, _ in metric.items()]
+        own += [metric.key_prefix + name for name in ("cut", "examples", *TEXT_FIGURES)]
         if taken := {key for keys in self._extra.keys.values() for key in keys} & set(own):
             raise ValueError(f"extra_metrics would log {min(taken)!r} too; choose another name")
         is_alone = other is None and is_only_attachment

@@ -17,11 +17,15 @@ from torchbertscore.results.scores import (
     values_of,
 )
 from torchbertscore.results.signature import definition, differences
+from torchbertscore.results.signs import SIGNS
 from torchbertscore.review.runs import Moment
 from torchbertscore.scorer import Scorer
 
 BestEpoch = dict[str, Any]  # as checkpoints hold it: see `stored_epoch`
 Row = dict[str, Any]
+
+# The figures that describe the texts. The name of every other one begins with that of a mean.
+TEXT_FIGURES = ("empty", "truncated", "length_ratio", *(sign.key for sign in SIGNS.values()))
 
 
 @dataclass(frozen=True)
