@@ -32,6 +32,7 @@ Evaluation = Callable[[], list[str]]  # runs the trainer's evaluation, and gives
 
 def ours(trainer: Any) -> Evaluation:
     metric = hf.attach(trainer, BERTScore(ENCODER))
+    metric.engine.load()  # before the timing, as bert-score's constructor does
 
     def evaluate() -> list[str]:
         trainer.evaluate()
