@@ -191,7 +191,7 @@ def linear(setup: Setup) -> None:
         contenders = {"default": default, "plain": plain}
         work = {name: partial(in_calls, size, scorer) for name, scorer in contenders.items()}
         found = by_turns(work, setup.args.runs)
-        against(f"the default kernels over F.linear, with {size} of the pairs a call", *found.values())
+        against(f"the default kernels over F.linear, {size} pairs at a time", *found.values())
 
 
 def reward(setup: Setup) -> None:
